@@ -1,0 +1,29 @@
+"""Rank coding variants by predicted constraint, and use the ranks in genomic prediction.
+
+Each command is a function of the same name. They load on first use, so importing this
+package starts neither R nor torch.
+"""
+
+from importlib import import_module
+
+from picnc_r.errors import PicncError
+from picnc_r.registry import COMMANDS, load
+
+__version__ = "0.1.0"
+__all__ = ["PicncError", "__version__"]
+
+TYPE_CHECKING = False  # importing typing would slow `picnc --help`
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def __getattr__(name: str) -> "Any":
+    if name == "diallel":
+        return import_module("picnc_r.diallel")
+    if name in COMMANDS:
+        return load(name)
+    raise AttributeError(f"module 'picnc_r' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(name.split()[0] for name in COMMANDS)})

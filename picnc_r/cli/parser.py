@@ -1,0 +1,83 @@
+"""Build a command's parser from its function's options."""
+
+import argparse
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, get_args
+
+from picnc_r.errors import PicncError
+from picnc_r.running.signature import Option, options_of
+
+_POSITIONAL = {"folder"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise PicncError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(name: str, function: Callable[..., object], words: Sequence[str]) -> dict[str, Any]:
+    description = (inspect.getdoc(function) or "").split("\n\nArgs:")[0]
+    parser = _Parser(prog=f"picnc {name}", description=description, allow_abbrev=False)
+    options = getattr(function, "options", None) or options_of(function)
+    for option in options:
+        _add(parser, option)
+    parser.usage = f"picnc {name} " + " ".join(
+        [*(f"{o.flag} {_placeholder(o)}" for o in options if _is_required(o)), "[options]"]
+    )
+    return {
+        key: value for key, value in vars(parser.parse_args(words)).items() if value is not None
+    }
+
+
+def _is_required(option: Option) -> bool:
+    lacks_default = option.parameter.default is inspect.Parameter.empty
+    return option.name == "out" or (lacks_default and option.name not in _POSITIONAL)
+
+
+def _add(parser: argparse.ArgumentParser, option: Option) -> None:
+    default = option.parameter.default
+    text = option.help
+    if default not in (None, False, (), inspect.Parameter.empty):
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        text += f" (default: {shown})"
+    settings: dict[str, Any] = {"help": text.replace("%", "%%")}
+    if option.name in _POSITIONAL:
+        optional = default is not inspect.Parameter.empty
+        parser.add_argument(option.name, metavar="DIR", nargs="?" if optional else None, **settings)
+        return
+    if option.kinds == (bool,):
+        action = argparse.BooleanOptionalAction if default else "store_true"
+        parser.add_argument(option.flag, action=action, default=None, **settings)
+        return
+    convert = _converter(option)
+    settings.update(type=convert, metavar=_placeholder(option), required=_is_required(option))
+    if pair := option.kind(tuple):
+        settings.update(nargs=len(get_args(pair)))
+    elif option.kind(Sequence) and option.is_path:
+        settings.update(action="extend", nargs="+")
+    elif option.kind(Sequence):
+        settings.update(action="extend", type=lambda text: [convert(t) for t in text.split(",")])
+    parser.add_argument(option.flag, **settings)
+
+
+def _converter(option: Option) -> Callable[[str], Any]:
+    number = next((kind for kind in (float, int) if kind in option.item_kinds), None)
+
+    def convert(text: str) -> Any:
+        if number is None or text in option.choices:
+            return text
+        try:
+            return number(text)
+        except ValueError:
+            wanted = "a whole number" if number is int else "a number"
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}") from None
+
+    return convert
+
+
+def _placeholder(option: Option) -> str:
+    if option.is_path:
+        return "DIR" if option.name in ("out", "model") else "FILE"
+    numbers = ["N"] if {int, float} & set(option.item_kinds) else []
+    return "|".join([*numbers, *option.choices]) or "NAME"

@@ -1,0 +1,1 @@
+"""Training sites, left-out forests, saved models and scoring."""

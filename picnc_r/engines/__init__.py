@@ -1,0 +1,1 @@
+"""Solvers behind protocols: R's packages, and our fast twins."""

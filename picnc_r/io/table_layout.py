@@ -1,0 +1,57 @@
+"""Find where a table starts, and what separates its fields, from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+_DELIMITERS = "\t;, "
+
+
+def split_lines(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """One row for each line, even where a line holds only part of a quoted field."""
+    csv.field_size_limit(2**31 - 1)
+    rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines)
+    return [[cell.strip() for cell in row] for row in rows]
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """The first delimiter that splits most of the last lines alike. One column gives a tab."""
+    body = [line for line in lines if line.strip() and not line.startswith(("#", "!"))]
+    body = body[len(body) // 2 :][-10:] or [line for line in lines if line.strip()]
+    for delimiter in _DELIMITERS:
+        widths = [len(row) for row in split_lines(body, delimiter)]
+        if sum(width > 1 for width in widths) > len(widths) / 2:
+            return delimiter
+    return "\t"
+
+
+def has_decimal_commas(rows: Sequence[Sequence[str]], delimiter: str) -> bool:
+    """Spreadsheets use semicolons because the comma is taken; 0,5 can mean nothing else."""
+    cells = (cell for row in rows for cell in row[:200])
+    sure = r"[+-]?\d+,\d+" if delimiter == ";" else r"[+-]?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)"
+    return any(re.fullmatch(sure, cell) for cell in cells if "," in cell)
+
+
+def commonest_width(rows: Sequence[Sequence[str]]) -> int:
+    widths = Counter(len(row) for row in rows if any(row) and not row[0].startswith(("#", "!")))
+    return max(widths or [len(rows[-1])], key=lambda width: (widths[width], width))
+
+
+def find_start(rows: Sequence[Sequence[str]]) -> int:
+    """The first row that is not a title, a comment or a few export details above a blank row."""
+    filled = [sum(map(bool, row)) for row in rows]
+    comment = [bool(row) and row[0].startswith(("#", "!")) for row in rows]
+    widest = max((n for n, skip in zip(filled, comment, strict=True) if not skip), default=1)
+    first_full = next((i for i, n in enumerate(filled) if n >= widest and not comment[i]), 0)
+    gaps = [index for index in range(first_full) if not filled[index]]
+    # A header above a blank row is as wide as the data, or lacks only the row names' column.
+    start = gaps[-1] + 1 if gaps and max(filled[: gaps[-1] + 1]) <= 2 else 0
+    for index in range(start, len(rows)):
+        if comment[index]:
+            is_last = index + 1 == len(rows) or not comment[index + 1]
+            if is_last and filled[index] >= widest > 1 and " " not in rows[index][0]:
+                return index  # a header written as "#chrom"
+        elif filled[index] > widest / 2 or (len(rows[index]) == 2 and rows[index][1]):
+            return index
+    return start

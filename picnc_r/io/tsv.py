@@ -1,0 +1,49 @@
+"""Write a result table as tab-separated text."""
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_CELLS_A_BLOCK = 4_000_000
+# Text that a spreadsheet would run gains an apostrophe, which our readers remove again.
+FORMULA = r"'*(?:[=@]|[+-].*[^0-9.])"
+
+
+def column_types(table: pd.DataFrame) -> dict[str, str]:
+    """R's name for each column's type, so that a reader need not guess."""
+    names = {"b": "logical", "i": "integer", "u": "integer", "f": "numeric"}
+    return {str(name): names.get(dtype.kind, "character") for name, dtype in table.dtypes.items()}
+
+
+def write_tsv(table: pd.DataFrame, path: Path) -> None:
+    rows = max(1, _CELLS_A_BLOCK // max(1, table.shape[1]))
+    tab, newline, nothing = (pa.scalar(text, pa.large_string()) for text in ("\t", "\n", ""))
+    with path.open("wb") as handle:
+        header = _cells(pd.Series(table.columns).astype(str)).to_pylist()
+        handle.write("\t".join(header).encode() + b"\n")
+        for start in range(0, len(table), rows):
+            block = table.iloc[start : start + rows]
+            joined = pc.binary_join_element_wise(*(_cells(c) for _, c in block.items()), tab)
+            lines = pc.binary_join_element_wise(joined, nothing, newline)
+            handle.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    values = pa.array(column.astype("str") if column.dtype == object else column, from_pandas=True)
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    text = values.cast(pa.large_string())
+    if pa.types.is_boolean(values.type):
+        text = pc.ascii_upper(text)
+    elif column.dtype.kind not in "iuf":
+        distinct = text.dictionary_encode()
+        text = _escaped(distinct.dictionary).take(distinct.indices)
+    return text.fill_null("NA")
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring_regex(text, f"^({FORMULA})", r"'\1", max_replacements=1)
+    text = pc.replace_substring(text, '"', '""')
+    return pc.replace_substring_regex(text, '(?s)^(.*["\t\r\n].*)$', r'"\1"')

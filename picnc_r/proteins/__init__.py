@@ -1,0 +1,1 @@
+"""Protein embedders behind one protocol."""

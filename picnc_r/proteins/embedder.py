@@ -1,0 +1,51 @@
+"""What the workflows know of a protein embedder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from picnc_r.engines.features import FeatureBlock
+
+STOP = ord("*")
+
+
+@dataclass(frozen=True, eq=False)
+class ProteinChanges:
+    """Single-residue changes to some proteins, sorted by protein. Each protein has at least one.
+
+    A stop gain has `alt` STOP. A stop loss has `position` equal to the protein's length, and
+    the mutant is the protein, `alt`, then its `extension`. A start loss is a missense change.
+    """
+
+    proteins: Sequence[str]  # upper case, without the final stop; X stands for anything unknown
+    protein: np.ndarray  # index into `proteins`
+    position: np.ndarray  # 0-based
+    alt: np.ndarray  # ASCII codes, uint8
+    extension: Mapping[int, str] = field(default_factory=dict)  # by protein, up to the next stop
+
+
+class Embedder(Protocol):
+    """Small to pickle: weights load once in each process that calls `embed`."""
+
+    @property
+    def identity(self) -> str:
+        """The model and a checksum of its weights. A saved model refuses any other."""
+
+    @property
+    def summary(self) -> Sequence[str]:
+        """The features that variants.tsv shows."""
+
+    @property
+    def always_split(self) -> Sequence[str]:
+        """The features that every split of a tree considers."""
+
+    def seconds(self, residues: int, changes: int) -> float:
+        """A rough cost on one core, for the estimate printed before the work."""
+
+    def embed(self, changes: ProteinChanges) -> list[FeatureBlock]:
+        """A row for each change, in the groups 'mutagenesis' and 'protein'.
+
+        Runs on one core and frees the GIL: callers run several shards at once on threads.
+        """

@@ -1,0 +1,33 @@
+"""The list of commands, kept apart from their code so that listing them imports nothing."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+# Name: (module in picnc_r that defines a function named by the last word, summary).
+COMMANDS = {
+    "doctor": ("installation.doctor", "check the installation and give remedies"),
+    "setup": ("installation.setup", "install the missing R packages"),
+    "demo": ("showcase.demo", "simulate inputs and run every workflow on them"),
+    "annotate": ("constraint.annotate", "annotate the coding variants of a VCF"),
+    "train": ("constraint.train", "train forests that predict conservation"),
+    "score": ("constraint.score", "rank variants with a saved model"),
+    "run": ("constraint.run", "train, then score"),
+    "validate": ("validation.validate", "test the ranks against biological evidence"),
+    "kinship": ("breeding.kinship", "additive and dominance relationship matrices"),
+    "gblup": ("breeding.gblup", "genomic prediction, with or without marker weights"),
+    "prioritize": ("breeding.prioritize", "test whether marker weights improve prediction"),
+    "blues": ("breeding.blues", "adjusted means from plots, in each environment"),
+    "met": ("breeding.met", "genomic prediction in multi-environment trials"),
+    "diallel normalise": ("diallel.commands", "remove batch, outlier and sample effects"),
+    "diallel classify": ("diallel.commands", "inheritance class of each feature in each hybrid"),
+    "diallel rank": ("diallel.commands", "rank parental features"),
+    "diallel predict": ("diallel.commands", "predict hybrids from parental profiles"),
+    "diallel run": ("diallel.commands", "normalise, classify, rank and predict"),
+    "diallel combining": ("diallel.commands", "Griffing's combining abilities and heterosis"),
+}
+
+
+def load(name: str) -> Callable[..., object]:
+    """The public function behind a command."""
+    module = import_module(f"picnc_r.{COMMANDS[name][0]}")
+    return getattr(module, name.split()[-1])

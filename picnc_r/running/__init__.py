@@ -1,0 +1,1 @@
+"""What every command shares: options, journal, workers and results."""

@@ -1,0 +1,137 @@
+"""The decorator that makes a workflow a public function and a command."""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+import picnc_r
+from picnc_r.errors import PicncError
+from picnc_r.io.run_folder import FORMAT_VERSION, RunFolder
+from picnc_r.io.text import split_member
+from picnc_r.registry import COMMANDS
+from picnc_r.running import journal
+from picnc_r.running.options import Common
+from picnc_r.running.result import Result
+from picnc_r.running.signature import Option, call_with, options_of
+from picnc_r.running.workspace import Workspace
+from r_bridge.errors import RBridgeError
+from r_bridge.session import warnings_to
+
+_NO_EFFECT_ON_RESULT = {"out", "overwrite", "threads", "scheduler", "quiet"}
+
+
+def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
+    """Give a workflow the common options, input checks, a journal and whole-or-nothing output.
+
+    The workflow receives the common options only if it has a parameter of type `Common`.
+    """
+    options = list({o.name: o for o in options_of(workflow) + options_of(Common)}.values())
+    options.sort(key=lambda option: option.parameter.kind)
+    signature = inspect.Signature([o.parameter for o in options], return_annotation=Result)
+
+    @functools.wraps(workflow)
+    def public(*args: Any, **kwargs: Any) -> Result:
+        given = signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        values = {option.name: option.checked(given.arguments[option.name]) for option in options}
+        common = call_with(Common, values)
+        out = RunFolder(Path(common.out), overwrite=common.overwrite) if common.out else None
+        with out or nullcontext(), journal.recording(journal.Journal(common)):
+            result = _execute(workflow, options, values)
+            if out:
+                out.publish(result.write_files)
+            result.objects["workspace"].discard_when_unused()
+        return result
+
+    described = "".join(f"\n    {option.name}: {option.help}" for option in options)
+    public.__doc__ = f"{inspect.getdoc(workflow)}\n\nArgs:{described}"
+    vars(public).update(__signature__=signature, options=options)
+    return public
+
+
+def _execute(
+    workflow: Callable[..., Result], options: list[Option], values: Mapping[str, Any]
+) -> Result:
+    log, started = journal.active(), time.monotonic()
+    name = _command_name(workflow)
+    inputs = {option.name: option for option in options if option.is_path and option.name != "out"}
+    for key, option in inputs.items():
+        _check_input(option, values[key])
+    arguments = {key: _recorded(value, key in inputs) for key, value in values.items()}
+    log.workspace = Workspace(_fingerprint(name, arguments, log.inputs))
+    try:
+        with threadpool_limits(log.common.threads), warnings_to(journal.warn):
+            result = call_with(workflow, values)
+    except BaseException as error:
+        log.workspace.keep_for_resuming()
+        if isinstance(error, RBridgeError):
+            raise PicncError(str(error)) from error
+        raise
+    record = {
+        "format_version": FORMAT_VERSION,
+        "picnc_version": picnc_r.__version__,
+        "command": name,
+        "arguments": arguments,
+        "seed": log.common.seed,
+        "inputs": log.inputs,
+        "steps": log.steps,
+        "counts": log.counts,
+        "details": log.details,
+        "notes": log.notes,
+        "warnings": log.warnings,
+        "seconds": round(time.monotonic() - started, 2),
+    }
+    objects = {**result.objects, "workspace": log.workspace}
+    return dataclasses.replace(result, record=record, objects=objects)
+
+
+def _command_name(workflow: Callable[..., Result]) -> str:
+    module = workflow.__module__.removeprefix("picnc_r.")
+    names = (name for name, (home, _) in COMMANDS.items() if home == module)
+    return next((n for n in names if n.split()[-1] == workflow.__name__), workflow.__name__)
+
+
+def _check_input(option: Option, value: Any) -> None:
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, str | os.PathLike):
+            path, _ = split_member(item)
+            if not path.exists():
+                raise PicncError(f"{option.flag}: there is no file {path}. Check the path.")
+            if not (path.is_file() or path.is_dir()):
+                raise PicncError(f"{option.flag}: {path} is a pipe or device. Give a saved file.")
+            journal.checksum(path)
+
+
+def _recorded(value: Any, is_input: bool) -> Any:
+    if isinstance(value, list | tuple):
+        return [_recorded(item, is_input) for item in value]
+    if isinstance(value, pd.DataFrame):
+        digest = hashlib.sha256(pd.util.hash_pandas_object(value).to_numpy().tobytes())
+        digest.update(repr(list(value.columns)).encode())
+        return {"dataframe": list(value.shape), "sha256": digest.hexdigest()}
+    if isinstance(value, str | os.PathLike):
+        return str(Path(value).absolute()) if is_input else str(value)
+    return value
+
+
+def _fingerprint(name: str, arguments: Mapping[str, Any], inputs: Mapping[str, str]) -> str:
+    settings = {key: arguments[key] for key in arguments.keys() - _NO_EFFECT_ON_RESULT}
+    text = json.dumps([name, settings, inputs, _code_checksum()], sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+@functools.cache
+def _code_checksum() -> str:
+    sources = sorted(Path(picnc_r.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

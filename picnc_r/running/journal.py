@@ -1,0 +1,134 @@
+"""What a run tells its user and writes in run.json.
+
+Code at any depth calls these functions; they reach the command that is running. Workers have
+no journal, so a task returns what it has to say.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from picnc_r.running.options import Common
+from picnc_r.running.workspace import Workspace
+
+_LOG_INTERVAL_SECONDS = 30
+
+
+@dataclass
+class Journal:
+    common: Common
+    workspace: Workspace = field(default_factory=Workspace)
+    inputs: dict[str, str] = field(default_factory=dict)
+    steps: dict[str, dict[str, str]] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    console: Console = field(
+        default_factory=lambda: Console(
+            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+    )
+
+
+_active: ContextVar[Journal] = ContextVar("journal")
+
+
+def active() -> Journal:
+    """The running command's journal or, outside one, a quiet one that nobody reads."""
+    return _active.get(None) or Journal(Common(quiet=True))
+
+
+@contextmanager
+def recording(journal: Journal) -> Iterator[Journal]:
+    token = _active.set(journal)
+    try:
+        yield journal
+    finally:
+        _active.reset(token)
+
+
+def note(text: str) -> None:
+    """Tell the user something, once."""
+    journal = active()
+    if text not in journal.notes:
+        journal.notes.append(text)
+        if not journal.common.quiet:
+            journal.console.print(text)
+
+
+def warn(text: str) -> None:
+    """Tell the user, even under --quiet, of something that limits the result."""
+    journal = active()
+    if text not in journal.warnings:
+        journal.warnings.append(text)
+        journal.console.print(f"Warning: {text}")
+
+
+def count(what: str, number: int) -> None:
+    """Record how many things were read, matched or dropped."""
+    active().counts[what] = int(number)
+
+
+def detail(name: str, value: Any) -> None:
+    """Keep a JSON-ready value in run.json."""
+    active().details[name] = value
+
+
+def step(name: str, engine: str, package: str) -> None:
+    """Record and announce which engine, and which package version, does a step."""
+    active().steps[name] = {"engine": engine, "package": package}
+    note(f"{name}: {package} ({engine} engine)")
+
+
+def checksum(path: Path) -> None:
+    """Record the SHA-256 of an input file, or of each file in an input folder."""
+    inputs = active().inputs
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        if file.is_file() and str(file.absolute()) not in inputs:
+            with file.open("rb") as handle:
+                inputs[str(file.absolute())] = hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar with the time left; in a log file, a line now and then. Yields `advance(n)`."""
+    journal = active()
+    live = journal.console.is_terminal or journal.console.is_jupyter
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        *columns,
+        console=journal.console,
+        speed_estimate_period=3600,
+        transient=True,
+        disable=journal.common.quiet or not live,
+    )
+    task = bar.add_task(description, total=total)
+    done, started, logged = 0, time.monotonic(), time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, logged
+        done, now = done + amount, time.monotonic()
+        bar.advance(task, amount)
+        due = now - logged > _LOG_INTERVAL_SECONDS and 0 < done < total
+        if due and not live and not journal.common.quiet:
+            logged, left = now, duration((now - started) * (total - done) / done)
+            journal.console.print(f"{description}: {done:,} of {total:,}, about {left} left")
+
+    with bar:
+        yield advance

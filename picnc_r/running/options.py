@@ -1,0 +1,40 @@
+"""Option types, and the options that every command takes."""
+
+import os
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import pandas as pd
+
+# An argument of one of these types is checked for existence and checksummed before work starts.
+File = str | os.PathLike[str]
+Source = File | pd.DataFrame
+
+Engine = Literal["auto", "r", "fast"]
+
+
+@dataclass(frozen=True)
+class AtLeast:
+    """Bounds of a numeric option, placed in `Annotated` beside its help."""
+
+    low: float
+    at_most: float = float("inf")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Common:
+    out: Annotated[File | None, "folder for the results: new or empty"] = None
+    overwrite: Annotated[bool, "replace an earlier picnc run in that folder"] = False
+    engine: Annotated[Engine, "R's packages, our fast solvers, or R's where installed"] = "auto"
+    seed: Annotated[int, "seed of every random draw", AtLeast(0)] = 1
+    threads: Annotated[int | None, "cores to use (default: all)", AtLeast(1)] = None
+    memory: Annotated[float, "gigabytes that streamed steps plan for", AtLeast(1)] = 8.0
+    scheduler: Annotated[str | None, "address of a Dask scheduler to do the work"] = None
+    quiet: Annotated[bool, "print only warnings and errors"] = False
+
+    @property
+    def cores(self) -> int:
+        if self.threads:
+            return self.threads
+        usable = getattr(os, "sched_getaffinity", None)  # a cluster job's share; not on macOS
+        return len(usable(0)) if usable else os.cpu_count() or 1

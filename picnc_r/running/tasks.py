@@ -1,0 +1,154 @@
+"""Run independent tasks on threads, local processes or a Dask cluster."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from picnc_r.errors import PicncError
+from picnc_r.running import journal
+from picnc_r.running.workspace import written_whole
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def generator(seed: int, *purpose: int | str) -> np.random.Generator:
+    """A random stream for one purpose, the same whichever worker asks and whenever."""
+    words = [int.from_bytes(str(part).encode(), "little") for part in purpose]
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=words))
+
+
+def run_tasks(
+    function: Callable[[Item], Value],
+    items: Sequence[Item],
+    description: str,
+    *,
+    processes: bool = False,
+    resume: str | None = None,
+) -> list[Value]:
+    """`function` of each item, in order, each on one core, behind a progress bar.
+
+    Threads suit code that frees the GIL (BLAS, torch, Numba's nogil). R and plain Python need
+    `processes`. With `resume`, a name unique within the command, finished tasks survive a kill.
+    """
+    if not resume:
+        return _run(function, items, description, processes, lambda index, value: None)
+    folder = journal.active().workspace.folder
+    paths = [folder / f"{resume}-{index}.checkpoint" for index in range(len(items))]
+    missing = [index for index, path in enumerate(paths) if not path.exists()]
+    if len(missing) < len(items):
+        journal.note(f"{description}: resuming after {len(items) - len(missing)} finished parts")
+
+    def keep(index: int, value: Value) -> None:
+        with written_whole(paths[missing[index]]) as partial, partial.open("wb") as handle:
+            pickle.dump(value, handle, protocol=5)
+
+    todo = [items[index] for index in missing]
+    fresh = dict(zip(missing, _run(function, todo, description, processes, keep), strict=True))
+    return [fresh[i] if i in fresh else _restore(path) for i, path in enumerate(paths)]
+
+
+def _restore(path: Path) -> Value:  # type: ignore[type-var]
+    with path.open("rb") as handle:
+        return pickle.load(handle)
+
+
+def _run(
+    function: Callable[[Item], Value],
+    items: Sequence[Item],
+    description: str,
+    processes: bool,
+    keep: Callable[[int, Value], None],
+) -> list[Value]:
+    common = journal.active().common
+    values: dict[int, Value] = {}
+    # One BLAS thread a task keeps the rounding, and so the result, the same on any core count.
+    with journal.progress(description, len(items)) as advance, threadpool_limits(1):
+        for index, value in _finished(function, items, processes, common.cores, common.scheduler):
+            keep(index, value)
+            values[index] = value
+            advance(1)
+    return [values[index] for index in range(len(items))]
+
+
+def _finished(
+    function: Callable[[Item], Value],
+    items: Sequence[Item],
+    processes: bool,
+    cores: int,
+    scheduler: str | None,
+) -> Iterator[tuple[int, Value]]:
+    if scheduler:
+        yield from _finished_on_cluster(function, items, scheduler)
+    elif min(cores, len(items)) <= 1:
+        yield from enumerate(map(function, items))
+    else:
+        with _local_workers(cores, processes) as executor:
+            futures = {executor.submit(function, item): i for i, item in enumerate(items)}
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+
+
+@contextmanager
+def _local_workers(cores: int, processes: bool) -> Iterator[Executor]:
+    if not processes:
+        threads = ThreadPoolExecutor(cores)
+        try:
+            yield threads
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        return
+    # loky starts fresh interpreters: forked ones would share R's random stream.
+    from joblib.externals.loky import get_reusable_executor
+
+    pool = get_reusable_executor(cores, env=_ONE_THREAD, initializer=_ignore_interrupts)
+    try:
+        yield pool
+    except BrokenExecutor:
+        raise PicncError(
+            "A worker process died, most often for lack of memory. Run again with fewer --threads."
+        ) from None
+    except BaseException:
+        pool.shutdown(wait=True, kill_workers=True)
+        raise
+
+
+def _ignore_interrupts() -> None:
+    import signal
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+
+
+def _finished_on_cluster(
+    function: Callable[[Item], Value], items: Sequence[Item], scheduler: str
+) -> Iterator[tuple[int, Value]]:
+    try:
+        import distributed
+    except ImportError:
+        raise PicncError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+    try:
+        client = distributed.Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise PicncError(f"No Dask scheduler answers at {scheduler}: {error}") from None
+    with client:
+        # Submitted, not scattered: the scheduler can then replace whatever a lost worker held.
+        shared = client.submit(pickle.loads, distributed.protocol.pickle.dumps(function))
+        futures = {
+            client.submit(_on_one_core, shared, pickle.dumps(item), pure=False): index
+            for index, item in enumerate(items)
+        }
+        for future in distributed.as_completed(futures, loop=client.loop):
+            yield futures[future], future.result()
+
+
+def _on_one_core(function: Callable[[Item], Value], item: bytes) -> Value:
+    with threadpool_limits(1):
+        return function(pickle.loads(item))

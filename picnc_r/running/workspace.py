@@ -1,0 +1,79 @@
+"""The cache folder, and each run's scratch folder within it, which a killed run finds again."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import platformdirs
+
+
+def cache_folder(name: str) -> Path:
+    folder = Path(os.environ.get("PICNC_CACHE") or platformdirs.user_cache_dir("picnc")) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.absolute()
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which becomes `path` only if the block ends well."""
+    partial = path.with_name(f".{uuid.uuid4().hex}-{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def try_lock(path: Path) -> IO[str] | None:
+    """An open file whose lock ends with it or with the process; None if another holds it."""
+    handle = path.open("a")
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        handle.close()
+        return None
+    return handle
+
+
+class Workspace:
+    """Scratch space named by a fingerprint of everything that decides a run's result.
+
+    Changed inputs, settings or code give another name, so nothing stale is ever found in it.
+    """
+
+    def __init__(self, fingerprint: str | None = None) -> None:
+        self._fingerprint = fingerprint
+        self._folder: Path | None = None
+        self._lock: IO[str] | None = None
+
+    @property
+    def folder(self) -> Path:
+        if self._folder is None:
+            if self._fingerprint:
+                self._folder = cache_folder(f"work/{self._fingerprint}")
+                self._lock = try_lock(self._folder / "lock")
+            if self._lock is None or self._folder is None:  # no name, or a twin run holds it
+                self._folder = Path(tempfile.mkdtemp(dir=cache_folder("work")))
+                weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        return self._folder
+
+    def discard_when_unused(self) -> None:
+        """The run ended well: remove the folder once no result refers to it."""
+        if self._lock and self._folder:
+            weakref.finalize(self, _remove, self._folder, self._lock)
+
+    def keep_for_resuming(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+
+def _remove(folder: Path, lock: IO[str]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    lock.close()

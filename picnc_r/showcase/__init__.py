@@ -1,0 +1,1 @@
+"""Seeded simulators, and the real workflows run on their files."""

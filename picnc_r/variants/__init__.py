@@ -1,0 +1,1 @@
+"""Gene models, mutations and their genomic annotations."""

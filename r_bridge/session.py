@@ -1,0 +1,112 @@
+"""The embedded R: start it once, and call the functions of R/ in it."""
+
+import functools
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from r_bridge import convert
+from r_bridge.errors import RCallError, RUnavailableError
+from r_bridge.interrupts import interruptible
+
+INSTALL_R = (
+    "Install R 4.1 or later (Debian, Ubuntu: `sudo apt-get install r-base`; macOS: "
+    "`brew install r`), then run `picnc setup`."
+)
+PINNED_RPY2 = "pip install 'rpy2>=3.6,<3.6.7' 'rpy2-rinterface<3.6.6'"
+
+_lock = threading.RLock()  # R is single-threaded
+_warning_listeners: list[Callable[[str], None]] = []
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any
+    warnings: tuple[str, ...]
+    output: str
+
+
+def r_sources() -> list[Path]:
+    """The files of R/: inside this package in a wheel, beside it in a checkout."""
+    here = Path(__file__).parent
+    return sorted((here / "R").glob("*.R")) or sorted((here.parent / "R").glob("*.R"))
+
+
+@functools.cache
+def _functions() -> Any:
+    """Start R and return an environment that holds the functions of R/."""
+    home = os.environ.get("R_HOME")
+    if not (Path(home, "bin", "R").exists() if home else shutil.which("R")):
+        where = f"R_HOME is {home}, which holds no R" if home else "R is not on the PATH"
+        raise RUnavailableError(f"{where}. {INSTALL_R}")
+    os.environ.setdefault("RPY2_CFFI_MODE", "ABI")  # an API build dies after an R upgrade
+    main_thread = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        from rpy2 import rinterface
+
+        rinterface.initr(interactive=False, _c_stack_limit=-1)  # the limit is wrong on threads
+    except Exception as error:
+        raise RUnavailableError(
+            f"rpy2 cannot start this R ({error}). R must be built with its shared library, "
+            f"and rpy2 must be the tested pair: {PINNED_RPY2}"
+        ) from error
+    if main_thread and handler is not None:
+        signal.signal(signal.SIGINT, handler)  # rpy2 puts in its own
+    base = rinterface.baseenv
+    functions = base["new.env"](parent=base["parent.env"](rinterface.globalenv))
+    for source in (*r_sources(), Path(__file__).with_name("capture.R")):
+        base["sys.source"](convert.to_r(str(source)), envir=functions)
+    return functions
+
+
+def call(function: str, /, **arguments: Any) -> Reply:
+    """Call a function of R/ with converted arguments. User text only ever travels as data."""
+    with _lock:
+        functions = _functions()
+        converted = convert.to_r(arguments)
+        with interruptible():
+            reply = convert.from_r(functions["capture"](convert.to_r(function), converted))
+    if reply["error"] is not None:
+        missing = reply["missing_package"][0]
+        raise RUnavailableError(reply["error"][0]) if missing else RCallError(reply["error"][0])
+    for listener in _warning_listeners[-1:]:
+        for warning in reply["warnings"]:
+            listener(f"R, in {function}: {warning}")
+    return Reply(reply["value"], tuple(reply["warnings"]), "\n".join(reply["output"]))
+
+
+@contextmanager
+def warnings_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """Hand R's warnings to `listener` as well as to the caller."""
+    _warning_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _warning_listeners.remove(listener)
+
+
+def hold(value: Any) -> convert.RObject:
+    """Copy a value into R once, for use in many calls."""
+    with _lock:
+        _functions()
+        return convert.RObject(convert.to_r(value))
+
+
+def package_version(package: str) -> str | None:
+    """The installed version of an R package ('base' for R itself); None if it or R is absent."""
+    try:
+        return call("installed_version", package=package).value[0]
+    except RUnavailableError:
+        return None
+
+
+def require_package(package: str) -> str:
+    """The installed version of an R package, or an error with the remedy."""
+    return call("need_package", package=package).value[0]

@@ -1,0 +1,109 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from picnc_r import PicncError
+from picnc_r.io.tables import read_table
+from picnc_r.io.tsv import write_tsv
+from tests.support import rscript, shared
+
+CLEAN = "id,y,env\n007,1.5,a\nNA,-2.25,b\n1e5,NA,a\né,1234.5,b\n"
+IDS, VALUES = ["007", "NA", "1e5", "é"], [1.5, -2.25, np.nan, 1234.5]
+SAVED = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " "),
+    "decimal comma": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal comma, tabs": CLEAN.replace(",", "\t").replace(".", ","),
+    "padded": CLEAN.replace(",", ", "),
+    "title": "Trial 7,,\n,,\n" + CLEAN,
+    "details": "Exported,2024-01-01\nBy,lab\n\n" + CLEAN,
+    "comments": "# made by a script, twice\n#" + CLEAN,
+    "sep line": "sep=,\n" + CLEAN,
+    "blank rows": CLEAN.replace("a\n", "a\n,,\n  \n\n"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "header case": CLEAN.replace("id,y", "ID ,Y"),
+    "row names": CLEAN.replace("id,", ""),
+    "blank corner": CLEAN.replace("id,", '"",'),
+}
+
+
+def assert_clean(source):
+    table = read_table(source)
+    assert list(table.labels("id")) == IDS
+    np.testing.assert_array_equal(table.numbers("y"), VALUES)
+    assert len(table.columns) == 3
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_text_as_people_save_it(form, tmp_path):
+    (tmp_path / "t.csv").write_bytes(SAVED[form].encode())
+    assert_clean(tmp_path / "t.csv")
+
+
+def test_other_containers(tmp_path):
+    frame = pd.DataFrame({"id": IDS, "y": VALUES, "env": list("abab")})
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    frame.to_excel(tmp_path / "t.xlsx", index=False, startrow=2, startcol=1)
+    frame.to_parquet(tmp_path / "t.parquet")
+    rscript(
+        'd <- data.frame(id = c("007", "NA", "1e5", "\\u00e9"), y = c(1.5, -2.25, NA, 1234.5),'
+        'env = factor(c("a", "b", "a", "b"))); other <- d; l <- list(1, "a"); setwd(args);'
+        'saveRDS(d, "t.rds"); save(d, other, file = "t.RData"); saveRDS(l, "list.rds")',
+        tmp_path,
+    )
+    for name in ("t.csv.gz", "t.xlsx", "t.parquet", "t.rds", "t.RData::d"):
+        assert_clean(f"{tmp_path}/{name}")
+    assert_clean(frame)
+    assert_clean(frame.set_index("id"))
+    with pytest.raises(PicncError, match=r"'d', 'other'.*::d"):
+        read_table(tmp_path / "t.RData")
+    with pytest.raises(PicncError, match="saveRDS"):
+        read_table(tmp_path / "list.rds")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no data rows"),
+        (b"id,y\n", "no data rows"),
+        (b"id,y\na,1\nb,2,3\nc,4\n", "has 3 fields, not 2"),
+        (b'id,y\na,"1,234"\nb,12\n', "decimal mark or a thousands mark"),
+        (b"id;y;z\na;1.234;0,5\nb;12;1\n", "decimal mark or a thousands mark"),
+        (b"id,y\na,1\nb,12 kg\n", "data row 2: '12 kg' is not a plain number"),
+        (b"id,y\na,1\nb,-999\n", "code for missing"),
+        (b"id,z\na,1\n", "no column 'y'"),
+        (b"id,y,y\na,1,2\n", "several columns"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("latin-1"), "not UTF-8"),
+        (gzip.compress(CLEAN.encode() * 99)[:-20], "truncated"),
+    ],
+)
+def test_what_cannot_be_read_says_why(content, message, tmp_path):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(PicncError, match=message):
+        read_table(tmp_path / "t.csv").numbers("y")
+
+
+def test_tassel_traits():
+    folder = shared("breeding/maize282_hapmap")
+    tassel, plain = read_table(folder / "mdp_traits.txt.gz"), read_table(folder / "traits.csv.gz")
+    np.testing.assert_array_equal(tassel.matrix([1, 2, 3]), plain.matrix([1, 2, 3]))
+    assert len(read_table(folder / "mdp_population_structure.txt.gz").numbers("Q3")) == 286
+
+
+@given(st.lists(st.text("ab1'\"=+-@\t,é(", min_size=1).map(lambda t: t.strip() or "x"), min_size=1))
+def test_written_text_reads_back_and_is_never_a_formula(tmp_path_factory, names):
+    path = tmp_path_factory.mktemp("tsv") / "t.tsv"
+    write_tsv(pd.DataFrame({"id": names, "y": 0.1}), path)
+    assert list(read_table(path).text("id")) == names
+    assert not any(
+        line.removeprefix('"').startswith(("=", "@")) for line in path.read_text().split("\n")
+    )

@@ -1,0 +1,4 @@
+library(testthat)
+library(picnc)
+
+test_check("picnc")
