@@ -1,0 +1,164 @@
+"""ESM-2: one pass over a protein gives the features of every change in it."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from picnc_r.engines.features import FeatureBlock
+from picnc_r.errors import PicncError
+from picnc_r.proteins.embedder import STOP, ProteinChanges
+from picnc_r.proteins.esm2_cache import RecordCache, embeddings_at, make_record
+from picnc_r.proteins.esm2_files import DEFAULT_MODEL, find_checkpoint
+from picnc_r.proteins.residues import AMINO_ACIDS, letters, token_table
+
+if TYPE_CHECKING:
+    from picnc_r.proteins.esm2_network import Network
+
+WINDOW = 1022  # the longest protein that the model saw in training
+_OVERLAP = 256
+_BATCH_RESIDUES = {"cpu": 2500, "cuda": 65536}
+_COLUMN = token_table([*AMINO_ACIDS, "X"])
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Esm2:
+    source: str  # a hub name or a folder, which each worker resolves for itself
+    checksum: str
+    layers: int
+    width: int
+    device: str
+    summary: Sequence[str] = ("esm_llr",)
+    always_split: Sequence[str] = ("esm_llr",)
+
+    @classmethod
+    def load(cls, weights: str | None, device: str) -> "Esm2":
+        source = weights or DEFAULT_MODEL
+        if (folder := Path(source).expanduser()).is_dir():
+            source = str(folder.absolute())
+        checkpoint = find_checkpoint(source)
+        return cls(source, checkpoint.checksum(), checkpoint.layers, checkpoint.width, device)
+
+    @property
+    def identity(self) -> str:
+        return f"esm2-{self.layers}x{self.width}-{self.checksum}"
+
+    def seconds(self, residues: int, changes: int) -> float:
+        operations = self.layers * self.width * (24 * self.width + 5000)
+        return residues * operations / (1.5e11 if self.device == "cpu" else 1e13)
+
+    def embed(self, changes: ProteinChanges) -> list[FeatureBlock]:
+        lengths = np.array([len(protein) for protein in changes.proteins], int)
+        starts = np.r_[0, np.cumsum(lengths)]
+        # A stop loss lies past the end, and is described by the last residue.
+        position = np.minimum(changes.position, lengths[changes.protein] - 1)
+        sites, site = np.unique(starts[changes.protein] + position, return_inverse=True)
+        bounds = np.searchsorted(sites, starts)
+
+        means = np.empty((len(lengths), self.width), np.float32)
+        embeddings = np.empty((len(sites), self.width), np.float16)
+        logits = np.empty((len(sites), len(AMINO_ACIDS)))
+        for number, record in self._records(changes.proteins):
+            own = slice(bounds[number], bounds[number + 1])
+            positions = sites[own] - starts[number]
+            means[number] = record["mean"]
+            embeddings[own] = embeddings_at(record, positions)
+            logits[own] = record["logits"][positions]
+
+        log_p = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+        entropy = -(np.exp(log_p) * log_p).sum(1, keepdims=True)
+        reference = letters("".join(changes.proteins))[sites[site]]
+        by_change = _by_change(changes, lengths, np.c_[log_p, -entropy], site, reference)
+        return [
+            FeatureBlock("mutagenesis", ["esm_llr", "esm_share_lost"], by_change),
+            FeatureBlock("mutagenesis", ["esm_entropy"], entropy.astype(np.float32), site),
+            FeatureBlock("mutagenesis", self._names("residue"), embeddings, site),
+            FeatureBlock("protein", self._names("protein"), means, changes.protein),
+        ]
+
+    def _names(self, level: str) -> list[str]:
+        return [f"esm_{level}_{number}" for number in range(self.width)]
+
+    def _records(self, proteins: Sequence[str]) -> Iterator[tuple[int, np.ndarray]]:
+        cache = RecordCache(f"{self.identity}-{self.device}", self.width)
+        batches: list[list[int]] = []
+        room = 0
+        for number, protein in enumerate(proteins):
+            if (record := cache.read(protein)) is not None:
+                yield number, record
+                continue
+            if room <= 0:
+                batches.append([])
+                room = _BATCH_RESIDUES[self.device]
+            batches[-1].append(number)
+            room -= len(protein)
+        for batch in batches:
+            for number, record in zip(batch, self._run([proteins[n] for n in batch]), strict=True):
+                cache.write(proteins[number], record)
+                yield number, record
+
+    def _run(self, proteins: Sequence[str]) -> Iterator[np.ndarray]:
+        with _loading:
+            network = _network(self)
+        plans = [windows(len(protein)) for protein in proteins]
+        pieces = [p[read] for p, plan in zip(proteins, plans, strict=True) for read, _ in plan]
+        outputs = iter(network(pieces))
+        for plan in plans:
+            kept = [
+                (embeddings[keep], logits[keep])
+                for (_, keep), (embeddings, logits) in zip(
+                    plan, islice(outputs, len(plan)), strict=True
+                )
+            ]
+            yield make_record(*map(np.concatenate, zip(*kept, strict=True)))
+
+
+def windows(length: int) -> list[tuple[slice, slice]]:
+    """Evenly spaced windows, each with the part of itself where it is the most central one."""
+    count = max(1, -(-(length - _OVERLAP) // (WINDOW - _OVERLAP)))
+    starts = np.linspace(0, max(length - WINDOW, 0), count).round().astype(int).tolist()
+    cuts = [0, *((left + WINDOW + right) // 2 for left, right in pairwise(starts)), length]
+    return [
+        (slice(start, start + WINDOW), slice(first - start, last - start))
+        for start, (first, last) in zip(starts, pairwise(cuts), strict=True)
+    ]
+
+
+def _by_change(
+    changes: ProteinChanges,
+    lengths: np.ndarray,
+    log_p: np.ndarray,
+    site: np.ndarray,
+    reference: np.ndarray,
+) -> np.ndarray:
+    """The log-likelihood ratio and the share of the protein lost.
+
+    The last column of `log_p` is the site's expected value, which stands for unknown residues.
+    """
+    length = lengths[changes.protein]
+    gained, lost = changes.alt == STOP, changes.position >= length
+    # The model has no stop: a gained one counts as the least likely residue at its site.
+    mutant = np.where(gained, log_p.min(1)[site], log_p[site, _COLUMN[changes.alt]])
+    ratio = np.where(lost, 0, mutant - log_p[site, _COLUMN[reference]])
+    added = np.array([1 + len(changes.extension.get(n, "")) for n in range(len(lengths))], int)
+    removed = np.select([gained, lost], [length - changes.position, -added[changes.protein]])
+    return np.c_[ratio, removed / length].astype(np.float32)
+
+
+@lru_cache(maxsize=1)
+def _network(embedder: Esm2) -> "Network":
+    from picnc_r.proteins.esm2_network import Network
+
+    checkpoint = find_checkpoint(embedder.source)
+    if checkpoint.checksum() != embedder.checksum:
+        raise PicncError(
+            f"The ESM-2 weights {embedder.source} differ from those the run began with. "
+            "Give every worker the same copy, and run again."
+        )
+    return Network(checkpoint, embedder.device)

@@ -1,0 +1,45 @@
+"""Choose an embedder by name, and fail before any work if it cannot run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from picnc_r.engines.features import FeatureBlock
+from picnc_r.errors import PicncError
+from picnc_r.proteins.embedder import Embedder, ProteinChanges
+from picnc_r.proteins.esm2 import Esm2
+
+
+@dataclass(frozen=True)
+class NoEmbedder:
+    identity: str = "none"
+    summary: Sequence[str] = ()
+    always_split: Sequence[str] = ()
+
+    def seconds(self, residues: int, changes: int) -> float:
+        return 0.0
+
+    def embed(self, changes: ProteinChanges) -> list[FeatureBlock]:
+        return []
+
+
+def load_embedder(
+    name: Literal["esm2", "unirep", "none"], weights: str | None, device: Literal["cpu", "cuda"]
+) -> Embedder:
+    """`weights` is a folder or, for ESM-2, a name on the Hugging Face hub."""
+    if name == "none":
+        return NoEmbedder()
+    if device == "cuda":
+        _need_gpu()
+    return Esm2.load(weights, device)
+
+
+def _need_gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        cause = "sees no GPU" if torch.version.cuda else "was built without CUDA"
+        raise PicncError(
+            f"--device cuda cannot run: torch {torch.__version__} {cause}. Use --device cpu, "
+            "or install a CUDA build of torch on a machine with an NVIDIA GPU."
+        )
