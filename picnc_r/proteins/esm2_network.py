@@ -87,7 +87,7 @@ class Network:
             context[start:stop] = self._attend(projected[start:stop])
         for tile, attended in zip(tiles, context.split(self._rows), strict=True):
             tile += layer.mix_heads(attended)
-            tile += layer.narrow(layer.widen(layer.norm(tile), gelu=True))
+            tile += layer.narrow(layer.widen(layer.norm(tile), "gelu"))
 
     def _attend(self, projected: torch.Tensor) -> torch.Tensor:
         length = len(projected)
@@ -100,7 +100,7 @@ class Network:
         return context[0].transpose(0, 1).reshape(length, -1)
 
     def _logits(self, tile: torch.Tensor) -> torch.Tensor:
-        return self._decode(self._head_norm(self._head(tile, gelu=True)))
+        return self._decode(self._head_norm(self._head(tile, "gelu")))
 
 
 def _rotations(weights: _Weights, size: int) -> tuple[torch.Tensor, torch.Tensor]:

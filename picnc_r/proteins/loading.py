@@ -8,6 +8,7 @@ from picnc_r.engines.features import FeatureBlock
 from picnc_r.errors import PicncError
 from picnc_r.proteins.embedder import Embedder, ProteinChanges
 from picnc_r.proteins.esm2 import Esm2
+from picnc_r.proteins.unirep import UniRep
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def load_embedder(
         return NoEmbedder()
     if device == "cuda":
         _need_gpu()
-    return Esm2.load(weights, device)
+    return Esm2.load(weights, device) if name == "esm2" else UniRep.load(weights, device)
 
 
 def _need_gpu() -> None:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import torch
 from torch.nn import functional
+
+Activation = Literal["none", "gelu", "sigmoid"]
 
 
 @contextmanager
@@ -40,9 +43,9 @@ class Linear:
         if self._packed:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, rows)
 
-    def __call__(self, x: torch.Tensor, *, gelu: bool = False) -> torch.Tensor:
+    def __call__(self, x: torch.Tensor, then: Activation = "none") -> torch.Tensor:
         if self._packed:
-            after = ("gelu", [], "none") if gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, *after)
+            exact = "none" if then == "gelu" else ""  # oneDNN's word for no approximation
+            return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, then, [], exact)
         product = functional.linear(x, self._weight, self._bias)
-        return functional.gelu(product) if gelu else product
+        return product if then == "none" else getattr(functional, then)(product)
