@@ -1,9 +1,7 @@
 """ESM-2: one pass over a protein gives the features of every change in it."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from picnc_r.engines.features import FeatureBlock
-from picnc_r.errors import PicncError
 from picnc_r.proteins.embedder import STOP, ProteinChanges
 from picnc_r.proteins.esm2_cache import RecordCache, embeddings_at, make_record
 from picnc_r.proteins.esm2_files import DEFAULT_MODEL, find_checkpoint
 from picnc_r.proteins.residues import AMINO_ACIDS, letters, token_table
+from picnc_r.proteins.workers import need_same_weights, once_a_process
 
 if TYPE_CHECKING:
     from picnc_r.proteins.esm2_network import Network
@@ -24,7 +22,6 @@ WINDOW = 1022  # the longest protein that the model saw in training
 _OVERLAP = 256
 _BATCH_RESIDUES = {"cpu": 2500, "cuda": 65536}
 _COLUMN = token_table([*AMINO_ACIDS, "X"])
-_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Esm2:
         # A stop loss lies past the end, and is described by the last residue.
         position = np.minimum(changes.position, lengths[changes.protein] - 1)
         sites, site = np.unique(starts[changes.protein] + position, return_inverse=True)
-        bounds = np.searchsorted(sites, starts)
+        bounds: np.ndarray = sites.searchsorted(starts)
 
         means = np.empty((len(lengths), self.width), np.float32)
         embeddings = np.empty((len(sites), self.width), np.float16)
@@ -104,11 +101,9 @@ class Esm2:
                 yield number, record
 
     def _run(self, proteins: Sequence[str]) -> Iterator[np.ndarray]:
-        with _loading:
-            network = _network(self)
         plans = [windows(len(protein)) for protein in proteins]
         pieces = [p[read] for p, plan in zip(proteins, plans, strict=True) for read, _ in plan]
-        outputs = iter(network(pieces))
+        outputs = iter(_network(self)(pieces))
         for plan in plans:
             kept = [
                 (embeddings[keep], logits[keep])
@@ -151,14 +146,10 @@ def _by_change(
     return np.c_[ratio, removed / length].astype(np.float32)
 
 
-@lru_cache(maxsize=1)
+@once_a_process
 def _network(embedder: Esm2) -> "Network":
     from picnc_r.proteins.esm2_network import Network
 
     checkpoint = find_checkpoint(embedder.source)
-    if checkpoint.checksum() != embedder.checksum:
-        raise PicncError(
-            f"The ESM-2 weights {embedder.source} differ from those the run began with. "
-            "Give every worker the same copy, and run again."
-        )
+    need_same_weights(embedder.source, embedder.checksum, checkpoint.checksum())
     return Network(checkpoint, embedder.device)

@@ -4,10 +4,12 @@ import hashlib
 import json
 import pickle
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from picnc_r.errors import PicncError
+from picnc_r.running import journal
 
 DEFAULT_MODEL = "facebook/esm2_t6_8M_UR50D"
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # by preference; either may be sharded
@@ -44,30 +46,40 @@ def find_checkpoint(source: str) -> Checkpoint:
         return _checkpoint_in(Path(source))
     if Path(source).exists() or source.count("/") != 1 or source.startswith((".", "/")):
         raise PicncError(f"The ESM-2 weights {source} are not a folder. {_REMEDY}")
-    import huggingface_hub as hub
-
     try:
-        config = hub.try_to_load_from_cache(source, "config.json")
-        if isinstance(config, str) and not _missing(Path(config).parent):
-            return _checkpoint_in(Path(config).parent)
-        return _checkpoint_in(_download(source))
-    except (OSError, ValueError, hub.errors.CacheNotFound) as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        folder = _from_hub(source)
+    except PicncError:
+        raise
+    except Exception as error:  # the client lets its HTTP library's errors through, unwrapped
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise PicncError(
             f"{source} is not a folder, and could not be fetched from the Hugging Face hub "
-            f"({cause}). Check the name and the network. {_REMEDY}"
+            f"({cause[:200]}). Check the name and the network. {_REMEDY}"
         ) from None
+    return _checkpoint_in(folder)
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils import tqdm
 
+    config = try_to_load_from_cache(name, "config.json")
+    if isinstance(config, str) and not _missing(Path(config).parent):
+        return Path(config).parent
+
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options["disable"] = journal.active().common.quiet or None  # None: on a terminal only
+            super().__init__(*arguments, **options | {"leave": False})
+
+    fetch = partial(snapshot_download, name, tqdm_class=Bar)
     # The settings come first, so that a wrong name does not cost gigabytes.
-    folder = Path(snapshot_download(name, allow_patterns=["config.json", "vocab.txt"]))
+    folder = Path(fetch(allow_patterns=["config.json", "vocab.txt"]))
     _config(folder)
+    journal.note(f"Fetching {name} from the Hugging Face hub, once")
     for file in map(Path, _WEIGHT_FILES):
         patterns = [f"{file.stem}*{file.suffix}", f"{file}.index.json"]
-        snapshot_download(name, revision=folder.name, allow_patterns=patterns)
+        fetch(revision=folder.name, allow_patterns=patterns)
         if not _missing(folder):
             break
     return folder
@@ -131,7 +143,7 @@ def _names(file: Path) -> list[str]:
             return list(_read(file))
         with safe_open(file, "numpy") as handle:
             return list(handle.keys())
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, OSError):
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, OSError, EOFError):
         raise PicncError(
             f"{file} is cut short, damaged or holds more than weights. Delete it and fetch it "
             "again; after a git clone, run git lfs pull."

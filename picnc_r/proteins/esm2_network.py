@@ -1,6 +1,6 @@
 """ESM-2's forward pass (Lin and others 2023), over proteins laid end to end without padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,10 +8,12 @@ import torch
 from torch.nn import functional
 
 from picnc_r.proteins.esm2_files import Checkpoint
-from picnc_r.proteins.products import Linear, one_core
+from picnc_r.proteins.products import Linear, attend, one_core
 from picnc_r.proteins.residues import AMINO_ACIDS, letters, token_table
 
-_TILE_ROWS = {"cpu": 192, "cuda": 16384}  # on a CPU, what stays in the cache
+# Libraries order their sums by the shape of a product. With one fixed number of rows, a
+# residue's result is the same to the last bit whatever else is in its batch.
+_TILE_ROWS = {"cpu": 192, "cuda": 16384}
 _UNMASKED_SHARE = 1 - 0.15 * 0.8  # token dropout rescales by the share left unmasked in training
 _LONGEST = 1024
 
@@ -29,7 +31,7 @@ class _Weights:
         weight, bias = (torch.cat([self[f"{n}.{p}"] for n in names]) for p in ("weight", "bias"))
         return Linear(weight, bias, _TILE_ROWS[self.device])
 
-    def norm(self, name: str) -> torch.nn.LayerNorm:
+    def norm(self, name: str) -> Callable[[torch.Tensor], torch.Tensor]:
         weight, bias = self[f"{name}.weight"], self[f"{name}.bias"]
         return lambda x: functional.layer_norm(x, weight.shape, weight, bias, self.epsilon)
 
@@ -37,18 +39,41 @@ class _Weights:
 class _Layer:
     def __init__(self, weights: _Weights, name: str) -> None:
         parts = (f"{name}.attention.self.{part}" for part in ("query", "key", "value"))
-        self.attention_norm = weights.norm(f"{name}.attention.LayerNorm")
-        self.query_key_value = weights.linear(*parts)
-        self.mix_heads = weights.linear(f"{name}.attention.output.dense")
-        self.norm = weights.norm(f"{name}.LayerNorm")
-        self.widen = weights.linear(f"{name}.intermediate.dense")
-        self.narrow = weights.linear(f"{name}.output.dense")
+        self._rows = _TILE_ROWS[weights.device]
+        self._attention_norm = weights.norm(f"{name}.attention.LayerNorm")
+        self._query_key_value = weights.linear(*parts)
+        self._mix_heads = weights.linear(f"{name}.attention.output.dense")
+        self._norm = weights.norm(f"{name}.LayerNorm")
+        self._widen = weights.linear(f"{name}.intermediate.dense")
+        self._narrow = weights.linear(f"{name}.output.dense")
+
+    def advance(
+        self,
+        state: torch.Tensor,
+        heads: torch.Tensor,
+        cos: torch.Tensor,
+        sin: torch.Tensor,
+        spans: list[tuple[int, int]],
+    ) -> None:
+        """Update `state`. `heads` is room for each token's query, key, value and context."""
+        tiles = [slice(start, start + self._rows) for start in range(0, len(state), self._rows)]
+        for tile in tiles:
+            projected = self._query_key_value(self._attention_norm(state[tile]))
+            parts = projected.unflatten(1, (3, *heads.shape[2:])).transpose(0, 1)
+            turned = parts[:2].roll(heads.shape[-1] // 2, -1).mul_(sin[tile])
+            torch.add(parts[:2] * cos[tile], turned, out=heads[:2, tile])
+            heads[2, tile] = parts[2]
+        for start, stop in spans:
+            attend(*heads[:, start:stop])
+        for tile in tiles:
+            state[tile].add_(self._mix_heads(heads[3, tile].flatten(1)))
+            state[tile].add_(self._narrow(self._widen(self._norm(state[tile]), "gelu")))
 
 
 class Network:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         weights, vocabulary = _Weights(checkpoint, device), checkpoint.vocabulary
-        self._device, self._rows, self._heads = device, _TILE_ROWS[device], checkpoint.heads
+        self._rows, self._heads = _TILE_ROWS[device], checkpoint.heads
         self._table = token_table(vocabulary)
         self._start, self._end = [vocabulary.index("<cls>")], [vocabulary.index("<eos>")]
         words = weights["esm.embeddings.word_embeddings.weight"]
@@ -63,7 +88,7 @@ class Network:
         decoder = weights["lm_head.decoder.weight"] if untied else words
         standard = self._table[letters(AMINO_ACIDS)]
         self._decode = Linear(decoder[standard], weights["lm_head.bias"][standard], self._rows)
-        self._cos, self._sin = _rotations(weights, checkpoint.width // checkpoint.heads)
+        self._rotations = _rotations(weights, checkpoint.width // checkpoint.heads)
 
     def __call__(self, windows: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each window, its residues' embeddings and their logits for the 20 amino acids."""
@@ -72,32 +97,15 @@ class Network:
         filler = np.zeros(-spans[-1][1] % self._rows, int)
         with one_core():
             state = self._words[torch.from_numpy(np.concatenate([*tokens, filler]))]
+            place = np.concatenate([*(np.arange(len(t)) for t in tokens), filler])
+            cos, sin = (table[torch.from_numpy(place), None] for table in self._rotations)
+            heads = state.new_zeros(4, len(state), self._heads, cos.shape[-1])
             for layer in self._layers:
-                self._advance(layer, state, spans)
+                layer.advance(state, heads, cos, sin, spans)
             state = self._last_norm(state)
             logits = torch.cat([self._logits(tile) for tile in state.split(self._rows)])
             state, logits = state.cpu().numpy(), logits.cpu().numpy()
         return [(state[a + 1 : b - 1], logits[a + 1 : b - 1]) for a, b in spans]
-
-    def _advance(self, layer: _Layer, state: torch.Tensor, spans: list[tuple[int, int]]) -> None:
-        tiles = state.split(self._rows)
-        projected = torch.cat([layer.query_key_value(layer.attention_norm(t)) for t in tiles])
-        context = torch.zeros_like(state)
-        for start, stop in spans:
-            context[start:stop] = self._attend(projected[start:stop])
-        for tile, attended in zip(tiles, context.split(self._rows), strict=True):
-            tile += layer.mix_heads(attended)
-            tile += layer.narrow(layer.widen(layer.norm(tile), "gelu"))
-
-    def _attend(self, projected: torch.Tensor) -> torch.Tensor:
-        length = len(projected)
-        parts = projected.view(length, 3, self._heads, -1).permute(1, 2, 0, 3)
-        pair = parts[:2].contiguous()
-        query, key = (
-            pair * self._cos[:length] + pair.roll(pair.shape[-1] // 2, -1) * self._sin[:length]
-        )
-        context = functional.scaled_dot_product_attention(query[None], key[None], parts[2:])
-        return context[0].transpose(0, 1).reshape(length, -1)
 
     def _logits(self, tile: torch.Tensor) -> torch.Tensor:
         return self._decode(self._head_norm(self._head(tile, "gelu")))

@@ -1,4 +1,7 @@
-"""Matrix products whose rows do not depend on their neighbours, and torch on one core."""
+"""The matrix products of both networks, each by the fastest route that the device has.
+
+All are in float32: bfloat16 is twice as fast, but misses the accuracy that either model needs.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +24,7 @@ def one_core() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def has_onednn(device: torch.device) -> bool:
+def _has_onednn(device: torch.device) -> bool:
     """torch's default float32 product (MKL) has a third of oneDNN's speed on AMD processors."""
     return (
         device.type == "cpu"
@@ -31,14 +34,10 @@ def has_onednn(device: torch.device) -> bool:
 
 
 class Linear:
-    """`x @ weight.T + bias`, for an `x` of `rows` rows.
-
-    Libraries order their sums by the shape of a product. With one fixed shape, a row's result
-    is the same to the last bit whatever else is in the batch.
-    """
+    """`x @ weight.T + bias`, laid out for an `x` of about `rows` rows."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, rows: int) -> None:
-        self._packed = has_onednn(weight.device)
+        self._packed = _has_onednn(weight.device)
         self._weight, self._bias = weight.contiguous(), bias
         if self._packed:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, rows)
@@ -49,3 +48,15 @@ class Linear:
             return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, then, [], exact)
         product = functional.linear(x, self._weight, self._bias)
         return product if then == "none" else getattr(functional, then)(product)
+
+
+def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, out: torch.Tensor) -> None:
+    """Scaled dot-product attention within one sequence; each is length by heads by width."""
+    if query.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        from picnc_r.proteins import attention
+
+        if query.shape[-1] % attention.ROWS == 0:
+            attention.attend(query.numpy(), key.numpy(), value.numpy(), out.numpy())
+            return
+    by_head = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
+    out.copy_(functional.scaled_dot_product_attention(*by_head)[0].transpose(0, 1))

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from picnc_r.engines.features import FeatureBlock
-from picnc_r.errors import PicncError
 from picnc_r.proteins.embedder import ProteinChanges
 from picnc_r.proteins.unirep_files import WIDTH, checksum, read_weights
+from picnc_r.proteins.workers import need_same_weights, once_a_process
 
 if TYPE_CHECKING:
     from picnc_r.proteins.unirep_network import Network
@@ -82,14 +81,10 @@ def _names(level: str) -> list[str]:
     return [f"unirep_{level}_{number}" for number in range(WIDTH)]
 
 
-@lru_cache(maxsize=1)
+@once_a_process
 def _network(embedder: UniRep) -> "Network":
     from picnc_r.proteins.unirep_network import Network
 
     weights = read_weights(embedder.source)
-    if checksum(weights) != embedder.checksum:
-        raise PicncError(
-            f"The UniRep weights {embedder.source} differ from those the run began with. "
-            "Give every worker the same copy, and run again."
-        )
+    need_same_weights(embedder.source, embedder.checksum, checksum(weights))
     return Network(weights, embedder.device)
