@@ -13,7 +13,7 @@
 R has no scalars, so a number comes back as an array of one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ import pandas as pd
 
 _INTEGER_NA = np.iinfo(np.int32).min
 _REAL_NA = np.array(0x7FF00000000007A2, dtype=np.uint64).view(np.float64)
+_ROWS_A_BLOCK = 16_384
 _ROWS_A_COPY = 512  # a transposing copy runs in cache at this size
 
 
@@ -32,6 +33,15 @@ class RObject:
     sexp: Any
 
 
+@dataclass(frozen=True)
+class RowBlocks:
+    """A matrix made in R a block at a time and never whole in Python."""
+
+    take: Callable[[slice], np.ndarray]
+    shape: tuple[int, int]
+    column_names: list[str]
+
+
 def to_r(value: Any) -> Any:
     from rpy2 import rinterface
 
@@ -39,6 +49,8 @@ def to_r(value: Any) -> Any:
         return rinterface.NULL
     if isinstance(value, RObject):
         return value.sexp
+    if isinstance(value, RowBlocks):
+        return _matrix_from_blocks(value)
     if isinstance(value, pd.DataFrame):
         columns = to_r({str(name): column for name, column in value.items()})
         return rinterface.baseenv["list2DF"](columns, nrow=to_r(len(value)))
@@ -66,7 +78,7 @@ def _factor(values: pd.Categorical) -> Any:
     codes = values.codes.astype(np.int32)
     factor = _filled("integer", np.where(codes < 0, _INTEGER_NA, codes + 1))
     factor.do_slot_assign("levels", _vector(np.array(list(map(str, values.categories)), object)))
-    factor.do_slot_assign("class", to_r("factor"))
+    factor.rclass = "factor"
     return factor
 
 
@@ -90,16 +102,33 @@ def _filled(mode: str, array: np.ndarray) -> Any:
 
     vector = rinterface.baseenv["vector"](mode, float(array.size))
     if array.size:
-        target = _view(vector).reshape(array.shape, order="F")
-        step = _ROWS_A_COPY if array.ndim > 1 and not array.flags.f_contiguous else len(array)
-        for start in range(0, len(array), step):
-            rows = slice(start, start + step)
-            target[rows] = array[rows]
-            if array.dtype.kind == "f" and (missing := np.isnan(array[rows])).any():
-                target[rows][missing] = _REAL_NA
+        _copy(array, _view(vector).reshape(array.shape, order="F"))
     if array.ndim > 1:
         vector.do_slot_assign("dim", rinterface.IntSexpVector(array.shape))
     return vector
+
+
+def _matrix_from_blocks(blocks: RowBlocks) -> Any:
+    from rpy2 import rinterface
+
+    rows, columns = blocks.shape
+    matrix = rinterface.baseenv["vector"]("double", float(rows * columns))
+    target = _view(matrix).reshape(blocks.shape, order="F")
+    for start in range(0, rows, _ROWS_A_BLOCK):
+        block = slice(start, start + _ROWS_A_BLOCK)
+        _copy(blocks.take(block), target[block])
+    matrix.do_slot_assign("dim", rinterface.IntSexpVector(blocks.shape))
+    matrix.do_slot_assign("dimnames", to_r([None, blocks.column_names]))
+    return matrix
+
+
+def _copy(array: np.ndarray, target: np.ndarray) -> None:
+    step = _ROWS_A_COPY if array.ndim > 1 and not array.flags.f_contiguous else len(array)
+    for start in range(0, len(array), step):
+        rows = slice(start, start + step)
+        target[rows] = array[rows]
+        if array.dtype.kind == "f" and (missing := np.isnan(array[rows])).any():
+            target[rows][missing] = _REAL_NA
 
 
 def _view(vector: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,10 @@ class Journal:
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    console: Console = field(
-        default_factory=lambda: Console(
-            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
-    )
+
+    @cached_property
+    def console(self) -> Console:
+        return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 _active: ContextVar[Journal] = ContextVar("journal")

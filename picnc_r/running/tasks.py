@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from picnc_r.errors import PicncError
 from picnc_r.running import journal
+from picnc_r.running.options import Common
 from picnc_r.running.workspace import written_whole
 
 Item = TypeVar("Item")
@@ -32,15 +34,19 @@ def run_tasks(
     description: str,
     *,
     processes: bool = False,
+    threaded: bool = False,
     resume: str | None = None,
 ) -> list[Value]:
     """`function` of each item, in order, each on one core, behind a progress bar.
 
     Threads suit code that frees the GIL (BLAS, torch, Numba's nogil). R and plain Python need
-    `processes`. With `resume`, a name unique within the command, finished tasks survive a kill.
+    `processes`. `threaded` tasks share out the cores themselves, so one machine runs them in turn.
+    With `resume`, a name unique within the command, finished tasks survive a kill.
     """
+    workers = 1 if threaded else journal.active().common.cores
+    run = partial(_run, function, description, workers, processes)
     if not resume:
-        return _run(function, items, description, processes, lambda index, value: None)
+        return run(items, lambda index, value: None)
     folder = journal.active().workspace.folder
     paths = [folder / f"{resume}-{index}.checkpoint" for index in range(len(items))]
     missing = [index for index, path in enumerate(paths) if not path.exists()]
@@ -48,12 +54,25 @@ def run_tasks(
         journal.note(f"{description}: resuming after {len(items) - len(missing)} finished parts")
 
     def keep(index: int, value: Value) -> None:
-        with written_whole(paths[missing[index]]) as partial, partial.open("wb") as handle:
+        with written_whole(paths[missing[index]]) as file, file.open("wb") as handle:
             pickle.dump(value, handle, protocol=5)
 
     todo = [items[index] for index in missing]
-    fresh = dict(zip(missing, _run(function, todo, description, processes, keep), strict=True))
+    fresh = dict(zip(missing, run(todo, keep), strict=True))
     return [fresh[i] if i in fresh else _restore(path) for i, path in enumerate(paths)]
+
+
+def on_threads(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+    """`function` of each item on this machine's cores, for loops inside one task."""
+    cores = min(journal.active().common.cores, len(items))
+    if cores <= 1:
+        return list(map(function, items))
+    with _local_workers(cores, processes=False) as executor:
+        return list(executor.map(partial(_on_one_core, function), items))
+
+
+def slices(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 def _restore(path: Path) -> Value:  # type: ignore[type-var]
@@ -63,16 +82,17 @@ def _restore(path: Path) -> Value:  # type: ignore[type-var]
 
 def _run(
     function: Callable[[Item], Value],
-    items: Sequence[Item],
     description: str,
+    workers: int,
     processes: bool,
+    items: Sequence[Item],
     keep: Callable[[int, Value], None],
 ) -> list[Value]:
     common = journal.active().common
     values: dict[int, Value] = {}
     # One BLAS thread a task keeps the rounding, and so the result, the same on any core count.
     with journal.progress(description, len(items)) as advance, threadpool_limits(1):
-        for index, value in _finished(function, items, processes, common.cores, common.scheduler):
+        for index, value in _finished(function, items, processes, workers, common.scheduler):
             keep(index, value)
             values[index] = value
             advance(1)
@@ -92,7 +112,8 @@ def _finished(
         yield from enumerate(map(function, items))
     else:
         with _local_workers(cores, processes) as executor:
-            futures = {executor.submit(function, item): i for i, item in enumerate(items)}
+            task = partial(_on_one_core, function)
+            futures = {executor.submit(task, item): i for i, item in enumerate(items)}
             for future in as_completed(futures):
                 yield futures[future], future.result()
 
@@ -142,13 +163,18 @@ def _finished_on_cluster(
         # Submitted, not scattered: the scheduler can then replace whatever a lost worker held.
         shared = client.submit(pickle.loads, distributed.protocol.pickle.dumps(function))
         futures = {
-            client.submit(_on_one_core, shared, pickle.dumps(item), pure=False): index
+            client.submit(_on_cluster_worker, shared, pickle.dumps(item), pure=False): index
             for index, item in enumerate(items)
         }
         for future in distributed.as_completed(futures, loop=client.loop):
             yield futures[future], future.result()
 
 
-def _on_one_core(function: Callable[[Item], Value], item: bytes) -> Value:
+def _on_cluster_worker(function: Callable[[Item], Value], item: bytes) -> Value:
     with threadpool_limits(1):
-        return function(pickle.loads(item))
+        return _on_one_core(function, pickle.loads(item))
+
+
+def _on_one_core(function: Callable[[Item], Value], item: Item) -> Value:
+    with journal.recording(journal.Journal(Common(threads=1, quiet=True))):
+        return function(item)

@@ -53,6 +53,7 @@ def test_missing_values_are_na_in_r_and_nan_in_python():
     )
     assert session.call("is.na", x=frame).value.tolist() == [[False] * 5, [True] * 5]
     assert not session.call("is.nan", x=frame["real"]).value.any()
+    assert session.call("table", x=frame["factor"]).value.tolist() == [1, 0]
     back = round_trip(frame)
     assert list(back.columns) == list(frame.columns)
     assert back.isna().equals(frame.isna())

@@ -1,0 +1,115 @@
+"""The best split of one node, from histograms of binned features.
+
+A row's count and response share one integer (the count in the low `bits`), so a histogram
+update is one addition, and sums are exact whatever their order. Gini impurity is the summed
+variance of class indicators, so classes and regression need only this one search.
+"""
+
+import numpy as np
+from numba import njit
+
+from picnc_r.engines.draws import uniform
+
+GROUP = 8  # candidates whose histograms fill together: one cache line a bin
+_ROWS_IN_CACHE = 512
+
+
+@njit(cache=True, nogil=True)
+def best_split(
+    codes: np.ndarray,
+    rows: np.ndarray,
+    packed: np.ndarray,
+    start: int,
+    end: int,
+    totals: np.ndarray,
+    bits: int,
+    min_leaf: int,
+    candidates: np.ndarray,
+    count: int,
+    histograms: np.ndarray,
+    integers: np.ndarray,
+    reals: np.ndarray,
+    state: np.ndarray,
+) -> tuple[int, int, float]:
+    """Feature, last bin on the left, and the fall in summed squares; feature -1 if none splits.
+
+    `histograms` (outputs, bins, candidates) comes zeroed and is left zeroed.
+    """
+    for output in range(len(packed)):
+        for first in range(start, end, _ROWS_IN_CACHE):
+            last = min(first + _ROWS_IN_CACHE, end)
+            values = packed[output, first:last]
+            _fill(codes, rows[first:last], values, candidates, count, histograms[output])
+    _scan(histograms, totals, bits, min_leaf, count, integers, reals)
+    gains, best, ties = reals[1], -1, 0
+    for j in range(count):
+        if gains[j] < 0 or (best >= 0 and gains[j] < gains[best]):
+            continue
+        ties = ties + 1 if best >= 0 and gains[j] == gains[best] else 1
+        if ties == 1 or uniform(state) * ties < 1:  # linked markers tie all the time
+            best = j
+    if best < 0:
+        return -1, 0, 0.0
+    return np.int64(candidates[best]), integers[-1, best], gains[best]
+
+
+@njit(cache=True, nogil=True)
+def _fill(
+    codes: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+    candidates: np.ndarray,
+    count: int,
+    histogram: np.ndarray,
+) -> None:
+    for group in range(0, count, GROUP):
+        c, h = candidates[group:], histogram[:, group:]
+        f0, f1, f2, f3, f4, f5, f6, f7 = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7]
+        for i in range(len(rows)):
+            row, value = rows[i], values[i]
+            b0, b1, b2, b3 = codes[row, f0], codes[row, f1], codes[row, f2], codes[row, f3]
+            b4, b5, b6, b7 = codes[row, f4], codes[row, f5], codes[row, f6], codes[row, f7]
+            h[b0, 0] += value
+            h[b1, 1] += value
+            h[b2, 2] += value
+            h[b3, 3] += value
+            h[b4, 4] += value
+            h[b5, 5] += value
+            h[b6, 6] += value
+            h[b7, 7] += value
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _scan(
+    histograms: np.ndarray,
+    totals: np.ndarray,
+    bits: int,
+    min_leaf: int,
+    count: int,
+    integers: np.ndarray,
+    reals: np.ndarray,
+) -> None:
+    """Each candidate's best gain and bin. The inner loops run across candidates, as vectors."""
+    width = (count + GROUP - 1) // GROUP * GROUP
+    mask = (1 << bits) - 1
+    n = np.float64(totals[0] & mask)
+    spread, gains, best_bins, on_left = reals[0], reals[1], integers[-1], integers[0]
+    integers[:, :width] = 0
+    spread[:width] = 0.0
+    gains[:width] = -1.0
+    for b in range(histograms.shape[1]):
+        for output in range(len(totals)):
+            cells, running = histograms[output, b], integers[output]
+            total = np.float64(totals[output] >> bits)
+            for j in range(width):
+                both = running[j] + cells[j]
+                running[j], cells[j] = both, 0
+                excess = np.float64(both >> bits) * n - np.float64(both & mask) * total
+                spread[j] += excess * excess
+        for j in range(width):
+            n_left = np.float64(on_left[j] & mask)
+            gain = spread[j] / (n * n_left * (n - n_left))
+            better = (gain > gains[j]) & (n_left >= min_leaf) & (n - n_left >= min_leaf)
+            gains[j] = gain if better else gains[j]
+            best_bins[j] = b if better else best_bins[j]
+            spread[j] = 0.0
