@@ -48,15 +48,15 @@ class Esm2:
 
     def seconds(self, residues: int, changes: int) -> float:
         operations = self.layers * self.width * (24 * self.width + 5000)
-        return residues * operations / (1.5e11 if self.device == "cpu" else 1e13)
+        return residues * operations / (1.6e11 if self.device == "cpu" else 1e13)
 
     def embed(self, changes: ProteinChanges) -> list[FeatureBlock]:
         lengths = np.array([len(protein) for protein in changes.proteins], int)
-        starts = np.r_[0, np.cumsum(lengths)]
+        starts = np.cumsum([0, *lengths])
         # A stop loss lies past the end, and is described by the last residue.
         position = np.minimum(changes.position, lengths[changes.protein] - 1)
         sites, site = np.unique(starts[changes.protein] + position, return_inverse=True)
-        bounds: np.ndarray = sites.searchsorted(starts)
+        bounds = sites.searchsorted(starts)
 
         means = np.empty((len(lengths), self.width), np.float32)
         embeddings = np.empty((len(sites), self.width), np.float16)

@@ -37,7 +37,12 @@ class Checkpoint:
         return total.hexdigest()[:16]
 
     def tensors(self) -> dict[str, Any]:
-        return {name: tensor for file in self.files for name, tensor in _read(file).items()}
+        """By their published names; transformers 5 saves layer norms under older ones."""
+        return {
+            name.replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
+            for file in self.files
+            for name, tensor in _read(file).items()
+        }
 
 
 def find_checkpoint(source: str) -> Checkpoint:

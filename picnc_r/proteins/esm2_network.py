@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from picnc_r.proteins import attention
 from picnc_r.proteins.esm2_files import Checkpoint
-from picnc_r.proteins.products import Linear, attend, one_core
+from picnc_r.proteins.products import Linear, one_core
 from picnc_r.proteins.residues import AMINO_ACIDS, letters, token_table
 
 # Libraries order their sums by the shape of a product. With one fixed number of rows, a
@@ -64,7 +65,7 @@ class _Layer:
             torch.add(parts[:2] * cos[tile], turned, out=heads[:2, tile])
             heads[2, tile] = parts[2]
         for start, stop in spans:
-            attend(*heads[:, start:stop])
+            _attend(*heads[:, start:stop])
         for tile in tiles:
             state[tile].add_(self._mix_heads(heads[3, tile].flatten(1)))
             state[tile].add_(self._narrow(self._widen(self._norm(state[tile]), "gelu")))
@@ -119,3 +120,13 @@ def _rotations(weights: _Weights, size: int) -> tuple[torch.Tensor, torch.Tensor
     frequencies = weights[stored[0]] if stored else exact
     angles = torch.outer(torch.arange(_LONGEST, device=weights.device), frequencies)
     return angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
+
+
+def _attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, out: torch.Tensor) -> None:
+    """Scaled dot-product attention within one window; each is length by heads by width."""
+    wide_vectors = query.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if wide_vectors and query.shape[-1] % attention.ROWS == 0:
+        attention.attend(query.numpy(), key.numpy(), value.numpy(), out.numpy())
+    else:
+        by_head = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
+        out.copy_(functional.scaled_dot_product_attention(*by_head)[0].transpose(0, 1))

@@ -3,6 +3,7 @@
 All are in float32: bfloat16 is twice as fast, but misses the accuracy that either model needs.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -15,13 +16,16 @@ Activation = Literal["none", "gelu", "sigmoid"]
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    before = torch.get_num_threads()
+    """Closed gates breed subnormal numbers, which cost a third of the time unless flushed to 0."""
+    threads, flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
     try:
         with torch.inference_mode():
             yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(threads)
+        torch.set_flush_denormal(flushing)
 
 
 def _has_onednn(device: torch.device) -> bool:
@@ -48,15 +52,3 @@ class Linear:
             return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, then, [], exact)
         product = functional.linear(x, self._weight, self._bias)
         return product if then == "none" else getattr(functional, then)(product)
-
-
-def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, out: torch.Tensor) -> None:
-    """Scaled dot-product attention within one sequence; each is length by heads by width."""
-    if query.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512":
-        from picnc_r.proteins import attention
-
-        if query.shape[-1] % attention.ROWS == 0:
-            attention.attend(query.numpy(), key.numpy(), value.numpy(), out.numpy())
-            return
-    by_head = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
-    out.copy_(functional.scaled_dot_product_attention(*by_head)[0].transpose(0, 1))

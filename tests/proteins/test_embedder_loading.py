@@ -1,0 +1,165 @@
+import json
+import os
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from picnc_r.errors import PicncError
+from picnc_r.proteins.loading import load_embedder
+from tests.proteins.oracles import changes_of, columns, unirep_weights
+
+CHANGES = changes_of([("MKVLAAG", 2, "W")])
+
+
+def python(code, **environment):
+    code = f"import sys; from picnc_r.proteins.loading import load_embedder\n{code}"
+    words, env = [sys.executable, "-c", code], os.environ | environment
+    return subprocess.run(words, capture_output=True, text=True, env=env, timeout=60)
+
+
+@pytest.fixture
+def esm_copy(small_esm_folder, tmp_path):
+    return shutil.copytree(small_esm_folder, tmp_path / "my model")
+
+
+def test_no_embedder_has_no_features_and_imports_no_torch():
+    code = "print(load_embedder('none', None, 'cpu').embed(None), 'torch' in sys.modules)"
+    assert python(code).stdout == "[] False\n"
+
+
+def test_embedders_are_small_to_pickle(small_esm, unirep):
+    for embedder in small_esm, unirep:
+        embedder.embed(CHANGES)
+        assert len(pickle.dumps(embedder)) < 1000
+
+
+def test_cuda_without_a_gpu_is_refused(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(PicncError, match=r"--device cuda cannot run.*--device cpu"):
+        load_embedder("esm2", None, "cuda")
+
+
+@pytest.mark.parametrize("name", ["small_esm", "unirep"])
+def test_a_gpu_agrees_with_the_cpu(name, request):
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    on_cpu = request.getfixturevalue(name)
+    on_gpu = load_embedder("unirep" if name == "unirep" else "esm2", on_cpu.source, "cuda")
+    for ours, theirs in zip(on_gpu.embed(CHANGES), on_cpu.embed(CHANGES), strict=True):
+        atol = 0.05 if ours.values.dtype == np.float16 else 1e-4  # one level of a residue's 256
+        np.testing.assert_allclose(ours.values, theirs.values, atol=atol)
+
+
+def test_an_unreachable_hub_is_one_clear_error(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        code = "try: load_embedder('esm2', None, 'cpu')\nexcept Exception as e: print(repr(e))"
+        done = python(code, HF_ENDPOINT=endpoint, HF_HUB_CACHE=str(tmp_path), no_proxy="127.0.0.1")
+    assert done.stdout.startswith("PicncError(") and "could not be fetched" in done.stdout
+
+
+def test_a_mistyped_folder_is_not_taken_for_a_hub_name(tmp_path):
+    with pytest.raises(PicncError, match="are not a folder"):
+        load_embedder("esm2", str(tmp_path / "absent"), "cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("vocab.txt", None, "lacks vocab.txt"),
+        ("model.safetensors", None, "lacks model.safetensors"),
+        ("model.safetensors", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("config.json", "{", "config.json cannot be read"),
+        ("config.json", '{"model_type": "bert"}', "other than ESM-2"),
+    ],
+)
+def test_a_broken_esm_folder_is_refused(esm_copy, name, content, message):
+    (esm_copy / name).unlink()
+    if content:
+        (esm_copy / name).write_text(content)
+    with pytest.raises(PicncError, match=message):
+        load_embedder("esm2", str(esm_copy), "cpu")
+
+
+def take_tensors(folder):
+    from safetensors.torch import load_file
+
+    tensors = {name: t.clone() for name, t in load_file(folder / "model.safetensors").items()}
+    (folder / "model.safetensors").unlink()
+    return tensors
+
+
+def test_sharded_torch_files_give_the_same_numbers(small_esm, esm_copy):
+    import torch
+
+    tensors = take_tensors(esm_copy)
+    files = {name: f"pytorch_model-{n % 2}.bin" for n, name in enumerate(tensors)}
+    for file in set(files.values()):
+        torch.save({name: tensors[name] for name in files if files[name] == file}, esm_copy / file)
+    (esm_copy / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
+    sharded = load_embedder("esm2", str(esm_copy), "cpu")
+    assert np.array_equal(columns(sharded.embed(CHANGES)), columns(small_esm.embed(CHANGES)))
+
+
+def test_a_pickle_of_more_than_weights_and_a_headless_model_are_refused(esm_copy):
+    import torch
+
+    tensors = take_tensors(esm_copy)
+    torch.save(tensors | {"saved_in": Path("somewhere")}, esm_copy / "pytorch_model.bin")
+    with pytest.raises(PicncError, match="more than weights"):
+        load_embedder("esm2", str(esm_copy), "cpu")
+    del tensors["lm_head.dense.weight"]
+    torch.save(tensors, esm_copy / "pytorch_model.bin")
+    with pytest.raises(PicncError, match="no language-model head"):
+        load_embedder("esm2", str(esm_copy), "cpu")
+
+
+def test_identity_follows_the_weights_and_not_their_place(small_esm, esm_copy):
+    before = load_embedder("esm2", str(esm_copy), "cpu")
+    assert before.identity == small_esm.identity
+    file = esm_copy / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-4] + bytes(4))
+    assert load_embedder("esm2", str(esm_copy), "cpu").identity != before.identity
+    with pytest.raises(PicncError, match="differ from those the run began with"):
+        before.embed(CHANGES)
+
+
+@pytest.mark.parametrize("weights", [None, "no such folder"])
+def test_missing_unirep_weights_give_the_licence_and_the_command(weights):
+    command = "aws s3 sync --no-sign-request s3://unirep-public/256_weights/ 256_weights"
+    with pytest.raises(PicncError, match=f"(?s)CC BY-NC 4.0.*{command}"):
+        load_embedder("unirep", weights, "cpu")
+
+
+@pytest.mark.parametrize("ending", [":0.npy", "_0.npy"])
+def test_the_authors_layout_is_the_same_model(unirep, tmp_path, ending):
+    with np.load(Path(unirep.source) / "model_weights.npz") as arrays:
+        np.save(tmp_path / f"embed_matrix{ending}", arrays["embedding"])
+        for key in (key for key in arrays if key.startswith("mlstm")):
+            _, n, name = key.split(".")
+            file = tmp_path / f"rnn_mlstm_stack_mlstm_stack{n}_mlstm_stack{n}_{name}{ending}"
+            np.save(file, arrays[key])
+    authors = load_embedder("unirep", str(tmp_path), "cpu")
+    assert authors.identity == unirep.identity
+    assert np.array_equal(columns(authors.embed(CHANGES)), columns(unirep.embed(CHANGES)))
+
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(PicncError, match="cut short"):
+        load_embedder("unirep", str(tmp_path), "cpu")
+    file.unlink()
+    with pytest.raises(PicncError, match=f"missing.*mlstm_stack{n}_{name}"):
+        load_embedder("unirep", str(tmp_path), "cpu")
+
+
+def test_unirep_of_another_size_is_refused(unirep):
+    with pytest.raises(PicncError, match="not the whole 256-unit"):
+        load_embedder("unirep", unirep_weights(64), "cpu")

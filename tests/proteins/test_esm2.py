@@ -1,0 +1,168 @@
+import pickle
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
+from scipy.stats import entropy
+
+from picnc_r.errors import PicncError
+from picnc_r.proteins import attention, esm2, esm2_cache
+from picnc_r.proteins.loading import load_embedder
+from picnc_r.proteins.residues import AMINO_ACIDS
+from tests.proteins.oracles import (
+    PlainEsm,
+    changes_of,
+    columns,
+    random_protein,
+    ratios,
+    substitutions,
+)
+
+UBIQUITIN = "MQIFVKTLTGKTITLEVEPSDTIENVKAKIQDKEGIPPDQQRLIFAGKQLEDGRTLSDYNIQKESTLHLVLRLRGG"
+
+
+@pytest.fixture(scope="module")
+def published():
+    try:
+        return load_embedder("esm2", None, "cpu")
+    except PicncError as error:
+        pytest.skip(str(error))
+
+
+def assert_agrees_with_transformers(embedder, protein):
+    listed = substitutions(protein, range(len(protein)))
+    blocks = embedder.embed(changes_of(listed))
+    states, logits = PlainEsm(embedder.source)(protein)
+    assert abs(columns(blocks, "esm_llr")[:, 0] - ratios({protein: logits}, listed)).max() < 1e-3
+    expected = entropy(softmax(logits, axis=1), axis=1)
+    assert abs(columns(blocks, "esm_entropy")[:, 0] - expected).max() < 1e-3
+    assert abs(columns(blocks, "esm_protein") - states.mean(0)).max() < 1e-4
+    rounding = np.ptp(states, 0) / 500 + abs(states) / 2000 + 1e-4
+    assert (abs(columns(blocks, "esm_residue") - states) <= rounding).all()
+
+
+def test_the_published_model_agrees_with_transformers(published):
+    assert_agrees_with_transformers(published, UBIQUITIN + random_protein(200))
+
+
+def test_a_model_of_another_size_agrees_with_transformers(small_esm):
+    assert_agrees_with_transformers(small_esm, random_protein(esm2.WINDOW))
+
+
+def test_the_route_of_other_processors_and_gpus_agrees_too(small_esm_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "DEFAULT")
+    unloaded = shutil.copytree(small_esm_folder, tmp_path / "copy")
+    assert_agrees_with_transformers(load_embedder("esm2", str(unloaded), "cpu"), UBIQUITIN)
+
+
+@given(st.integers(1, 200), st.sampled_from([4, 16, 24]), st.sampled_from([0.1, 1, 10]))
+def test_attention_is_the_softmax_average(length, width, spread):
+    query, key, value = np.random.default_rng(length).normal(size=(3, length, 2, width))
+    query *= spread
+    weights = softmax(np.einsum("ihd,jhd->hij", query, key) / width**0.5, axis=2)
+    out = np.full(query.shape, np.nan, np.float32)
+    attention.attend(*(array.astype(np.float32) for array in (query, key, value)), out)
+    np.testing.assert_allclose(out, np.einsum("hij,jhd->ihd", weights, value), atol=5e-5)
+
+
+@given(st.integers(1, 40_000) | st.integers(1021, 1024))
+def test_windows_cover_each_residue_once_and_with_context(length):
+    plan = [(range(length)[read], keep) for read, keep in esm2.windows(length)]
+    assert [residue for read, keep in plan for residue in read[keep]] == list(range(length))
+    for read, keep in plan:
+        assert len(read) == min(length, esm2.WINDOW)
+        assert read[0] == 0 or keep.start >= 128
+        assert read[-1] == length - 1 or len(read) - keep.stop >= 128
+
+
+def test_a_long_protein_is_read_to_its_end(small_esm):
+    protein = random_protein(2100)
+    whole = small_esm.embed(changes_of([(protein, 5, "W"), (protein, 2099, "W")]))
+    ends = small_esm.embed(changes_of([(protein[:1022], 5, "W"), (protein[-1022:], 1021, "W")]))
+    np.testing.assert_array_equal(columns(whole, "esm_llr"), columns(ends, "esm_llr"))
+
+
+def test_stops_have_the_stated_values(small_esm):
+    listed = [(UBIQUITIN, 19, alt) for alt in AMINO_ACIDS + "*"] + [(UBIQUITIN, 76, "Q")]
+    listed += [(UBIQUITIN, 75, "A"), ("M", 0, "*")]
+    blocks = small_esm.embed(changes_of(listed, {UBIQUITIN: "KLM"}))
+    ratio, share = columns(blocks, "esm_llr")[:, 0], columns(blocks, "esm_share_lost")[:, 0]
+    assert ratio[20] == ratio[:20].min() and ratio[21] == 0
+    np.testing.assert_allclose(share, [0] * 20 + [57 / 76, -4 / 76, 0, 1], rtol=1e-6)
+    assert np.array_equal(*columns(blocks, "esm_residue")[21:23])
+    assert np.isfinite(columns(blocks)).all()
+
+
+def test_unusual_residues_are_compared_with_the_sites_expectation(small_esm):
+    protein = "MKXAULL*GG"
+    listed = [(protein, position, alt) for position in (2, 4, 7) for alt in AMINO_ACIDS]
+    ratio = columns(small_esm.embed(changes_of(listed)), "esm_llr").reshape(3, 20)
+    logits = PlainEsm(small_esm.source)(protein.replace("*", "X"))[1][[2, 4, 7]]
+    expected = logits - (softmax(logits, axis=1) * logits).sum(1, keepdims=True)
+    np.testing.assert_allclose(ratio, expected, atol=1e-4)
+
+
+def test_features_are_stored_at_their_own_level(small_esm):
+    listed = [(UBIQUITIN, 3, "A"), (UBIQUITIN, 3, "C"), (UBIQUITIN, 1, "C"), ("MKV", 1, "A")]
+    stored = {b.names[0]: (b.group, len(b.values)) for b in small_esm.embed(changes_of(listed))}
+    assert stored == {
+        "esm_llr": ("mutagenesis", 4),
+        "esm_entropy": ("mutagenesis", 3),
+        "esm_residue_0": ("mutagenesis", 3),
+        "esm_protein_0": ("protein", 2),
+    }
+    assert columns(small_esm.embed(changes_of([]))).shape == (0, 3 + 2 * 48)
+
+
+def test_numbers_do_not_depend_on_company_threads_or_the_cache(published, cache):
+    shards = [substitutions(random_protein(n, n), range(0, n, 7)) for n in (1, 203, 64, 331, 17)]
+    together = changes_of([change for shard in shards for change in shard])
+    fresh, cached = (columns(published.embed(together)) for _ in range(2))
+    shutil.rmtree(cache)
+    copy = pickle.loads(pickle.dumps(published))
+    with ThreadPoolExecutor(3) as pool:  # twice over, so that writers of one record collide
+        doubled = [shard for shard in shards for _ in range(2)]
+        alone = list(pool.map(lambda shard: columns(copy.embed(changes_of(shard))), doubled))
+    for other in cached, np.vstack(alone[::2]), np.vstack(alone[1::2]):
+        np.testing.assert_array_equal(other, fresh)
+
+
+def test_a_new_change_in_a_known_protein_needs_no_network(small_esm, monkeypatch):
+    small_esm.embed(changes_of([(UBIQUITIN, 3, "A")]))
+    monkeypatch.setattr(esm2, "_network", None)
+    assert columns(small_esm.embed(changes_of([(UBIQUITIN, 9, "W")])), "esm_llr") != 0
+    with pytest.raises(TypeError):
+        replace(small_esm, checksum="other").embed(changes_of([(UBIQUITIN, 9, "W")]))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:99] + bytes(8) + b[107:]]
+)
+def test_a_damaged_record_is_computed_again(small_esm, cache, damage):
+    changes = changes_of([(UBIQUITIN, 3, "A")])
+    expected = columns(small_esm.embed(changes))
+    (record,) = (path for path in cache.rglob("*") if path.is_file())
+    whole = record.read_bytes()
+    record.write_bytes(damage(whole))
+    np.testing.assert_array_equal(columns(small_esm.embed(changes)), expected)
+    assert record.read_bytes() == whole
+
+
+def test_the_cache_leaves_a_nearly_full_disk_alone(small_esm, cache, monkeypatch):
+    monkeypatch.setattr(esm2_cache, "_SPARE_BYTES", 2**62)
+    assert np.isfinite(columns(small_esm.embed(changes_of([(UBIQUITIN, 3, "A")])))).all()
+    assert not [path for path in cache.rglob("*") if path.is_file()]
+
+
+def test_the_callers_arithmetic_is_left_as_it_was(small_esm):
+    import torch
+
+    threads = torch.get_num_threads()
+    small_esm.embed(changes_of([(UBIQUITIN, 3, "A")]))
+    assert torch.get_num_threads() == threads and sys.float_info.min / 2 > 0
