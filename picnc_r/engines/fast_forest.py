@@ -14,6 +14,7 @@ _CELLS_A_TASK = 8_000_000
 
 
 class FastForest:
+    name = "fast"
     most_trees = 500
 
     def bytes_a_row(self, width: int, trees: int) -> float:

@@ -58,6 +58,7 @@ class Batch:
 
 
 class ForestEngine(Protocol):
+    name: str
     most_trees: int  # in a batch, so that progress shows and a killed run loses little
 
     def bytes_a_row(self, width: int, trees: int) -> float: ...

@@ -13,6 +13,7 @@ from r_bridge import ranger
 
 
 class RangerForest:
+    name = "ranger"
     most_trees = 100
 
     def bytes_a_row(self, width: int, trees: int) -> float:

@@ -32,6 +32,13 @@ def read_table(source: Source, *, header: bool = True) -> Table:
     return replace(first, cells=cells)
 
 
+def has_header(source: Source) -> bool:
+    """For formats such as BED, whose header is optional: a header holds no number."""
+    first = next(table_blocks(source, header=False))
+    cells = (first.strings(column)[0].as_py() for column in range(len(first.columns)))
+    return first.columns[0] != "1" or not any(cell.lstrip("-")[:1].isdigit() for cell in cells)
+
+
 def table_blocks(source: Source, *, header: bool = True) -> Iterator[Table]:
     """A table as blocks of rows, so that a text file is never held whole."""
     blocks: Iterator[Table]

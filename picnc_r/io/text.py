@@ -13,7 +13,7 @@ from picnc_r.errors import PicncError
 from picnc_r.running.options import File
 
 _BGZF_START = b"\x1f\x8b\x08\x04"
-_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
 def split_member(source: File) -> tuple[Path, str | None]:
@@ -51,8 +51,8 @@ def _require_bgzip_end(path: Path) -> None:
     with path.open("rb") as handle:
         start = handle.read(16)
         if start.startswith(_BGZF_START) and start[12:14] == b"BC":
-            handle.seek(max(0, path.stat().st_size - len(_BGZF_END)))
-            if handle.read() != _BGZF_END:
+            handle.seek(max(0, path.stat().st_size - len(BGZF_END)))
+            if handle.read() != BGZF_END:
                 raise EOFError
 
 

@@ -6,6 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from picnc_r.io.stored_table import StoredTable, blocks_of
+
 _CELLS_A_BLOCK = 4_000_000
 # Text that a spreadsheet would run gains an apostrophe, which our readers remove again.
 FORMULA = r"'*(?:[=@]|[+-].*[^0-9.])"
@@ -17,17 +19,22 @@ def column_types(table: pd.DataFrame) -> dict[str, str]:
     return {str(name): names.get(dtype.kind, "character") for name, dtype in table.dtypes.items()}
 
 
-def write_tsv(table: pd.DataFrame, path: Path) -> None:
-    rows = max(1, _CELLS_A_BLOCK // max(1, table.shape[1]))
-    tab, newline, nothing = (pa.scalar(text, pa.large_string()) for text in ("\t", "\n", ""))
+def write_tsv(table: pd.DataFrame | StoredTable, path: Path) -> None:
     with path.open("wb") as handle:
-        header = _cells(pd.Series(table.columns).astype(str)).to_pylist()
-        handle.write("\t".join(header).encode() + b"\n")
-        for start in range(0, len(table), rows):
-            block = table.iloc[start : start + rows]
-            joined = pc.binary_join_element_wise(*(_cells(c) for _, c in block.items()), tab)
-            lines = pc.binary_join_element_wise(joined, nothing, newline)
-            handle.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+        for number, block in enumerate(blocks_of(table)):
+            if number == 0:
+                header = _cells(pd.Series(block.columns).astype(str)).to_pylist()
+                handle.write("\t".join(header).encode() + b"\n")
+            rows = max(1, _CELLS_A_BLOCK // block.shape[1])
+            for start in range(0, len(block), rows):
+                handle.write(_lines(block.iloc[start : start + rows]))
+
+
+def _lines(block: pd.DataFrame) -> pa.Buffer:
+    tab, newline, nothing = (pa.scalar(text, pa.large_string()) for text in ("\t", "\n", ""))
+    joined = pc.binary_join_element_wise(*(_cells(column) for _, column in block.items()), tab)
+    lines = pc.binary_join_element_wise(joined, nothing, newline)
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
 def _cells(column: pd.Series) -> pa.Array:

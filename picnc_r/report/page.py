@@ -52,6 +52,7 @@ def _templates() -> "jinja2.Environment":
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("picnc_r.report"), autoescape=True)
     templates.filters.update(image=_image, cell=_cell)
+    templates.globals.update(corner=lambda table, rows: table.iloc[:rows, :24])
     return templates
 
 

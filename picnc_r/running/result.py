@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.io.run_folder import RECORD, RunFolder
+from picnc_r.io.stored_table import StoredTable, blocks_of
 from picnc_r.io.tsv import column_types, write_tsv
 from picnc_r.report.page import Section, notebook_view, report_page
 from picnc_r.running.options import File
@@ -20,7 +21,7 @@ class Result:
     """A command's tables, as attributes: `result.accuracy` is what `accuracy.tsv` holds."""
 
     summary: str  # the finding, in a sentence or two
-    tables: Mapping[str, pd.DataFrame]
+    tables: Mapping[str, pd.DataFrame | StoredTable]
     sections: Sequence[Section] = ()
     files: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)  # name: writer
     objects: Mapping[str, Any] = field(default_factory=dict)  # further attributes, not saved
@@ -30,7 +31,7 @@ class Result:
         held = {**vars(self).get("objects", {}), **vars(self).get("tables", {})}
         if name not in held:
             raise AttributeError(f"no {name!r} in this result; it has {', '.join(held)}")
-        return held[name]
+        return held[name].load() if isinstance(held[name], StoredTable) else held[name]
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.tables, *self.objects]
@@ -40,7 +41,19 @@ class Result:
         return f"{self.summary}\nTables: {shapes}"
 
     def _repr_html_(self) -> str:
-        return notebook_view(self.summary, self.tables)
+        return notebook_view(self.summary, self._first_blocks())
+
+    def _first_blocks(self) -> dict[str, pd.DataFrame]:
+        return {name: next(blocks_of(table)) for name, table in self.tables.items()}
+
+    def followed_by(self, other: "Result") -> "Result":
+        return Result(
+            f"{self.summary} {other.summary}",
+            {**self.tables, **other.tables},
+            [*self.sections, *other.sections],
+            {**self.files, **other.files},
+            {**self.objects, **other.objects},
+        )
 
     def save(self, folder: File, *, overwrite: bool = False) -> None:
         """Write the tables, report.html and run.json, whole or not at all."""
@@ -58,7 +71,7 @@ class Result:
         record = {
             **self.record,
             "summary": self.summary,
-            "tables": {name: column_types(table) for name, table in self.tables.items()},
+            "tables": {name: column_types(table) for name, table in self._first_blocks().items()},
             "files": sorted(written),
         }
         text = json.dumps(_plain(record), indent=1, allow_nan=False)

@@ -1,0 +1,32 @@
+"""The `annotate` command."""
+
+from pathlib import Path
+
+from picnc_r.constraint.annotation import annotate_changes, nonsynonymous_variants
+from picnc_r.constraint.estimate import announce_embedding
+from picnc_r.constraint.options import Embedding, GenomeInputs, VcfFile
+from picnc_r.constraint.reference import load_reference
+from picnc_r.io.vcf import Vcf
+from picnc_r.proteins.loading import load_embedder
+from picnc_r.report.variants import annotation_sections
+from picnc_r.running.command import command
+from picnc_r.running.result import Result
+
+
+@command
+def annotate(inputs: GenomeInputs, vcf: VcfFile, embedding: Embedding) -> Result:
+    """Give each nonsynonymous variant of a VCF its consequence and PICNC's features."""
+    embedder = load_embedder(embedding.embedder, embedding.weights, embedding.device)
+    calls = Vcf(Path(vcf))
+    reference = load_reference(inputs, calls)
+    variants = nonsynonymous_variants(calls, reference)
+    announce_embedding(embedder, variants.mutations)
+    annotation = annotate_changes(reference, embedder, variants.mutations, variants)
+    table = annotation.table.iloc[annotation.file_order].reset_index(drop=True)
+    return Result(
+        f"Annotated {len(table):,} nonsynonymous variants in {table['gene'].nunique():,} genes; "
+        f"{len(variants.skipped):,} other alleles are listed in skipped.tsv.",
+        {"variants": table, **annotation.side_tables()},
+        annotation_sections(table, variants.reasons),
+        {"features": annotation.write_all_features},
+    )

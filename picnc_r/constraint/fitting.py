@@ -1,0 +1,173 @@
+"""From training sites to a model, its held-out accuracy and the analyses that were asked for."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.constraint import analysis
+from picnc_r.constraint.accuracy import accuracy_table, calibration_table
+from picnc_r.constraint.feature_store import compute_features
+from picnc_r.constraint.left_out import TrainingSet, grow_forests, held_out_scores
+from picnc_r.constraint.model import Model, protein_checksums
+from picnc_r.constraint.options import Embedding, Forests, Labels
+from picnc_r.constraint.reference import ALWAYS_SPLIT, OPTIONAL_GROUPS, Reference
+from picnc_r.constraint.sites import TrainingSites, draw_training_sites, survey_table
+from picnc_r.engines.forests import ForestEngine
+from picnc_r.io.stored_table import StoredTable
+from picnc_r.proteins.embedder import Embedder
+from picnc_r.report.training import training_sections
+from picnc_r.running import journal
+from picnc_r.running.options import Common, Source
+from picnc_r.running.result import Result
+from picnc_r.running.tasks import slices
+from picnc_r.variants.alleles import CodingVariants
+from picnc_r.variants.conservation import Conservation, Cutoffs, SiteClass, load_conservation
+
+_TYPICAL_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that `train` and `run` are told about training."""
+
+    embedding: Embedding
+    labels: Labels
+    forests: Forests
+    common: Common
+
+
+def prepare_sites(
+    reference: Reference, sources: Sequence[Source], variants: CodingVariants | None, recipe: Recipe
+) -> tuple[Conservation, TrainingSites]:
+    labels, coding = recipe.labels, reference.coding
+    cutoffs = Cutoffs(labels.min_tree_size, labels.min_conservation)
+    conservation = load_conservation(sources, coding, cutoffs)
+    polymorphic = variants.polymorphic if variants else None
+    sites = draw_training_sites(coding, conservation, polymorphic, labels, recipe.common.seed)
+    if recipe.forests.tune:
+        analysis.require_folds_to_tune(len(sites.folds.names))
+    return conservation, sites
+
+
+def fit(
+    engine: ForestEngine,
+    embedder: Embedder,
+    reference: Reference,
+    sites: TrainingSites,
+    recipe: Recipe,
+) -> Result:
+    training, settings = training_set(embedder, reference, sites, recipe), recipe.forests
+    tables: dict[str, pd.DataFrame] = {}
+    jobs = [training.job(without=fold) for fold in (*training.all_folds, None)]
+    if settings.tune:
+        tables["tuning"] = analysis.tuning_table(engine, training)
+        jobs = analysis.tuned(jobs, tables["tuning"])
+    forests = grow_forests(engine, training, jobs, "Left-out forests")
+    scores = held_out_scores(training, jobs, forests)
+    accuracy = accuracy_table(training, scores)
+    if settings.ladder:
+        tables["ladder"] = analysis.ladder_table(
+            engine, training, None if settings.tune else accuracy
+        )
+    if settings.importance:
+        tables["importance"], tables["group_importance"] = analysis.importance_tables(
+            engine, training
+        )
+    tables = {
+        "accuracy": accuracy,
+        "calibration": calibration_table(training, scores),
+        "conservation": survey_table(sites.survey),
+        **tables,
+    }
+    model = Model(
+        forests,
+        training.fold_names,
+        training.features.select(jobs[0].names).groups,
+        _embedder_record(recipe.embedding, embedder),
+        *_fingerprints(reference, sites),
+        _typical_values(training),
+        {**asdict(recipe.labels), **asdict(settings), "engine": engine.name, "seed": training.seed},
+    )
+    overall = accuracy.iloc[-1]
+    return Result(
+        f"On left-out chromosomes the forests classify {overall['n']:,} sites with a weighted "
+        f"accuracy of {overall['accuracy']:.1%} and an AUC of {overall['auc']:.3f}. Among aligned "
+        f"sites alone, the AUC is {overall['auc_aligned']:.3f}.",
+        {**tables, "held_out": _held_out_table(sites, training, scores)},
+        training_sections(tables, scores, training.site_class, sites.survey),
+        {"model": model.save},
+        {"model": model},
+    )
+
+
+def training_set(
+    embedder: Embedder, reference: Reference, sites: TrainingSites, recipe: Recipe
+) -> TrainingSet:
+    features = compute_features(reference, embedder, sites.mutations, "training sites")
+    left_out = reference.absent_groups
+    if reference.sift:
+        known = ~np.isnan(reference.sift.of(sites.mutations))
+        journal.count("training sites with a SIFT score", known.sum())
+        if not known.any():
+            left_out.append("sift")
+            journal.warn(
+                "No training site has a SIFT score, so the model does not use SIFT. Training sites "
+                "are monomorphic: give --sift a database or a table by residue."
+            )
+    sequence = reference.coding.column("sequence").astype(np.int32)[sites.mutations.gene]
+    return TrainingSet(
+        features.select([name for name, group in features.groups.items() if group not in left_out]),
+        [*ALWAYS_SPLIT, *embedder.always_split],
+        sites.site_class,
+        sites.labelled,
+        sites.folds.fold.astype(np.int16)[sequence],
+        sites.folds.stratum.astype(np.int32)[sequence],
+        sites.folds.names,
+        recipe.forests,
+        recipe.common.seed,
+    )
+
+
+def _embedder_record(embedding: Embedding, embedder: Embedder) -> dict[str, str | None]:
+    weights = embedding.weights
+    if weights and Path(weights).exists():
+        weights = str(Path(weights).absolute())
+    return {"name": embedding.embedder, "weights": weights, "identity": embedder.identity}
+
+
+def _fingerprints(
+    reference: Reference, sites: TrainingSites
+) -> tuple[dict[str, int], dict[str, int]]:
+    coding, fold = reference.coding, sites.folds.fold
+    sequences = {coding.genome.checksums[s]: int(fold[s]) for s in np.flatnonzero(fold >= 0)}
+    by_gene = fold[coding.column("sequence")]
+    genes = np.flatnonzero((by_gene >= 0) & coding.usable)
+    return sequences, dict(
+        zip(protein_checksums(coding, genes), by_gene[genes].tolist(), strict=True)
+    )
+
+
+def _typical_values(training: TrainingSet) -> dict[str, list[list[float]]]:
+    """Evenly spaced rows of each optional group's sorted values."""
+    rows = np.flatnonzero(training.labelled)
+    rows, groups, typical = rows[:: len(rows) // 20_000 + 1], training.features.groups, {}
+    for group in OPTIONAL_GROUPS:
+        if names := [name for name in groups if groups[name] == group]:
+            values = training.features.select(names).take(rows)
+            middles = (np.arange(_TYPICAL_ROWS) + 0.5) / _TYPICAL_ROWS * len(rows)
+            typical[group] = values[np.lexsort(values.T[::-1])[middles.astype(int)]].tolist()
+    return typical
+
+
+def _held_out_table(sites: TrainingSites, training: TrainingSet, scores: np.ndarray) -> StoredTable:
+    table = StoredTable(journal.active().workspace.folder / "held_out")
+    folds = pd.array(training.fold_names, dtype="str")
+    classes = pd.array([kind.name.lower() for kind in SiteClass], dtype="str")
+    for rows in slices(len(scores), 500_000):
+        block = sites.mutations[rows].table()[["chrom", "pos", "ref", "alt", "gene", "consequence"]]
+        block["fold"], block["class"] = folds[training.fold[rows]], classes[sites.site_class[rows]]
+        table.append(block.assign(picnc=scores[rows].round(6)))
+    return table

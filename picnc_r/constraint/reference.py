@@ -1,0 +1,86 @@
+"""A genome with its gene models and other annotations, ready to describe any coding change."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.constraint.options import GenomeInputs
+from picnc_r.engines.features import FeatureBlock
+from picnc_r.io.sift import sift_layout
+from picnc_r.io.vcf import Vcf
+from picnc_r.running import journal
+from picnc_r.variants.coding import Coding, translate
+from picnc_r.variants.context import count_kmers, gc_and_kmer
+from picnc_r.variants.genome import load_genome
+from picnc_r.variants.mutations import Mutations
+from picnc_r.variants.sift import Sift, load_sift
+from picnc_r.variants.transcripts import choose_transcripts
+from picnc_r.variants.transposons import CLASSES, Transposons, load_transposons
+
+ALWAYS_SPLIT = ("mutation_type", "sift_score", "sift_class")
+OPTIONAL_GROUPS = ("sift", "transposons")
+_SIFT_CONSTRAINED = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    coding: Coding
+    sift: Sift | None
+    transposons: Transposons | None
+
+    @cached_property
+    def _kmer_counts(self) -> np.ndarray:
+        return count_kmers(self.coding.genome)
+
+    @property
+    def absent_groups(self) -> list[str]:
+        return [group for group in OPTIONAL_GROUPS if getattr(self, group) is None]
+
+    def annotations(self, mutations: Mutations) -> pd.DataFrame:
+        """gc, kmer and, where given, sift (NaN if unknown) and the transposon classes."""
+        coordinates = self.coding.coordinates_of(mutations.site)
+        context = gc_and_kmer(self.coding.genome.bases(), self._kmer_counts, coordinates)
+        columns = {"gc": context[:, 0].astype(np.int64), "kmer": context[:, 1]}
+        if self.sift:
+            columns["sift"] = self.sift.of(mutations)
+        if self.transposons:
+            columns |= dict(zip(CLASSES, self.transposons.at(coordinates).T, strict=True))
+        return pd.DataFrame(columns)
+
+    def features(self, mutations: Mutations) -> list[FeatureBlock]:
+        """The features that need no embedder. What was not given reads as 'nothing found'."""
+        known = self.annotations(mutations).reindex(columns=["gc", "kmer", "sift", *CLASSES])
+        sift = known["sift"].fillna(1)
+        groups = {
+            "type": pd.DataFrame({"mutation_type": mutations.consequence % 3}),  # start loss: 0
+            "sift": pd.DataFrame({"sift_score": sift, "sift_class": sift <= _SIFT_CONSTRAINED}),
+            "structure": known[["gc", "kmer"]],
+            "transposons": known[list(CLASSES)].fillna(0),
+        }
+        return [
+            FeatureBlock(group, list(values.columns), values.to_numpy(np.float32))
+            for group, values in groups.items()
+        ]
+
+    def gene_table(self) -> pd.DataFrame:
+        columns = ["gene", "gene_name", "transcript", "chrom", "cds_length", "problem", "excluded"]
+        genes = self.coding.genes[columns].replace({"problem": "", "excluded": ""}, None)
+        return genes[genes["excluded"] != "gene_not_selected"].reset_index(drop=True)
+
+
+def load_reference(inputs: GenomeInputs, vcf: Vcf | None) -> Reference:
+    """Without --sift, the scores in the VCF's own SIFTINFO or CSQ field are used."""
+    journal.note(f"Reading {Path(inputs.genome).name} and {Path(inputs.genes).name}")
+    genome, genes = load_genome(Path(inputs.genome)), Path(inputs.genes)
+    models = choose_transcripts(
+        genes, genome, inputs.transcripts, inputs.chromosomes, inputs.require_utrs
+    )
+    coding = translate(models, genome, genes)
+    sift = load_sift(inputs.sift, coding) if inputs.sift is not None else None
+    if sift is None and vcf and sift_layout(vcf):
+        sift = load_sift(vcf, coding)
+    transposons = load_transposons(Path(inputs.transposons), genome) if inputs.transposons else None
+    return Reference(coding, sift, transposons)

@@ -1,0 +1,145 @@
+"""Draw the training sites: one random nonsynonymous change at each monomorphic coding base."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.constraint.folds import Folds, make_folds
+from picnc_r.constraint.options import Labels
+from picnc_r.errors import PicncError
+from picnc_r.running import journal
+from picnc_r.running.tasks import generator, slices
+from picnc_r.variants.coding import Coding
+from picnc_r.variants.conservation import Conservation, SiteClass
+from picnc_r.variants.mutations import NONSYNONYMOUS, Mutations
+
+NEGATIVES = {
+    "unaligned": [SiteClass.UNALIGNED],
+    "variable": [SiteClass.VARIABLE],
+    "unconserved": [SiteClass.UNALIGNED, SiteClass.VARIABLE],
+}
+_SITES_A_BLOCK = 3_000_000
+_MOST_FOR_EVALUATION = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSites:
+    """The labelled sites, and a sample of the aligned, variable ones if they are not labelled."""
+
+    mutations: Mutations
+    site_class: np.ndarray
+    labelled: np.ndarray
+    folds: Folds
+    survey: pd.DataFrame  # conservation at monomorphic and at polymorphic sites
+
+
+def draw_training_sites(
+    coding: Coding,
+    conservation: Conservation,
+    polymorphic: np.ndarray | None,
+    labels: Labels,
+    seed: int,
+) -> TrainingSites:
+    changeable = NONSYNONYMOUS.any(axis=2)[coding.codons].ravel()
+    changeable &= np.repeat(coding.usable, 3 * np.diff(coding.column("end_codon"), prepend=0))
+    blocks = slices(len(changeable), _SITES_A_BLOCK)
+    site_class = np.concatenate([conservation.classes(block) for block in blocks]) * changeable
+    survey = _survey(conservation, site_class, polymorphic, seed)
+    if polymorphic is not None:
+        site_class[polymorphic] = SiteClass.UNKNOWN
+    for kind in list(SiteClass)[1:]:
+        journal.count(f"monomorphic sites: {kind.name.lower()}", (site_class == kind).sum())
+
+    is_labelled = np.isin(
+        np.arange(len(SiteClass)), [SiteClass.CONSERVED, *NEGATIVES[labels.negatives]]
+    )
+    stream = generator(seed, "training sites")
+    most = len(site_class) if labels.sites == "all" else labels.sites
+    sites = _sample(is_labelled[site_class], most, stream)
+    _require_both_classes(site_class[sites], "in the genome", conservation, labels)
+    if not is_labelled[SiteClass.VARIABLE]:
+        extra = min(max(len(sites) // 2, 1000), _MOST_FOR_EVALUATION)
+        sites = np.sort(np.append(sites, _sample(site_class == SiteClass.VARIABLE, extra, stream)))
+    folds = _folds(coding, site_class, labels.folds)
+    site_class = site_class[sites]
+    labelled, fold = (
+        is_labelled[site_class],
+        folds.fold[coding.column("sequence")][coding.genes_of(sites)],
+    )
+    for number, name in enumerate(folds.names):
+        held_out = site_class[labelled & (fold == number)]
+        _require_both_classes(held_out, f"in the fold {name}", conservation, labels)
+    journal.count("training sites", labelled.sum())
+    mutations = Mutations(coding, sites, _random_changes(coding, sites, stream))
+    return TrainingSites(mutations, site_class, labelled, folds, survey)
+
+
+def _sample(eligible: np.ndarray, most: int, stream: np.random.Generator) -> np.ndarray:
+    sites = np.flatnonzero(eligible)
+    return np.sort(stream.choice(sites, most, replace=False)) if len(sites) > most else sites
+
+
+def _random_changes(coding: Coding, sites: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+    bases = np.empty(len(sites), np.uint8)
+    for block in slices(len(sites), _SITES_A_BLOCK):
+        allowed = NONSYNONYMOUS[coding.codons[sites[block] // 3], sites[block] % 3]
+        bases[block] = np.where(allowed, stream.random(allowed.shape, np.float32), -1).argmax(
+            axis=1
+        )
+    return bases
+
+
+def _folds(coding: Coding, site_class: np.ndarray, wanted: int | None) -> Folds:
+    starts = 3 * np.append(0, coding.column("end_codon")[:-1])
+    by_gene = np.add.reduceat(site_class != SiteClass.UNKNOWN, starts, dtype=np.int64)
+    names, sequence = coding.genome.names, coding.column("sequence")
+    known = np.bincount(sequence, by_gene, len(names))
+    if lacking := [names[s] for s in np.unique(sequence[coding.usable]) if not known[s]]:
+        journal.note(
+            f"{len(lacking):,} sequences with genes have no conservation scores to train on"
+        )
+    return make_folds(names, known, wanted)
+
+
+def _require_both_classes(
+    site_class: np.ndarray, where: str, conservation: Conservation, labels: Labels
+) -> None:
+    conserved = site_class == SiteClass.CONSERVED
+    if conserved.any() and not conserved.all():
+        return
+    n = conservation.scores[:, 0]
+    seen = f"N runs from {np.nanmin(n):g} to {np.nanmax(n):g}" if (n >= 0).any() else "N is unknown"
+    if conserved.any():
+        missing, remedy = f"{labels.negatives} site", "Try --negatives unconserved"
+    else:
+        rule = f"N > {labels.min_tree_size:g} and RS/N > {labels.min_conservation:g}"
+        missing, remedy = f"conserved site ({rule})", "Lower --min-tree-size"
+    also = ", or use fewer --folds or more --sites" * ("fold" in where)
+    raise PicncError(f"There is no {missing} to train on {where}; {seen}. {remedy}{also}.")
+
+
+def _survey(
+    conservation: Conservation, site_class: np.ndarray, polymorphic: np.ndarray | None, seed: int
+) -> pd.DataFrame:
+    """N and RS at up to 100,000 sites of each kind: the paper's Figure 1."""
+    known, stream = site_class != SiteClass.UNKNOWN, generator(seed, "survey")
+    kinds = {"monomorphic": known}
+    if polymorphic is not None:
+        kinds = {"monomorphic": known & ~polymorphic, "polymorphic": known & polymorphic}
+    parts = []
+    for kind, eligible in kinds.items():
+        sites = _sample(eligible, _MOST_FOR_EVALUATION, stream)
+        part = pd.DataFrame(conservation.scores[sites], columns=["tree_size", "rs"])
+        parts.append(part.assign(sites=kind, site_class=site_class[sites], total=eligible.sum()))
+    return pd.concat(parts, ignore_index=True)
+
+
+def survey_table(survey: pd.DataFrame) -> pd.DataFrame:
+    shares = {
+        kind.name.lower(): survey["site_class"] == kind
+        for kind in (SiteClass.CONSERVED, SiteClass.UNALIGNED)
+    }
+    by_kind = survey.assign(**shares).groupby("sites")
+    means = by_kind[["tree_size", "rs", *shares]].mean().astype(float)
+    return means.assign(n=by_kind["total"].first(), sampled=by_kind.size()).reset_index()

@@ -1,0 +1,223 @@
+"""Read a VCF or BCF in blocks, with a row for each ALT allele."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import njit
+
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.lines import (
+    captured,
+    flags,
+    leading_fields,
+    line_blocks,
+    positions,
+    refuse_lines,
+    without_comments,
+)
+from picnc_r.io.text import open_bytes, open_text, suffix
+from picnc_r.running import journal
+
+_FIXED_FIELDS = 8
+_TAB, _COLON, _SLASH, _BAR, _DOT, _SPACE, _ZERO, _NINE = b"\t:/|. 09"
+
+
+class Vcf:
+    def __init__(self, path: Path) -> None:
+        self.name = path
+        self._text = _as_text(path)
+        with open_text(self._text) as handle:
+            lines = (line.rstrip() for line in handle if line.strip())
+            self.header = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
+        titles = next((line for line in self.header if line.startswith("#CHROM\t")), None)
+        if titles is None:
+            raise PicncError(f"{path} is not a VCF: it has no tab-separated #CHROM line.")
+        self.samples = titles.split("\t")[_FIXED_FIELDS + 1 :]
+
+    def info_description(self, key: str) -> str | None:
+        return next((line for line in self.header if line.startswith(f"##INFO=<ID={key},")), None)
+
+    def blocks(self) -> Iterator["VcfBlock"]:
+        for block in line_blocks(self._text):
+            if len(lines := without_comments(block)):
+                yield VcfBlock(lines, self)
+
+    def blocks_with(self, ranks: np.ndarray) -> Iterator[tuple["VcfBlock", np.ndarray, slice]]:
+        """For rising ranks of alleles in the file: each block, its own of them, and their slice."""
+        before = 0
+        for block in self.blocks():
+            after = before + len(block.alleles.record)
+            mine = slice(*np.searchsorted(ranks, [before, after]))
+            yield block, ranks[mine] - before, mine
+            before = after
+
+
+def is_vcf(path: Path) -> bool:
+    return suffix(path) in (".vcf", ".bcf")
+
+
+def _as_text(path: Path) -> Path:
+    with open_bytes(path) as handle:
+        if handle.read(3) != b"BCF":
+            return path
+    import pysam.bcftools
+
+    text = journal.active().workspace.folder / f"{abs(hash(path))}.vcf.gz"
+    try:
+        options = ("--no-version", "-Oz1", "-o", str(text))
+        pysam.bcftools.view(*options, str(path.absolute()), catch_stdout=False)
+    except pysam.SamtoolsError:
+        raise PicncError(f"{path} is a damaged BCF. Copy or download it again.") from None
+    return text
+
+
+@dataclass(frozen=True)
+class Alleles:
+    """One item for each ALT allele of a block."""
+
+    record: np.ndarray  # its line in the block
+    number: np.ndarray  # 1 for a line's first ALT
+    chrom: pa.Array
+    pos: np.ndarray
+    id: pa.Array
+    ref: pa.Array  # upper case, as is `alt`
+    alt: pa.Array
+
+
+class VcfBlock:
+    def __init__(self, lines: pa.Array, vcf: Vcf) -> None:
+        self.lines, self._vcf = lines, vcf
+        count = _FIXED_FIELDS + 2 * bool(vcf.samples)  # FORMAT, then all samples as one field
+        rows = pc.split_pattern(lines, "\t", max_splits=_FIXED_FIELDS + 1)
+        self.fields = leading_fields(rows, count, lines, vcf.name)
+
+    @cached_property
+    def alleles(self) -> Alleles:
+        chrom, pos, name, ref, alt = self.fields[:5]
+        alts = pc.split_pattern(pc.ascii_upper(alt), ",")
+        record = pc.list_parent_indices(alts).to_numpy()
+        return Alleles(
+            record,
+            np.arange(len(record)) - alts.offsets.to_numpy()[record] + 1,
+            chrom.take(record),
+            positions(pos, self.lines, self._vcf.name)[record],
+            name.take(record),
+            pc.ascii_upper(ref).take(record),
+            alts.flatten(),
+        )
+
+    def info(self, key: str) -> pa.Array:
+        """An INFO field's text on each line; null where absent."""
+        return captured(self.fields[7], rf"(?:^|;){key}=(?P<it>[^;]*)")
+
+    def genotypes(self, alleles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For some alleles by samples: copies of the allele, and copies called at all."""
+        record = self.alleles.record[alleles]
+        copies, called = np.zeros((2, len(record), len(self._vcf.samples)), np.uint8)
+        if self._vcf.samples:
+            _, offsets, data = self.fields[-1].buffers()
+            sound = _count_alleles(
+                np.frombuffer(data, np.uint8),
+                np.frombuffer(offsets, np.int64),
+                np.where(flags(pc.starts_with(self.fields[-2], "GT"))[record], record, -1),
+                self.alleles.number[alleles],
+                copies,
+                called,
+            )
+            if not sound.all():
+                samples = f"{len(self._vcf.samples)} samples ({first_few(self._vcf.samples, 2)})"
+                problem = f"does not have one readable genotype for each of the {samples}"
+                refuse_lines(~sound, self.lines.take(record), self._vcf.name, problem)
+        return copies, called
+
+    def frequencies(self) -> np.ndarray:
+        """Each allele's frequency: from genotypes or, without them, from AF or AC and AN."""
+        copies, called = self.genotypes(np.arange(len(self.alleles.record)))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            if self._vcf.samples:
+                return copies.sum(axis=1) / called.sum(axis=1)
+            stated = self._info_numbers("AF", self.alleles.number - 1)
+            counted = self._info_numbers("AC", self.alleles.number - 1)
+            counted /= self._info_numbers("AN", np.zeros_like(self.alleles.number))
+        return np.where(np.isnan(stated), counted, stated)
+
+    def _info_numbers(self, key: str, item: np.ndarray) -> np.ndarray:
+        lists = pc.split_pattern(self.info(key).fill_null(""), ",")
+        text = captured(lists.flatten(), r"^(?P<it>[0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]+)?)$")
+        values = np.append(text.cast(pa.float64()).to_numpy(zero_copy_only=False), np.nan)
+        offsets, record = lists.offsets.to_numpy(), self.alleles.record
+        place = offsets[record] + item
+        return values[np.where(place < offsets[record + 1], place, -1)]
+
+    def with_info(self, key: str, values: np.ndarray) -> bytes:
+        """The block's lines, with one number an allele in INFO; `key` is replaced if present."""
+        record, first = self.alleles.record, np.flatnonzero(self.alleles.number == 1)
+        text = pa.array(values, from_pandas=True).cast(pa.large_string()).fill_null(".")
+        lists = pa.LargeListArray.from_arrays(np.append(first, len(record)), text)
+        info = self.fields[7]
+        if pc.any(pc.match_substring(info, f"{key}=")).as_py():
+            info = pc.ascii_ltrim(pc.replace_substring_regex(info, f"(^|;){key}=[^;]*", ""), ";")
+        has_value = np.bincount(record, ~np.isnan(values)) > 0
+        bare = pc.less_equal(pc.binary_length(pc.ascii_trim(info, ".")), 0)
+        added = _joined(f"{key}=", pc.binary_join(lists, _text(",")))
+        info = pc.if_else(
+            has_value,
+            pc.if_else(bare, added, _joined(info, added, between=";")),
+            pc.if_else(bare, _text("."), info),
+        )
+        lines = _joined(*self.fields[:7], info, *self.fields[8:], between="\t")
+        whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+        return pc.binary_join(whole, _text("\n"))[0].as_buffer().to_pybytes() + b"\n"
+
+
+def _text(text: str) -> pa.Scalar:
+    return pa.scalar(text, pa.large_string())
+
+
+def _joined(*parts: pa.Array | str, between: str = "") -> pa.Array:
+    columns = (_text(part) if isinstance(part, str) else part for part in parts)
+    return pc.binary_join_element_wise(*columns, _text(between))
+
+
+@njit(cache=True, nogil=True)
+def _count_alleles(
+    data: np.ndarray,
+    offsets: np.ndarray,
+    records: np.ndarray,
+    numbers: np.ndarray,
+    copies: np.ndarray,
+    called: np.ndarray,
+) -> np.ndarray:
+    """Count GT calls of any ploidy. Says for each row whether its line was well formed."""
+    sound = np.ones(len(records), np.bool_)
+    for row, record in enumerate(records):
+        if record < 0:
+            continue
+        at, end = offsets[record], offsets[record + 1]
+        for sample in range(copies.shape[1]):
+            sound[row] &= at < end
+            allele = -1
+            while True:
+                byte = data[np.uint64(at)] if at < end else _TAB
+                at += 1
+                if _ZERO <= byte <= _NINE:
+                    allele = max(allele, 0) * 10 + byte - _ZERO
+                    continue
+                called[row, sample] += allele >= 0
+                copies[row, sample] += allele == numbers[row]
+                allele = -1
+                if byte == _COLON:
+                    while at < end and data[np.uint64(at)] != _TAB:
+                        at += 1
+                    at += 1
+                if byte == _TAB or byte == _COLON:  # noqa: SIM109 (a tuple test is slower)
+                    break
+                sound[row] &= (byte == _SLASH) | (byte == _BAR) | (byte == _DOT) | (byte == _SPACE)
+        sound[row] &= at >= end
+    return sound

@@ -1,0 +1,116 @@
+"""Report sections on annotated and on ranked variants."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.report.page import COLOURS, Section
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) -> list[Section]:
+    kept, skipped = variants["consequence"].value_counts(), pd.Series(reasons or {}, dtype=int)
+
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        for counts, colour in ((kept, COLOURS[0]), (skipped.sort_values(ascending=False), "#aaa")):
+            bars = axes.barh(
+                counts.index.str.replace("_", " ") if len(counts) else [], counts, color=colour
+            )
+            axes.bar_label(bars, [f"{n:,}" for n in counts], padding=3)
+        axes.invert_yaxis()
+        axes.set_xlabel("Alleles")
+        figure.set_figheight(1 + 0.25 * (len(kept) + len(skipped)))
+
+    text = "Blue changes alter a protein and are annotated."
+    if reasons:
+        text += " Each grey allele is in skipped.tsv, with this reason."
+    return [Section("What the alleles do", text, draw)]
+
+
+def score_sections(tables: Mapping[str, pd.DataFrame], shortlist: float) -> list[Section]:
+    scores = tables["scores"]
+    change = (
+        scores["ref_aa"].head(25)
+        + scores["aa_pos"].head(25).astype(str)
+        + scores["alt_aa"].head(25)
+    )
+    shown = ["chrom", "pos", "ref", "alt", "gene_name", "consequence", "change", "picnc", "maf"]
+    top = scores.head(25).assign(change=change).filter(shown)
+    sections = [
+        Section(
+            "Scores",
+            "A score is the forest's probability that the site is conserved across species, were "
+            "conserved and unconserved sites equally common. Higher means more likely harmful.",
+            partial(_distribution, scores),
+        ),
+        Section("Top variants", "The first rows of scores.tsv.", table=top),
+        Section(
+            "Top genes",
+            f"Genes by their highest score, with their variants from percentile {shortlist:g} up.",
+            table=_top_genes(scores, shortlist),
+            rows=15,
+        ),
+    ]
+    if "sift" in scores and scores["sift"].nunique() > 1:
+        both = scores[["sift", "picnc"]].dropna()
+        rho = both.rank().corr().iat[0, 1]
+        text = (
+            f"Low SIFT scores mean harm. Spearman's correlation is {rho:.2f} over {len(both):,} "
+            "variants; darker cells hold more of them."
+        )
+        sections.insert(1, Section("Score against SIFT", text, partial(_against_sift, both)))
+    if len(tables["edits"]):
+        text = (
+            "Top variants within reach of a cytosine (CBE) or adenine (ABE) base editor, from "
+            "edits.tsv. Guides and PAM sites are not checked."
+        )
+        edits = tables["edits"].drop(columns=["id", "percentile"])
+        sections.append(Section("Base-editing targets", text, table=edits, rows=10))
+    if "load" in tables:
+        text = "Scores summed over each sample's ALT alleles, and over its minor alleles."
+        loads = tables["load"].sort_values("minor_load", ascending=False)
+        sections.append(Section("Predicted load", text, table=loads, rows=10))
+    return sections
+
+
+def _top_genes(scores: pd.DataFrame, shortlist: float) -> pd.DataFrame:
+    genes = scores.assign(top=scores["percentile"] >= shortlist).groupby("gene", sort=False)
+    columns = {
+        "gene_name": ("gene_name", "first"),
+        "chrom": ("chrom", "first"),
+        "highest": ("picnc", "max"),
+        "mean": ("picnc", "mean"),
+        "variants": ("picnc", "size"),
+        "top_variants": ("top", "sum"),
+    }
+    return genes.agg(**columns).reset_index()
+
+
+def _distribution(scores: pd.DataFrame, figure: "Figure") -> None:
+    missense, others = figure.subplots(1, 2)
+    edges = np.linspace(0, 1, 41)
+    for consequence, values in scores.groupby("consequence")["picnc"]:
+        axes = missense if consequence == "missense" else others
+        label = f"{consequence.replace('_', ' ')} ({len(values):,})"
+        axes.stairs(np.histogram(values, edges)[0], edges, label=label, fill=axes is missense)
+        axes.legend()
+    for axes in (missense, others):
+        axes.set(xlabel="Score", ylabel="Variants")
+
+
+def _against_sift(both: pd.DataFrame, figure: "Figure") -> None:
+    axes = figure.subplots()
+    cells = np.histogram2d(both["sift"], both["picnc"], [20, 25], [(0, 1), (0, 1)])[0].T
+    image = axes.imshow(
+        np.ma.masked_equal(cells, 0), "Blues", "log", aspect="auto", extent=(0, 1, 0, 1), origin="lower",
+        interpolation="nearest",
+    )  # fmt: skip
+    axes.set(xlabel="SIFT score", ylabel="PICNC score")
+    figure.colorbar(image, label="Variants", format="%g")

@@ -1,0 +1,184 @@
+"""Sort every ALT allele of a VCF into a nonsynonymous change, or a reason why it is not one."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.lines import flags
+from picnc_r.io.stored_table import StoredTable
+from picnc_r.io.vcf import Alleles, Vcf, VcfBlock
+from picnc_r.running import journal
+from picnc_r.variants.coding import Coding
+from picnc_r.variants.genetic_code import BASE_OF_LETTER, UNKNOWN, UNKNOWN_RESIDUE
+from picnc_r.variants.genome import sequence_numbers
+from picnc_r.variants.mutations import Mutations
+from picnc_r.variants.names import SequenceNames
+
+_BASE_OF_LETTER = np.minimum(np.frombuffer(BASE_OF_LETTER, np.uint8), UNKNOWN)
+_REF_MISMATCH, _PAST_THE_END = "ref_mismatch", "past_sequence_end"
+# Sequencing a reference line again changes well under 1% of REF alleles; another assembly, 75%.
+_MOST_MISMATCHES, _FEWEST_TO_STOP = 0.1, 3
+
+
+@dataclass(frozen=True, eq=False)
+class CodingVariants:
+    mutations: Mutations  # by site
+    alleles: pd.DataFrame  # for each: chrom pos ref alt id maf, and `allele`, its rank in the VCF
+    polymorphic: np.ndarray  # by site: whether the VCF has any base change there
+    skipped: StoredTable
+    reasons: Counter[str]
+
+
+def read_variants(vcf: Vcf, coding: Coding) -> CodingVariants:
+    names = coding.genome.names_in(vcf.name)
+    skipped = StoredTable(journal.active().workspace.folder / "skipped")
+    polymorphic = np.zeros(3 * len(coding.codons), bool)
+    seen = np.zeros(4 * len(polymorphic), bool)
+    kept: list[pd.DataFrame] = []
+    reasons: Counter[str] = Counter()
+    check, total = _AssemblyCheck(vcf, coding), 0
+    for block in vcf.blocks():
+        rows = _sort_block(block, coding, names, check)
+        changed = rows["site"].to_numpy() >= 0
+        polymorphic[rows["site"].to_numpy()[changed]] = True
+        change = (4 * rows["site"] + rows["base"]).where(rows["reason"] == "", -1)
+        repeated = (change >= 0) & (seen[change] | change.duplicated())
+        seen[change[change >= 0]] = True
+        rows = rows.assign(reason=rows["reason"].mask(repeated, "duplicate"))
+        rows["allele"] += total
+        total += len(block.alleles.record)
+        others = rows[rows["reason"] != ""]
+        skipped.append(others[["chrom", "pos", "ref", "alt", "gene", "maf", "reason"]])
+        reasons.update(others["reason"].value_counts().to_dict())
+        kept.append(rows[rows["reason"] == ""].drop(columns=["gene", "reason"]))
+    if not total:
+        raise PicncError(f"{vcf.name} has no variant records.")
+    names.conclude()
+    check.conclude()
+    alleles = pd.concat(kept).sort_values(["site", "base"], ignore_index=True)
+    journal.count("alleles read", total)
+    journal.count("nonsynonymous changes", len(alleles))
+    for reason, number in reasons.items():
+        journal.count(f"skipped: {reason}", number)
+    mutations = Mutations(coding, alleles.pop("site").to_numpy(), alleles.pop("base").to_numpy())
+    return CodingVariants(mutations, alleles, polymorphic, skipped, reasons)
+
+
+class _AssemblyCheck:
+    """Stops the run once many REF alleles, overall or on one sequence, are not the genome's."""
+
+    def __init__(self, vcf: Vcf, coding: Coding) -> None:
+        self._vcf, self._genome = vcf, coding.genome
+        self._checked, self._wrong = np.zeros((2, len(coding.genome.names)), np.int64)
+        self._examples: list[str] = []
+
+    def add(self, sequence: np.ndarray, wrong: np.ndarray, alleles: Alleles) -> None:
+        self._checked += np.bincount(sequence[sequence >= 0], minlength=len(self._checked))
+        self._wrong += np.bincount(sequence[wrong], minlength=len(self._checked))
+        for at in np.flatnonzero(wrong)[: 3 - len(self._examples)]:
+            self._examples.append(f"{alleles.chrom[at]}:{alleles.pos[at]} {alleles.ref[at]}")
+        if ((self._wrong > 100) & (self._wrong > _MOST_MISMATCHES * 3 * self._checked)).any():
+            self._stop()
+
+    def conclude(self) -> None:
+        wrong = self._wrong.sum()
+        if wrong >= _FEWEST_TO_STOP and wrong > _MOST_MISMATCHES * self._checked.sum():
+            self._stop()
+        if wrong:
+            journal.warn(f"{self._message()}; they are in skipped.tsv")
+
+    def _message(self) -> str:
+        return (
+            f"{self._wrong.sum():,} of {self._checked.sum():,} REF alleles in {self._vcf.name} "
+            f"disagree with {self._genome.source} (first {first_few(self._examples)})"
+        )
+
+    def _stop(self) -> None:
+        raise PicncError(
+            f"{self._message()}. The VCF is for another assembly, or its REF and ALT were "
+            "swapped. Give the genome that it was called on, or run `bcftools norm -c s`."
+        )
+
+
+def _sort_block(
+    block: VcfBlock, coding: Coding, names: SequenceNames, check: _AssemblyCheck
+) -> pd.DataFrame:
+    """A row for each allele in each gene, with `reason` '' for a nonsynonymous change."""
+    alleles, genome = block.alleles, coding.genome
+    sequence = sequence_numbers(names, alleles.chrom)
+    offset, ref, alt = _base_changes(alleles)
+    coordinate = genome.coordinates(sequence, alleles.pos - 1 + offset)
+    actual = genome.bases()[coordinate]
+    comparable = (coordinate >= 0) & (ref != UNKNOWN) & (actual != UNKNOWN)
+    faults = {
+        "unknown_sequence": sequence < 0,
+        _PAST_THE_END: coordinate < 0,
+        _REF_MISMATCH: comparable & (ref != actual),
+        "not_a_snv": alt == UNKNOWN,
+        "unknown_base": ~comparable,
+    }
+    fault = np.select(list(faults.values()), range(1, len(faults) + 1), 0)
+    check.add(sequence, np.isin(fault, [2, 3]), alleles)
+
+    coded, site = coding.sites_at(np.where(fault == 0, coordinate, -1))
+    mutations = Mutations.on_forward_strand(coding, site, alt[coded])
+    gene, (before, after) = mutations.gene, mutations.residues
+    exclusion, exclusions = pd.factorize(coding.genes["excluded"])
+    words = ["noncoding", *faults, "incomplete_codon", "synonymous", *exclusions]
+    excluded = len(faults) + 3 + exclusion[gene]
+    conditions = [~coding.usable[gene], before == UNKNOWN_RESIDUE, before == after]
+    reason = np.select(conditions, [excluded, len(faults) + 1, len(faults) + 2], excluded)
+
+    elsewhere = np.flatnonzero(np.bincount(coded, minlength=len(fault)) == 0)
+    order = np.argsort(np.concatenate([coded, elsewhere]), kind="stable")
+
+    def in_file_order(in_genes: np.ndarray, otherwise: np.ndarray | int) -> np.ndarray:
+        rest = np.broadcast_to(otherwise, elsewhere.shape).astype(in_genes.dtype)
+        return np.concatenate([in_genes, rest])[order]
+
+    allele, frequency = in_file_order(coded, elsewhere), block.frequencies()
+    rows = pa.table(
+        {
+            **{name: getattr(alleles, name) for name in ("chrom", "pos", "ref", "alt", "id")},
+            "maf": np.minimum(frequency, 1 - frequency).round(8),
+        }
+    ).take(allele)
+    return rows.to_pandas().assign(
+        allele=allele,
+        site=in_file_order(site, -1),
+        base=in_file_order(mutations.base, 0),
+        gene=coding.genes["gene"].array.take(in_file_order(gene, -1), allow_fill=True),
+        reason=pd.array(words, dtype="str").take(in_file_order(reason, fault[elsewhere])),
+    )
+
+
+def _base_changes(alleles: Alleles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Offset from POS, REF base and ALT base; ALT is unknown unless just one base changes.
+
+    Beside an indel, a SNP is written with spare bases: REF AT, ALT GT,A.
+    """
+    ref_length, alt_length = (pc.binary_length(a).to_numpy() for a in (alleles.ref, alleles.alt))
+    ref, alt = _first_bases(alleles.ref), _first_bases(alleles.alt)
+    alt[(ref_length != 1) | (alt_length != 1) | (alt == ref)] = UNKNOWN
+    offset = np.zeros(len(ref), np.int64)
+    padded = (ref_length == alt_length) & (ref_length > 1) & flags(pc.ascii_is_alpha(alleles.alt))
+    for row in np.flatnonzero(padded):
+        texts = (side[row].as_py().encode() for side in (alleles.ref, alleles.alt))
+        differences = [
+            (i, *two) for i, two in enumerate(zip(*texts, strict=True)) if two[0] != two[1]
+        ]
+        if len(differences) == 1:
+            offset[row], *letters = differences[0]
+            ref[row], alt[row] = _BASE_OF_LETTER[letters]
+    return offset, ref, alt
+
+
+def _first_bases(text: pa.Array) -> np.ndarray:
+    _, offsets, data = text.buffers()
+    letters = np.append(np.frombuffer(data, np.uint8), np.uint8(0))
+    return _BASE_OF_LETTER[letters[np.frombuffer(offsets, np.int64)[: len(text)]]]

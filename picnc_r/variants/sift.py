@@ -1,0 +1,124 @@
+"""SIFT scores, from any source, placed on the coding sites."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.sift import database_files, sift_of_table, sift_of_vcf
+from picnc_r.io.table import Table
+from picnc_r.io.tables import table_blocks
+from picnc_r.io.vcf import Vcf, is_vcf
+from picnc_r.running import journal
+from picnc_r.running.options import Source
+from picnc_r.variants.coding import Coding
+from picnc_r.variants.genetic_code import BASES, RESIDUE_OF_CODON
+from picnc_r.variants.genome import sequence_numbers
+from picnc_r.variants.mutations import Mutations
+from picnc_r.variants.names import SequenceNames
+
+_AMINO_ACIDS = list("ACDEFGHIKLMNPQRSTVWY")
+_STEPS = 10_000  # scores are kept to four decimals
+_OWN_TRANSCRIPT = 1 << 14
+_MOST_MISFITS = 0.2
+
+
+class Sift:
+    """Two bytes for each site and base: 0 if unknown, and otherwise higher for the score to keep.
+
+    That is the chosen transcript's or, failing that, the lowest for the same residue change.
+    """
+
+    def __init__(self, coding: Coding) -> None:
+        self._coding = coding
+        self._codes = np.zeros(3 * len(coding.codons) * 4, np.uint16)
+        names = coding.genes[["transcript", "transcript_name"]]
+        spellings = pd.concat([names["transcript"], names["transcript_name"]]).dropna()
+        self._gene_of = pd.Series(spellings.index, spellings).groupby(level=0).first()
+        self.placed = self.misfits = 0
+
+    def of(self, mutations: Mutations) -> np.ndarray:
+        """NaN where unknown."""
+        codes = self._codes[4 * mutations.site + mutations.base] % _OWN_TRANSCRIPT
+        return np.where(codes > 0, (_STEPS + 1 - codes.astype(float)) / _STEPS, np.nan)
+
+    def _genes(self, transcripts: object) -> np.ndarray:
+        found = self._gene_of.index.get_indexer(transcripts)
+        return np.where(found >= 0, self._gene_of.to_numpy()[found], -1)
+
+    def _keep(self, mutations: Mutations, scores: np.ndarray, own: np.ndarray | bool) -> None:
+        if ((scores < 0) | (scores > 1)).any():
+            raise PicncError(f"--sift holds the score {scores[np.abs(scores - 0.5).argmax()]:g}; "
+                             "SIFT scores lie between 0 and 1.")  # fmt: skip
+        codes = _STEPS + 1 - np.round(scores * _STEPS) + own * _OWN_TRANSCRIPT
+        np.maximum.at(self._codes, 4 * mutations.site + mutations.base, codes.astype(np.uint16))
+        self.placed += len(codes)
+
+    def add_by_position(self, rows: pd.DataFrame, names: SequenceNames) -> None:
+        coding, alt = self._coding, pd.Index(list(BASES)).get_indexer(rows["alt"].str.upper())
+        sequence = np.where(alt < 0, -1, sequence_numbers(names, rows["chrom"]))
+        row, site = coding.sites_at(coding.genome.coordinates(sequence, rows["pos"].to_numpy() - 1))
+        mutations = Mutations.on_forward_strand(coding, site, alt[row].astype(np.uint8))
+        stated = rows["change"].to_numpy().astype("U3").view(np.uint32).reshape(-1, 3)[row]
+        before, after = mutations.residues
+        fits = (stated[:, 0] == before) & (stated[:, 2] == after)
+        own = self._genes(rows["transcript"])[row] == mutations.gene
+        self.misfits += (own & (stated[:, 0] != before)).sum()
+        self._keep(mutations[fits], rows["score"].to_numpy()[row][fits], own[fits])
+
+    def add_by_residue(self, table: Table) -> None:
+        coding, gene = self._coding, self._genes(table.text("transcript"))
+        position = table.whole_numbers("aa_pos") - 1
+        inside = (position >= 0) & (position < coding.column("protein_length")[gene])
+        codon = np.where(inside, coding.column("first_codon")[gene] + position, 0)
+        stated = table.text("ref_aa").astype("U1").view(np.uint32)
+        fits = inside & (stated == RESIDUE_OF_CODON[coding.codons[codon]])
+        self.misfits += ((gene >= 0) & ~fits).sum()
+        rows = np.flatnonzero((gene >= 0) & fits)
+        sites = (3 * codon[rows, None] + np.arange(3)).ravel()
+        which, mutations = Mutations.all_nonsynonymous(coding, sites)
+        by_letter = np.full((len(table), len(_AMINO_ACIDS) + 1), np.nan)  # the last is for stops
+        by_letter[:, :-1] = table.matrix(_AMINO_ACIDS)
+        column = pd.Index(map(ord, _AMINO_ACIDS)).get_indexer(mutations.residues[1])
+        scores = by_letter[rows[which // 3], column]
+        self._keep(mutations[~np.isnan(scores)], scores[~np.isnan(scores)], True)
+
+
+def load_sift(source: Source | Vcf, coding: Coding) -> Sift:
+    sift = Sift(coding)
+    label = source.name if isinstance(source, Vcf) else "--sift"
+    names = coding.genome.names_in(label)
+    for block in _blocks(source):
+        if isinstance(block, Table):
+            sift.add_by_residue(block)
+        else:
+            sift.add_by_position(block, names)
+    names.conclude()
+    journal.count("SIFT scores placed", sift.placed)
+    journal.count("SIFT rows with another reference residue", sift.misfits)
+    unasked = isinstance(source, Vcf)  # found in the VCF: its having none is no mistake
+    if sift.misfits > _MOST_MISFITS * sift.placed or not (sift.placed or unasked):
+        raise PicncError(
+            f"{label}: {sift.placed:,} SIFT scores fit the chosen transcripts (such as "
+            f"{first_few(coding.column('transcript')[:2])}) and {sift.misfits:,} rows name another "
+            "residue. The scores must be for this assembly and these gene models."
+        )
+    return sift
+
+
+def _blocks(source: Source | Vcf) -> Iterator[Table | pd.DataFrame]:
+    """A per-residue table as it is, and anything else as rows by position."""
+    sources = [source]
+    if not isinstance(source, pd.DataFrame | Vcf):
+        path = Path(source)
+        sources = (
+            [Vcf(path)] if is_vcf(path) else [*database_files(path)] if path.is_dir() else sources
+        )
+    for one in sources:
+        if isinstance(one, Vcf):
+            yield from sift_of_vcf(one)
+        else:
+            for table in table_blocks(one):
+                yield table if table.find("aa_pos") else sift_of_table(table)
