@@ -1,0 +1,79 @@
+picnc_inheritance <- function(profiles, samples, alpha = 0.05, covariates = character()) {
+  need_package("limma")
+  absent <- setdiff(c("genotype", "mother", "father", covariates), names(samples))
+  if (length(absent)) stop("`samples` lacks the columns ", toString(absent), call. = FALSE)
+  profiles <- profiles_of_samples(as.matrix(profiles), samples)
+  genotype <- as.character(samples$genotype)
+  genotypes <- unique(genotype)
+  crosses <- crosses_with_parents(samples, genotypes)
+
+  design <- outer(genotype, genotypes, "==") + 0
+  for (name in covariates) {
+    level <- as.character(samples[[name]])
+    design <- cbind(design, outer(level, unique(level)[-1], "==") + 0)
+  }
+  if (!limma::is.fullrank(design)) {
+    stop("the covariates are confounded with genotype or with each other", call. = FALSE)
+  }
+  n <- nrow(crosses)
+  contrasts <- matrix(0, ncol(design), 2 * n)
+  contrasts[cbind(match(crosses$genotype, genotypes), seq_len(2 * n))] <- 1
+  contrasts[cbind(match(c(crosses$mother, crosses$father), genotypes), seq_len(2 * n))] <- -1
+  colnames(contrasts) <- paste(crosses$genotype, "-", c(crosses$mother, crosses$father))
+
+  fit <- limma::eBayes(limma::contrasts.fit(fit_with_gaps(t(profiles), design), contrasts))
+  p_bh <- fit$p.value
+  for (j in seq_len(2 * n)) p_bh[, j] <- stats::p.adjust(p_bh[, j], "BH")
+  calls <- sign(fit$t) * (p_bh < alpha)
+  labels <- calls[, seq_len(n), drop = FALSE] + calls[, n + seq_len(n), drop = FALSE]
+  colnames(labels) <- crosses$genotype
+  list(
+    labels = labels, crosses = crosses, diff = fit$coefficients, t = fit$t, p = fit$p.value,
+    p_bh = p_bh, df_prior = fit$df.prior, s2_prior = fit$s2.prior, fit = fit
+  )
+}
+
+profiles_of_samples <- function(profiles, samples) {
+  if (is.null(rownames(profiles)) || is.null(samples[["sample"]])) {
+    if (nrow(profiles) != nrow(samples)) {
+      stop("`profiles` needs one row for each row of `samples`", call. = FALSE)
+    }
+    return(profiles)
+  }
+  rows <- match(as.character(samples[["sample"]]), rownames(profiles))
+  if (anyNA(rows)) {
+    lost <- utils::head(samples[["sample"]][is.na(rows)])
+    stop("`profiles` has no row for the samples ", toString(lost), call. = FALSE)
+  }
+  profiles[rows, , drop = FALSE]
+}
+
+crosses_with_parents <- function(samples, genotypes) {
+  crosses <- unique(data.frame(lapply(samples[c("genotype", "mother", "father")], as.character)))
+  crosses <- crosses[
+    crosses$mother %in% genotypes & crosses$father %in% genotypes &
+      crosses$mother != crosses$genotype, ,
+    drop = FALSE
+  ]
+  if (!nrow(crosses)) stop("no hybrid has both of its parents in `samples`", call. = FALSE)
+  if (anyDuplicated(crosses$genotype)) stop("a hybrid has two sets of parents", call. = FALSE)
+  rownames(crosses) <- NULL
+  crosses
+}
+
+# One missing value makes lmFit decompose the design again for every feature. The result is the
+# same if only the features with gaps take that path.
+fit_with_gaps <- function(levels, design) {
+  gaps <- which(rowSums(is.na(levels)) > 0)
+  fit <- limma::lmFit(replace(levels, is.na(levels), 0), design)
+  if (!length(gaps)) return(fit)
+  slow <- withCallingHandlers(
+    limma::lmFit(levels[gaps, , drop = FALSE], design),
+    warning = function(w) {
+      if (grepl("Partial NA", conditionMessage(w))) invokeRestart("muffleWarning")
+    }
+  )
+  for (name in c("coefficients", "stdev.unscaled")) fit[[name]][gaps, ] <- slow[[name]]
+  for (name in c("sigma", "df.residual", "Amean")) fit[[name]][gaps] <- slow[[name]]
+  fit
+}

@@ -1,0 +1,178 @@
+"""The diallel steps against plain scikit-learn loops and plain R, each on one core."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import harness
+from picnc_r import diallel
+from picnc_r.showcase.diallel import simulate
+from r_bridge.session import package_version
+
+MAIZE = harness.DATA / "diallel" / "maize_root_metabolites"
+NAMED = ("proline", "ketoglutar", "histidine", "trehalose")
+PEER_METABOLITES, PEER_REPEATS = 3, 3
+ONE_CORE = {"threads": 1, "quiet": True}
+
+R_STEPS = """
+args <- commandArgs(TRUE)
+X <- log10(as.matrix(read.csv(args[1], row.names = 1))); s <- read.csv(args[2])
+g <- factor(s$genotype); b <- factor(s$batch); X <- X[, seq_len(as.integer(args[4]))]
+h <- unique(s[s$mother != s$father, c("genotype", "mother", "father")])
+time <- system.time(switch(args[3],
+  normalise = apply(X, 2, function(y) {
+    f <- lm(y ~ b + g, na.action = na.exclude); e <- c(0, coef(f)[2:nlevels(b)])[b]
+    replace(y - e + mean(e), which(abs(rstudent(f)) > 4), NA) }),
+  classify = {
+    D <- model.matrix(~ 0 + g); colnames(D) <- levels(g)
+    pairs <- paste0(h$genotype, "-", c(h$mother, h$father))
+    C <- limma::makeContrasts(contrasts = pairs, levels = D)
+    f <- limma::eBayes(limma::contrasts.fit(limma::lmFit(t(X), D), C))
+    apply(f$p.value, 2, p.adjust, "BH") },
+  combining = {
+    p <- unique(c(s$mother, s$father)); Z <- outer(s$mother, p, "==") + outer(s$father, p, "==")
+    anova(lm(s$biomass ~ b + Z + paste(pmin(s$mother, s$father), pmax(s$mother, s$father)) + g)) }
+))
+cat(time[["elapsed"]], time[["user.self"]] + time[["sys.self"]])
+"""
+
+
+def scikit_learn_screen():
+    from sklearn.cross_decomposition import PLSRegression
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.model_selection import StratifiedKFold
+    from sklearn.svm import SVC
+    from threadpoolctl import threadpool_limits
+
+    samples = pd.read_csv(MAIZE / "samples.csv.gz", index_col=0).query("origin == 'Eu'")
+    levels = pd.read_csv(MAIZE / "reference/normalised_log10.csv.gz", index_col=0)
+    levels = levels.loc[samples.index].fillna(levels.mean())
+    levels = (levels - levels.mean()) / levels.std()
+    of = {name: rows.to_numpy() for name, rows in levels.groupby(samples["genotype"])}
+    labels = pd.read_csv(MAIZE / "reference/eu_normalised_labels_bh01.csv.gz", index_col=0)
+    counts = labels.apply(pd.Series.value_counts, axis=1)
+    labels = labels[(counts.max(axis=1) < 9) & (counts.min(axis=1) > 1)].head(PEER_METABOLITES)
+    rng = np.random.default_rng(1)
+
+    def fold(x, y, test):
+        onehot = pd.get_dummies(y).to_numpy(float)
+        pls = PLSRegression(2 * onehot.shape[1], scale=False).fit(x, onehot)
+        scores, new = pls.transform(x), pls.transform(test)
+        SVC(kernel="linear", C=100).fit(x, y).predict(test)
+        LDA(solver="lsqr", shrinkage="auto").fit(x, y).predict(test)
+        RandomForestClassifier(500).fit(x, y).predict(test)
+        LDA().fit(scores[:, :2], y).predict(new[:, :2])
+        RandomForestClassifier(500).fit(scores, y).predict(new)
+
+    def work():
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+            for real in labels.to_numpy().repeat(PEER_REPEATS, axis=0):
+                x = np.block([[rng.permutation(of[p]) for p in h.split("x")] for h in labels])
+                for y in (real.repeat(6), rng.permutation(real).repeat(6)):
+                    for train, test in StratifiedKFold(3, shuffle=True).split(x, y):
+                        fold(x[train], y[train], x[test])
+
+    return work
+
+
+def published_protocol(folder):
+    """Also prints the figures that docs/diallel.md sets beside the paper's."""
+    names = pd.read_csv(MAIZE / "metabolite_names.csv.gz", index_col=0)["name"]
+    peer = harness.measure(scikit_learn_screen).times(69 * 25 / PEER_METABOLITES / PEER_REPEATS)
+    for protocol in ("hybrids", "paper"):
+        out = folder / protocol
+        ours = harness.measure_command(
+            *(harness.PICNC, "diallel", "run", "--profiles", MAIZE / "metabolites_log10.csv.gz"),
+            *("--samples", MAIZE / "samples.csv.gz", "--batch", "batch", "--only", "origin=Eu"),
+            *("--alpha", 0.01, "--protocol", protocol, "--threads", 1, "--quiet", "--out", out),
+        )
+        ranks, best = (pd.read_csv(out / f"{n}.tsv", sep="\t") for n in ("ranks", "predictable"))
+        ranks["name"] = ranks["feature"].map(names)
+        named = ranks[ranks["name"].str.contains("|".join(NAMED), case=False)]
+        named = named[named["side"] == "maternal"].set_index("name")["rank"].to_dict()
+        note = (
+            f"{best['predictable'].sum()} of {len(best)} predictable, "
+            f"{(ranks['side'][:20] == 'maternal').sum()} of 20 maternal, ranks {named}"
+        )
+        step = f"diallel run --protocol {protocol}, maize roots"
+        if protocol == "paper":
+            scaled = f"peer timed on {PEER_METABOLITES} metabolites x {PEER_REPEATS} repeats"
+            harness.report(step, ours, "scikit-learn loop", peer, f"{scaled}; {note}")
+        else:
+            harness.report(step, ours, note=note)
+
+
+def our_step(step, profiles, samples):
+    logs = pd.read_csv(profiles, index_col=0).apply(np.log10)
+    calls = {
+        "normalise": lambda: diallel.normalise(profiles, samples, batch="batch", **ONE_CORE),
+        "classify": lambda: diallel.classify(logs, samples, **ONE_CORE),
+        "combining": lambda: diallel.combining(
+            samples, trait="biomass", design="batch", **ONE_CORE
+        ),
+        "predict": lambda: diallel.predict(logs, samples, trait="biomass", repeats=50, **ONE_CORE),
+    }
+    small = simulate(1, lines=5, features=8, made=1)
+    diallel.run(*small, trait="biomass", repeats=2, classifiers="svm", **ONE_CORE)  # starts R
+    return calls[step]
+
+
+def scikit_learn_split(profiles, samples):
+    """The ranking of one training set, for five features: the bulk of a nested validation."""
+    from sklearn.svm import SVC
+
+    logs = pd.read_csv(profiles, index_col=0).apply(np.log10)
+    sheet = pd.read_csv(samples, index_col=0)
+    classes = diallel.classify(logs, samples, **ONE_CORE)
+    labels = classes.labels[classes.classes["balanced"]].set_index("feature")
+    means = logs.groupby(sheet["genotype"]).mean().loc[sheet["mother"].unique()]
+    means = (means - means.mean()) / means.std()
+    training = labels.head(5).sample(frac=0.6, axis=1, random_state=1)
+    x = np.block([[means.loc[p].to_numpy() for p in name.split("x")] for name in training])
+
+    def work():
+        for y in training.to_numpy(float):
+            for label in np.unique(y):
+                SVC(kernel="linear", C=100).fit(x, y == label)
+        return min(len(labels), 200) / len(training)
+
+    return work
+
+
+def simulated_steps(folder, lines, features):
+    files = folder / "profiles.csv", folder / "samples.csv"
+    for table, path in zip(simulate(7, lines, features, made=0.6), files, strict=True):
+        table.to_csv(path, index=False)
+    size = f"{lines} parents, {features:,} features"
+    for step in ("normalise", "classify", "combining"):
+        share = min(1, 100 / features) if step == "normalise" else 1
+        r = harness.measure_command("Rscript", "-e", R_STEPS, *files, step, int(features * share))
+        peer = harness.Measurement(*map(float, r.value.split()), r.peak_mb).times(1 / share)
+        note = "peer timed on 100 features" * (share < 1)
+        ours = harness.measure(our_step, step, *files)
+        harness.report(f"diallel {step}, {size}", ours, "plain R", peer, note)
+    peer = harness.measure(scikit_learn_split, *files)
+    harness.report(
+        f"diallel predict, 50 splits, {size}",
+        harness.measure(our_step, "predict", *files),
+        "scikit-learn SVC",
+        peer.times(50 * peer.value),
+        "peer: the nested ranking alone, timed on 5 features of one split",
+    )
+
+
+def main():
+    if not package_version("limma"):
+        harness.skip("diallel", "limma is not installed")
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        simulated_steps(Path(scratch), 10, 100)
+        simulated_steps(Path(scratch), 20, 1000)
+        if MAIZE.exists():
+            published_protocol(Path(scratch))
+        else:
+            harness.skip("diallel, published protocol", f"{MAIZE.name} is absent")

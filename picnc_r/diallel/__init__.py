@@ -1,0 +1,5 @@
+"""Inheritance classes, and hybrids predicted from their parents' profiles."""
+
+from picnc_r.diallel.commands import classify, combining, normalise, predict, rank, run
+
+__all__ = ["classify", "combining", "normalise", "predict", "rank", "run"]

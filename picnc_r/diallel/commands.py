@@ -1,0 +1,158 @@
+"""The `picnc diallel` commands (Feher, Lisec and others 2014)."""
+
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.diallel import findings, griffing, steps
+from picnc_r.diallel.data import factor_codes, parent_names, read_diallel, rows_where
+from picnc_r.diallel.inheritance import announce_limma, inheritance_classes
+from picnc_r.diallel.normalisation import normalised
+from picnc_r.diallel.options import (
+    Batch,
+    Design,
+    Only,
+    Profiles,
+    Samples,
+    Testing,
+    TraitTest,
+    TransformOption,
+    Validation,
+)
+from picnc_r.diallel.two_way import indicators
+from picnc_r.errors import PicncError
+from picnc_r.io.tables import read_table
+from picnc_r.running import journal
+from picnc_r.running.command import command
+from picnc_r.running.options import AtLeast, Common, Source
+from picnc_r.running.result import Result
+
+
+@command
+def normalise(
+    profiles: Profiles, samples: Samples, *, batch: Batch = (), transform: TransformOption = "auto"
+) -> Result:
+    """Take logarithms, remove batch effects, blank outliers and correct for sample amount."""
+    return findings.normalised(normalised(read_diallel(profiles, samples), batch, transform))
+
+
+@command
+def classify(profiles: Profiles, samples: Samples, *, testing: Testing) -> Result:
+    """Label each feature in each hybrid from -2 (below both parents) to 2 (above both).
+
+    The profiles are taken as given, and should be on a log scale.
+    """
+    announce_limma()
+    diallel = read_diallel(profiles, samples).only(testing.only)
+    return findings.classified(inheritance_classes(diallel, testing.alpha, testing.batch))
+
+
+@command
+def rank(
+    profiles: Profiles,
+    samples: Samples,
+    *,
+    testing: Testing,
+    validation: Validation,
+    common: Common,
+) -> Result:
+    """Find the classes that parental profiles predict, and rank the features that do it."""
+    announce_limma()
+    engine = steps.classifying_engine(validation, common)
+    diallel = read_diallel(profiles, samples).only(testing.only)
+    classes = inheritance_classes(diallel, testing.alpha, testing.batch)
+    ranked, _ = steps.rank_features(diallel, classes.labels, validation, engine)
+    return findings.joined(ranked, findings.classified(classes))
+
+
+@command
+def predict(
+    profiles: Profiles,
+    samples: Samples,
+    *,
+    trait: Annotated[str, "column of --samples to predict"],
+    testing: Testing,
+    validation: Validation,
+    test: TraitTest,
+    common: Common,
+) -> Result:
+    """Test whether parental profiles predict a trait, and predict the crosses not yet made."""
+    announce_limma()
+    as_published = validation.protocol == "paper"
+    engine = steps.classifying_engine(validation, common) if as_published else None
+    diallel = read_diallel(profiles, samples).only(testing.only)
+    observed = steps.observed_trait(diallel, trait, validation, test)
+    if not diallel.profiled["is_hybrid"].any():
+        journal.warn("No hybrid has a profile, so there are no classes to rank features by.")
+        return steps.predict_trait(diallel, pd.DataFrame(), observed, None, validation, test)
+    classes = inheritance_classes(diallel, testing.alpha, testing.batch)
+    order = steps.rank_features(diallel, classes.labels, validation, engine)[1] if engine else None
+    predicted = steps.predict_trait(diallel, classes.labels, observed, order, validation, test)
+    return findings.joined(predicted, findings.classified(classes))
+
+
+@command
+def run(
+    profiles: Profiles,
+    samples: Samples,
+    *,
+    trait: Annotated[str | None, "column of --samples to predict"] = None,
+    transform: TransformOption = "auto",
+    testing: Testing,
+    validation: Validation,
+    test: TraitTest,
+    common: Common,
+) -> Result:
+    """Normalise, classify, rank and, with a trait, predict.
+
+    All samples are normalised together; --only applies to the steps after that.
+    """
+    announce_limma()
+    engine = steps.classifying_engine(validation, common)
+    cleaned = normalised(read_diallel(profiles, samples), testing.batch, transform)
+    diallel = cleaned.diallel.only(testing.only)
+    observed = steps.observed_trait(diallel, trait, validation, test) if trait else None
+    classes = inheritance_classes(diallel, testing.alpha, ())
+    ranked, order = steps.rank_features(diallel, classes.labels, validation, engine)
+    parts = [ranked, findings.classified(classes), findings.normalised(cleaned)]
+    if observed:
+        parts.insert(
+            0, steps.predict_trait(diallel, classes.labels, observed, order, validation, test)
+        )
+    return findings.joined(*parts, summaries=1 + bool(observed))
+
+
+@command
+def combining(
+    phenotypes: Annotated[Source, "table with one row a plot"],
+    *,
+    trait: Annotated[str, "column to analyse"],
+    parents: Annotated[tuple[str, str], "columns of the mother and the father"] = (
+        "mother",
+        "father",
+    ),
+    design: Design = (),
+    method: Annotated[
+        int | None, "Griffing's method (default: the one that uses all the data)", AtLeast(1, 4)
+    ] = None,
+    only: Only = None,
+) -> Result:
+    """General and specific combining ability, reciprocal effects and heterosis."""
+    table = read_table(phenotypes)
+    values, chosen = table.numbers(trait), rows_where(table, only)
+    rows = np.flatnonzero(chosen & ~np.isnan(values))
+    journal.count("plots", len(rows))
+    journal.count("plots without the trait", chosen.sum() - len(rows))
+    names, crosses = np.unique(parent_names(table, parents, rows), return_inverse=True)
+    if len({frozenset(cross) for cross in crosses.T if cross[0] != cross[1]}) < 2:
+        raise PicncError(f"{table.name}: fewer than two different crosses have {trait!r}.")
+    if np.ptp(values[rows]) == 0:
+        raise PicncError(f"{table.name}: {trait!r} is the same in every plot. Choose another.")
+    nuisance = indicators(factor_codes(table, design, rows), len(rows))
+    plots = griffing.Plots(pd.Index(names), crosses, values[rows], nuisance)
+    method = method or plots.natural_method
+    used = plots.for_method(method)
+    journal.detail("method", method)
+    effects, anova = griffing.combining_effects(used), griffing.combining_anova(used)
+    return findings.combined(trait, method, effects, anova, griffing.heterosis(plots))

@@ -1,0 +1,173 @@
+"""Support vector solvers for very many small problems.
+
+Rows built from a few parents span a few dimensions and are seldom separable. At cost 100 that
+takes libsvm's pairwise steps up to millions of rounds, and an interior-point method about 15.
+"""
+
+import numpy as np
+from numba import njit
+
+COST = 100.0  # of classification: CMA's default
+REGRESSION_COST, EPSILON, TOLERANCE = 1.0, 0.1, 1e-3  # e1071's defaults
+_compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+@_compiled
+def _factorise(matrix: np.ndarray) -> None:
+    """Cholesky's lower factor in place; a pivot lost to rounding removes its direction."""
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            total = matrix[i, j]
+            for k in range(j):
+                total -= matrix[i, k] * matrix[j, k]
+            if j < i:
+                matrix[i, j] = total / matrix[j, j]
+            else:
+                matrix[i, i] = np.sqrt(total) if total > 1e-15 * matrix[i, i] else 1e32
+
+
+@_compiled
+def _solve(factor: np.ndarray, vector: np.ndarray) -> None:
+    for i in range(len(vector)):
+        total = vector[i]
+        for k in range(i):
+            total -= factor[i, k] * vector[k]
+        vector[i] = total / factor[i, i]
+    for i in range(len(vector) - 1, -1, -1):
+        vector[i] /= factor[i, i]
+        for k in range(i):
+            vector[k] -= factor[i, k] * vector[i]
+
+
+@_compiled
+def linear_svm(x: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """The weights, then the intercept, that minimise |w|^2 / 2 + COST * hinge loss.
+
+    Mehrotra's predictor-corrector. Each row has two complementary pairs: its margin's surplus
+    with alpha, and its hinge loss with COST - alpha.
+    """
+    n, width = x.shape[0], x.shape[1] + 1
+    z = np.ones((n, width))
+    z[:, :-1] = x
+    for i in range(n):
+        if not positive[i]:
+            z[i] *= -1.0
+    w, scaled = np.zeros(width), np.empty_like(z)
+    slack, dual = np.full((2, n), 2.0), np.full((2, n), COST / 2)
+    d_slack, d_dual, aim = np.zeros((2, n)), np.zeros((2, n)), np.empty((2, n))
+    weight, pull = np.empty(n), np.empty(n)
+    for _ in range(60):
+        gap = (slack * dual).sum()
+        if gap < 1e-8 * (w[:-1] @ w[:-1] / 2 + COST * slack[1].sum()):
+            break
+        for i in range(n):
+            weight[i] = 1.0 / (slack[0, i] / dual[0, i] + slack[1, i] / dual[1, i])
+            for k in range(width):
+                scaled[i, k] = weight[i] * z[i, k]
+        normal = z.T @ scaled
+        for k in range(width - 1):
+            normal[k, k] += 1.0
+        _factorise(normal)
+        margin, centre, step = z @ w, 0.0, 1.0
+        d_slack[:] = 0.0
+        for _stage in range(2):
+            for i in range(n):
+                for s in range(2):
+                    aim[s, i] = (centre - d_slack[s, i] * d_dual[s, i]) / dual[s, i]
+                pull[i] = dual[0, i] + weight[i] * (1.0 - margin[i] + aim[0, i] - aim[1, i])
+            d_w = pull @ z
+            d_w[:-1] -= w[:-1]
+            _solve(normal, d_w)
+            moved, steepest = z @ d_w, 0.995
+            for i in range(n):
+                d_dual[0, i] = pull[i] - dual[0, i] - weight[i] * moved[i]
+                d_dual[1, i] = -d_dual[0, i]
+                for s in range(2):
+                    share = d_dual[s, i] / dual[s, i]
+                    d_slack[s, i] = aim[s, i] - slack[s, i] * (1.0 + share)
+                    steepest = max(steepest, -share, -d_slack[s, i] / slack[s, i])
+            step, reached = 0.995 / steepest, 0.0
+            for s in range(2):
+                for i in range(n):
+                    reached += (slack[s, i] + step * d_slack[s, i]) * (
+                        dual[s, i] + step * d_dual[s, i]
+                    )
+            centre = (reached / gap) ** 3 * gap / (2 * n)
+        w += step * d_w
+        slack += step * d_slack
+        dual += step * d_dual
+    return w
+
+
+@_compiled
+def separating_weights(x: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """One row of weights for each row of `sides`, which holds 1, -1, or 0 for a row left out."""
+    weights = np.zeros((len(sides), x.shape[1]))
+    for problem in range(len(sides)):
+        rows = np.flatnonzero(sides[problem])
+        if not len(rows):
+            continue
+        w = linear_svm(x[rows], sides[problem][rows] > 0)[:-1]
+        if np.ptp(x[rows] @ w) > 0.1:  # else the optimum is w = 0, and this is rounding
+            weights[problem] = w
+    return weights
+
+
+@_compiled
+def _regression(kernel: np.ndarray, y: np.ndarray, beta: np.ndarray) -> float:
+    """Fill `beta` with the dual coefficients and return the intercept.
+
+    libsvm's pairwise steps (Fan, Chen and Lin 2005), on alpha - alpha* as one variable.
+    """
+    n, gradient = len(y), -y
+    beta[:] = 0.0
+    # What the slope gains on raising or lowering each coefficient; huge at its bound.
+    rise, fall = np.full(n, EPSILON), np.full(n, -EPSILON)
+    while True:
+        i, lowest = 0, 1e300
+        for k in range(n):
+            if gradient[k] + rise[k] < lowest:
+                i, lowest = k, gradient[k] + rise[k]
+        j, best, widest = 0, 0.0, -1e300
+        for k in range(n):
+            excess = gradient[k] + fall[k] - lowest
+            widest = max(widest, excess)
+            gain = max(excess, 0.0) ** 2 / max(1.0 - kernel[i, k], 1e-12)
+            if gain > best:
+                j, best = k, gain
+        if widest < TOLERANCE:
+            return -lowest - widest / 2
+        step = min(
+            (gradient[j] + fall[j] - lowest) / max(2.0 - 2.0 * kernel[i, j], 1e-12),
+            -beta[i] if rise[i] < 0 else REGRESSION_COST - beta[i],
+            beta[j] if fall[j] > 0 else REGRESSION_COST + beta[j],
+        )
+        beta[i] += step
+        beta[j] -= step
+        for k in range(n):
+            gradient[k] += step * (kernel[i, k] - kernel[j, k])
+        for k in (i, j):
+            rise[k] = -EPSILON if beta[k] < -1e-12 else EPSILON
+            fall[k] = EPSILON if beta[k] > 1e-12 else -EPSILON
+            if beta[k] > REGRESSION_COST - 1e-12:
+                rise[k] = 1e30
+            if beta[k] < 1e-12 - REGRESSION_COST:
+                fall[k] = -1e30
+
+
+@_compiled
+def regression_predictions(kernel: np.ndarray, traits: np.ndarray) -> np.ndarray:
+    """Fit each row of `traits`, standardised, and predict; traits by predicted rows.
+
+    `kernel` has a column for each training row. Its rows are those same ones, with ones on the
+    diagonal, and then the rows to predict.
+    """
+    n = kernel.shape[1]
+    betas, intercepts = np.zeros((len(traits), n)), np.empty((len(traits), 1))
+    for t, y in enumerate(traits):
+        mean, spread = y.mean(), y.std() * np.sqrt(n / (n - 1))
+        intercepts[t] = mean
+        if spread > 1e-12 * abs(mean):
+            intercepts[t] += spread * _regression(kernel[:n], (y - mean) / spread, betas[t])
+            betas[t] *= spread
+    return betas @ kernel[n:].T + intercepts

@@ -1,0 +1,72 @@
+"""Least squares for genotype plus nuisance factors, for many responses with different gaps.
+
+Genotype is absorbed by centring within it, so the system to solve is only as large as the
+nuisance factors, however many genotypes there are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from picnc_r.errors import PicncError
+
+
+@dataclass(frozen=True, eq=False)
+class TwoWay:
+    """The first axis of each array is the response."""
+
+    shift: np.ndarray  # each row's nuisance effect; a factor's effects sum to zero
+    residuals: np.ndarray  # zero where the response is missing
+    leverage: np.ndarray
+    df: np.ndarray  # residual degrees of freedom
+    unscaled: np.ndarray  # covariance of the nuisance effects, over the residual variance
+
+
+def indicators(factors: Sequence[np.ndarray], rows: int) -> np.ndarray:
+    """One column for each level of each factor."""
+    blocks = (codes[:, None] == np.arange(codes.max() + 1) for codes in factors)
+    return np.hstack([np.empty((rows, 0)), *blocks])
+
+
+def group_sums(groups: np.ndarray) -> sparse.csr_array:
+    """The matrix that sums rows within each group."""
+    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+
+
+def fit_two_way(values: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) -> TwoWay:
+    """Fit each column of `values`, which may hold NaN."""
+    seen = ~np.isnan(values)
+    sums = group_sums(groups)
+    size = np.maximum(sums @ seen, 1)[groups]
+
+    def centred(array: np.ndarray) -> np.ndarray:
+        array = np.where(seen[:, :, None], array, 0)
+        totals = (sums @ array.reshape(len(groups), -1))[groups].reshape(array.shape)
+        return ((array - totals / size[:, :, None]) * seen[:, :, None]).transpose(1, 0, 2)
+
+    y, x = centred(values[:, :, None]), centred(nuisance[:, None, :])
+    spread, axes = np.linalg.eigh(x.mT @ x)
+    estimable = spread > 1e-8
+    unscaled = (axes * (estimable / np.maximum(spread, 1e-8))[:, None, :]) @ axes.mT
+    effects = unscaled @ (x.mT @ y)
+    return TwoWay(
+        shift=effects[:, :, 0] @ nuisance.T,
+        residuals=(y - x @ effects)[:, :, 0],
+        leverage=1 / size.T + ((x @ unscaled) * x).sum(axis=2),
+        df=seen.sum(axis=0) - (sums @ seen > 0).sum(axis=0) - estimable.sum(axis=1),
+        unscaled=unscaled,
+    )
+
+
+def require_separable(groups: np.ndarray, nuisance: np.ndarray, option: str) -> None:
+    """Refuse a design in which some difference between genotypes is a difference of batches."""
+    rows = len(groups)
+    within = rows - len(np.unique(groups)) - fit_two_way(np.zeros((rows, 1)), groups, nuisance).df
+    if nuisance.size and within[0] < np.linalg.matrix_rank(nuisance - nuisance.mean(axis=0)):
+        raise PicncError(
+            f"{option} is confounded with genotype: some of its levels share no genotype with the "
+            "others, so their effects cannot be told apart. Analyse those sets separately, with "
+            "--only COLUMN=VALUE, or leave the option out."
+        )

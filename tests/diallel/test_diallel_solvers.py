@@ -1,0 +1,163 @@
+"""Our solvers against scikit-learn, R and plain statements of each method."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import rankdata
+from sklearn.covariance import ledoit_wolf
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.svm import SVC, SVR
+
+from picnc_r.diallel.classifiers import Fold
+from picnc_r.diallel.data import read_diallel
+from picnc_r.diallel.inheritance import is_balanced, learnable
+from picnc_r.diallel.parents import labelled_hybrids
+from picnc_r.diallel.ranking import scaled_ranks
+from picnc_r.diallel.regression import parental_blocks, support_vector_regression
+from picnc_r.diallel.screen import stratified_folds
+from picnc_r.diallel.svm import linear_svm, separating_weights
+from picnc_r.engines.fast_forest import FastForest
+from picnc_r.showcase.diallel import simulate
+from tests.support import need_r, rscript
+
+seeds = st.integers(0, 10_000)
+
+
+@given(seeds, st.integers(4, 24), st.integers(1, 12))
+def test_the_svm_reaches_at_least_libsvms_optimum(seed, rows, width):
+    rng = np.random.default_rng(seed)
+    x, positive = (
+        rng.normal(size=(rows, width))[rng.integers(rows, size=rows)],
+        np.arange(rows) % 3 == 0,
+    )
+
+    def loss(w, b):
+        return w @ w / 2 + 100 * np.maximum(0, 1 - (2 * positive - 1) * (x @ w + b)).sum()
+
+    ours, peer = linear_svm(x, positive), SVC(kernel="linear", C=100, tol=1e-4).fit(x, positive)
+    assert loss(ours[:-1], ours[-1]) <= loss(peer.coef_[0], peer.intercept_[0]) * (1 + 1e-6)
+    np.testing.assert_allclose(ours[:-1], peer.coef_[0], atol=0.02)
+
+
+def test_a_class_that_no_direction_helps_has_no_weights():
+    x = np.array([[-1.0], [0], [0], [1], [-2], [2]]) * 15
+    assert not separating_weights(x, np.array([[-1, 1, 1, -1, -1, -1]], np.int8)).any()
+
+
+def regression_case(seed):
+    rng = np.random.default_rng(seed)
+    profiles, pairs = rng.normal(size=(8, 6)), rng.integers(8, size=(2, 40))
+    columns = rng.permutation(12)[:5]
+    x = np.hstack(list(profiles[pairs]))[:, columns]
+    y = 3 * x[:30, 0] + rng.normal(50, 1, 30)
+    return x, y, support_vector_regression(parental_blocks(profiles, pairs, columns), y[None])[0]
+
+
+@given(seeds)
+def test_regression_equals_scikit_learn_on_scaled_data(seed):
+    x, y, ours = regression_case(seed)
+    x, spread = (x - x[:30].mean(0)) / x[:30].std(0, ddof=1), y.std(ddof=1)
+    peer = SVR(gamma=1 / 5, tol=1e-6).fit(x[:30], (y - y.mean()) / spread).predict(x[30:])
+    np.testing.assert_allclose((ours - y.mean()) / spread, peer, atol=0.01)
+
+
+def test_regression_equals_e1071s_defaults(tmp_path):
+    need_r("e1071")
+    x, y, ours = regression_case(1)
+    np.savetxt(tmp_path / "data", np.c_[np.resize(y, 40), x])
+    code = "d <- read.table(args); cat(predict(e1071::svm(d[1:30, -1], d[1:30, 1]), d[31:40, -1]))"
+    np.testing.assert_allclose(
+        ours, np.array(rscript(code, tmp_path / "data").split(), float), atol=0.01
+    )
+
+
+def fold_of(seed, width, classes=3):
+    rng = np.random.default_rng(seed)
+    y = np.arange(45) % classes
+    x = rng.normal(size=(45, width)) + rng.normal(0, 0.6, (classes, width))[y]
+    left, lengths, _ = np.linalg.svd(x, full_matrices=False)
+    return x, y, Fold(x, left * lengths, np.arange(45) < 29, y[:29], FastForest(), seed)
+
+
+@given(seeds)
+def test_svm_and_lda_predict_as_scikit_learn_does(seed):
+    x, y, fold = fold_of(seed, 5)
+    lda = LinearDiscriminantAnalysis(solver="lsqr").fit(x[:29], y[:29])
+    assert (fold.predictions("lda") == lda.predict(x[29:])).all()
+    svm = SVC(kernel="linear", C=100, tol=1e-7).fit(x[:29], y[:29])
+    assert (fold.predictions("svm") == svm.predict(x[29:])).all()
+
+
+@given(seeds)
+def test_shrunk_lda_in_few_dimensions_equals_that_in_all(seed):
+    x, y, fold = fold_of(seed, 80)
+    x[29:] = np.random.default_rng(seed).dirichlet(np.ones(29), 16) @ x[:29]  # hard to call
+    left, lengths, _ = np.linalg.svd(x, full_matrices=False)
+    fold.reduced[:] = left * lengths
+    means = np.stack([x[:29][y[:29] == k].mean(0) for k in range(3)])
+    directions = np.linalg.solve(ledoit_wolf(x[:29] - means[y[:29]])[0], means.T)
+    scores = x[29:] @ directions - np.diag(means @ directions) / 2 + np.log(np.bincount(y[:29]))
+    assert (fold.predictions("lda") == scores.argmax(1)).all()
+
+
+@given(seeds)
+def test_pls_components_of_two_classes_equal_scikit_learns(seed):
+    x, y, fold = fold_of(seed, 60, classes=2)
+    peer = PLSRegression(4, scale=False).fit(x[:29], y[:29]).transform(x)
+    peer /= np.linalg.norm(peer[:29], axis=0)
+    np.testing.assert_allclose(np.abs(fold.components), np.abs(peer), atol=1e-7)
+
+
+@pytest.mark.parametrize("classifier", ["rf", "pls-rf", "pls-lda"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_other_classifiers_learn_clear_classes(classifier, classes):
+    _, y, fold = fold_of(1, 80, classes)
+    assert (fold.predictions(classifier) == y[29:]).mean() > 0.85
+
+
+def labelled(replicates):
+    profiles, samples = simulate(3, lines=5, features=12, made=1)
+    names = sorted(set(samples["genotype"][samples["mother"] != samples["father"]]))
+    labels = pd.DataFrame(np.random.default_rng(0).integers(-1, 2, (4, 20)), columns=names)
+    return labelled_hybrids(read_diallel(profiles, samples), labels.astype(float), replicates)
+
+
+def test_ranks_equal_those_of_svms_on_the_whole_matrix():
+    hybrids = labelled(replicates=False)
+    x = hybrids.parents.matrix(hybrids.crosses)
+    noisy = np.random.default_rng(2).normal(size=(4, 24)) @ x.T
+    labels = np.digitize(noisy, np.quantile(noisy, [0.4, 0.6])) - 1.0
+    for y, ours in zip(labels, scaled_ranks(hybrids, labels, 1), strict=True):
+        fits = (SVC(kernel="linear", C=100, tol=1e-4).fit(x, y == k) for k in np.unique(y))
+        expected = rankdata(-sum(fit.coef_[0] ** 2 for fit in fits)) / 24
+        assert np.abs(ours - expected).max() < 1.5 / 24
+
+
+def test_labels_alike_in_reciprocals_favour_neither_parent():
+    hybrids = labelled(replicates=False)
+    ranks = scaled_ranks(hybrids, (hybrids.crosses == 0).any(axis=0)[None].astype(float), 1)
+    np.testing.assert_array_equal(ranks[0, :12], ranks[0, 12:])
+
+
+def test_each_parental_replicate_is_paired_once_in_each_hybrid():
+    hybrids = labelled(replicates=True)
+    pairs = hybrids.pairs(np.random.default_rng(1)).reshape(2, 20, 3)
+    assert (np.sort(pairs) == 3 * hybrids.crosses[:, :, None] + np.arange(3)).all()
+
+
+def test_balance_and_lone_classes():
+    labels = np.array([[0] * 9 + [1] * 3, [0] * 8 + [1] * 3 + [2], [0] * 8 + [1, 2, -1, -2]], float)
+    assert is_balanced(labels).tolist() == [False, True, True]
+    features, kept = learnable(labels)
+    assert features.tolist() == [1] and np.isnan(kept[0]).tolist() == [False] * 11 + [True]
+
+
+@given(st.lists(st.integers(2, 9), min_size=2, max_size=5), seeds)
+def test_every_training_set_has_every_class(sizes, seed):
+    classes = np.repeat(np.arange(len(sizes)), sizes)
+    folds = stratified_folds(classes, np.random.default_rng(seed))
+    assert all(set(classes[folds != fold]) == set(classes) for fold in range(3))
+    assert set(folds) == {0, 1, 2}
