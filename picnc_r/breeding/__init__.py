@@ -1,0 +1,1 @@
+"""Genomic prediction: kinship, weighted GBLUP, its permutation test, and field trials."""

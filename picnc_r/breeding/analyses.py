@@ -1,0 +1,234 @@
+"""One mixed model for each trait and group, with records aligned to genotypes by name."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.breeding.options import RecordOptions
+from picnc_r.breeding.records import Records
+from picnc_r.engines.reml.blocks import inseparable_terms
+from picnc_r.engines.reml.model import Model, Term, independent_columns
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.table import Table
+from picnc_r.running import journal
+
+FEWEST_SPARE_RECORDS = 5  # beyond the fixed effects
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    labels: dict[str, str]  # the trait and, with --by, the group
+    model: Model
+    rows: np.ndarray  # of the table, for the model's records
+    envs: pd.Index
+    fixed_names: list[str]
+    observed: np.ndarray  # subjects by environments
+    # Covariates of the table's rows that have them all, whether or not they have the trait.
+    known_cells: tuple[np.ndarray, np.ndarray]
+    known_covariates: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.labels.values())
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(**self.labels)
+
+    def fixed_part(self, effects: np.ndarray, components: np.ndarray) -> np.ndarray:
+        """Subjects by environments. Unknown covariates stand at their environment's mean."""
+        part = np.tile(self.env_means(effects), (len(components), 1))
+        count, env = len(self.envs), self.known_cells[1]
+        slopes = effects[count : count + self.known_covariates.shape[1]]
+        part[self.known_cells] = effects[env] + self.known_covariates @ slopes
+        return part + self.structure_part(effects, components)[:, None]
+
+    def env_means(self, effects: np.ndarray) -> np.ndarray:
+        columns = len(self.envs) + self.known_covariates.shape[1]
+        fitted, env = self.model.fixed[:, :columns] @ effects[:columns], self.model.env
+        return np.bincount(env, fitted) / np.bincount(env)
+
+    @staticmethod
+    def structure_part(effects: np.ndarray, components: np.ndarray) -> np.ndarray:
+        return components @ effects[len(effects) - components.shape[1] :]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The table's columns, read and checked before any genotype is."""
+
+    records: Records
+    traits: Mapping[str, np.ndarray]
+    groups: np.ndarray
+    envs: np.ndarray
+    covariates: pd.DataFrame  # numbers or text; NaN where missing
+    weights: np.ndarray
+
+    @property
+    def largest(self) -> int:
+        """The records in the largest analysis."""
+        counts = (pd.Series(self.groups[~np.isnan(y)]).value_counts() for y in self.traits.values())
+        return max(int(count.max()) for count in counts)
+
+
+def lay_out(records: Records, options: RecordOptions, env: str | None = None) -> Layout:
+    table, nothing = records.table, np.full(len(records.ids), "", object)
+    traits = {table.require(name): table.numbers(name) for name in options.trait}
+    if empty := [name for name, values in traits.items() if np.isnan(values).all()]:
+        raise PicncError(f"{table.name} has no value of {first_few(empty)}. Name another --trait.")
+    covariates = {name: _covariate(table, name) for name in options.covariates}
+    covariates |= {name: _levels(table, name) for name in options.factors}
+    if both := [name for name in covariates if table.require(name) in traits]:
+        raise PicncError(f"{first_few(both)} cannot be both a trait and a covariate.")
+    groups = joint_labels(table, options.by) if options.by else nothing
+    envs = table.labels(env) if env else nothing
+    frame = pd.DataFrame(covariates, index=range(len(nothing)))
+    return Layout(records, traits, groups, envs, frame, _record_weights(table, options))
+
+
+def joint_labels(table: Table, columns: Sequence[str]) -> np.ndarray:
+    labels = table.labels(columns[0])
+    for column in columns[1:]:
+        labels = labels + ":" + table.labels(column)
+    return labels
+
+
+def _levels(table: Table, name: str) -> pd.Series:
+    text = pd.Series(table.text(name), dtype=object)
+    return text.mask(text.isin(table.missing))
+
+
+def _covariate(table: Table, name: str) -> pd.Series:
+    """Mostly numbers means numbers, so that a typing slip is refused and not made a level."""
+    levels = _levels(table, name)
+    if levels.dropna().astype(str).str.fullmatch(r"[-+\u2212]?[\d.,]+([eE][-+]?\d+)?").mean() < 0.5:
+        return levels
+    values = pd.Series(table.numbers(name))
+    if 2 < values.nunique() <= 30 and (values.dropna() % 1 == 0).all():
+        journal.note(f"{name} is fitted as a slope; if its numbers name levels, use --factors")
+    return values
+
+
+def _record_weights(table: Table, options: RecordOptions) -> np.ndarray:
+    if options.se and options.record_weights:
+        raise PicncError("Give --se or --record-weights, not both.")
+    if not (column := options.se or options.record_weights):
+        return np.ones(len(table))
+    values = table.numbers(column)
+    if (values <= 0).any():
+        raise PicncError(
+            f"{table.name}: {column!r} is not positive in data rows "
+            f"{first_few(np.flatnonzero(values <= 0) + 1)}. Correct or remove those rows."
+        )
+    return values**-2 if options.se else values
+
+
+def analyses(
+    layout: Layout,
+    ids: pd.Index,
+    terms: Sequence[Term],
+    components: np.ndarray,
+    residual_by_env: bool = False,
+) -> list[Analysis]:
+    individual = ids.get_indexer(layout.records.ids)
+    found = []
+    for trait, y in layout.traits.items():
+        for group in np.unique(layout.groups[(individual >= 0) & ~np.isnan(y)]):
+            labels = {"trait": trait, "group": group} if group else {"trait": trait}
+            rows = np.flatnonzero((layout.groups == group) & (individual >= 0))
+            found.append(
+                _analysis(layout, labels, rows, individual, components, terms, residual_by_env)
+            )
+        if not found or found[-1].labels["trait"] != trait:
+            raise PicncError(f"No genotyped individual has a value of {trait!r}.")
+    return found
+
+
+def _analysis(
+    layout: Layout,
+    labels: dict[str, str],
+    rows: np.ndarray,
+    individual: np.ndarray,
+    components: np.ndarray,
+    terms: Sequence[Term],
+    residual_by_env: bool,
+) -> Analysis:
+    y, name = layout.traits[labels["trait"]], ", ".join(labels.values())
+    measured = rows[~np.isnan(y[rows])]
+    _require_single_records(layout, measured)
+    complete = layout.covariates.notna().all(axis=1).to_numpy() & ~np.isnan(layout.weights)
+    used = measured[complete[measured]]
+    used = used[np.lexsort((individual[used], pd.factorize(layout.envs[used], sort=True)[0]))]
+    journal.count(f"records of {name}", len(used))
+    journal.count(f"rows without a value of {name}", len(rows) - len(measured))
+    if lacking := len(measured) - len(used):
+        journal.warn(f"{name}: {lacking:,} records lack a covariate or weight and are not fitted")
+    envs = pd.Index(np.unique(layout.envs[used]))
+    env = envs.get_indexer(layout.envs)
+    covariates = pd.DataFrame(dict(_coded(layout.covariates, used)), index=layout.covariates.index)
+    coded = covariates.to_numpy(float)
+    fixed = np.c_[np.eye(len(envs))[env[used]], coded[used], components[individual[used]]]
+    names = [f"env {e}" if e else "mean" for e in envs] + list(covariates.columns)
+    names += [f"PC{k + 1}" for k in range(components.shape[1])]
+    _require_enough(name, len(used), len(names))
+    scale = layout.weights[used].mean() / layout.weights[used]
+    model = Model(y[used], fixed, individual[used], env[used], terms, scale, residual_by_env)
+    _require_estimable(model, name, names)
+    observed, seen = np.full((len(components), len(envs)), np.nan), measured[env[measured] >= 0]
+    observed[individual[seen], env[seen]] = y[seen]
+    known = np.r_[rows[(env[rows] >= 0) & ~np.isnan(coded[rows]).any(axis=1)], used]
+    cells = individual[known], env[known]
+    return Analysis(labels, model, used, envs, names, observed, cells, coded[known])
+
+
+def _coded(covariates: pd.DataFrame, used: np.ndarray) -> Iterator[tuple[str, pd.Series]]:
+    """Treatment contrasts. A level without a record has no effect, and counts as missing."""
+    for name, values in covariates.items():
+        if values.dtype.kind == "f":
+            yield name, values
+            continue
+        levels = sorted(set(values.iloc[used]))
+        for level in levels[1:]:
+            yield f"{name} {level}", (values == level).astype(float).where(values.isin(levels))
+
+
+def _require_single_records(layout: Layout, rows: np.ndarray) -> None:
+    keys = pd.MultiIndex.from_arrays([layout.records.ids[rows], layout.envs[rows]])
+    if keys.has_duplicates:
+        repeated = [" in ".join(filter(None, key)) for key in keys[keys.duplicated()].unique()]
+        remedy = "" if layout.envs[0] else "; for several environments use `picnc met` or --by"
+        raise PicncError(
+            f"{layout.records.table.name} has more than one record of {first_few(repeated)}. "
+            f"If they are plots, run `picnc blues` first{remedy}."
+        )
+
+
+def _require_enough(name: str, records: int, fixed_effects: int) -> None:
+    if records < fixed_effects + FEWEST_SPARE_RECORDS:
+        raise PicncError(
+            f"{name} has {records} usable records for {fixed_effects} fixed effects: too few to "
+            "estimate variances."
+        )
+
+
+def _require_estimable(model: Model, name: str, fixed_names: Sequence[str]) -> None:
+    if aliased := list(np.delete(fixed_names, independent_columns(model.fixed))):
+        raise PicncError(
+            f"{name}: the fixed effects {first_few(aliased)} are constant, or follow from the "
+            "environments and the covariates before them. Drop them."
+        )
+    if is_constant(model):
+        raise PicncError(
+            f"{name} does not vary beyond its fixed effects: there is nothing to predict."
+        )
+    if repeats := inseparable_terms(model):
+        raise PicncError(
+            f"{name}: the {first_few(repeats)} kernel cannot be told from the other kernels, the "
+            "fixed effects or the residual in these records. Drop it or, for marker weights, "
+            "raise --percentile."
+        )
+
+
+def is_constant(model: Model) -> bool:
+    return bool(model.least_squares_residuals(model.y).std() <= 1e-11 * np.abs(model.y).max())

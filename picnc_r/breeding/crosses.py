@@ -1,0 +1,110 @@
+"""Rank the crosses of the genotyped parents, made or not, and the parents' combining abilities."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.breeding.merit import Merit
+from picnc_r.breeding.study import Study
+from picnc_r.running import journal
+from picnc_r.running.tasks import on_threads, slices
+
+_CELLS_A_TASK = 4_000_000
+
+
+def cross_tables(study: Study, merits: Sequence[Merit], design: str) -> dict[str, pd.DataFrame]:
+    parents, names = study.population.subjects.parents, study.population.genotyped
+    if parents is None or design == "none":
+        return {}
+    pairs = _candidates(parents, len(names), design)
+    journal.count("crosses ranked", len(pairs))
+    _announce(study, len(pairs))
+    selfed = np.arange(len(names))[:, None].repeat(2, axis=1)
+    parts = slices(len(pairs), _CELLS_A_TASK // len(parents) + 1)
+    predicted = on_threads(lambda part: _predict(study, merits, pairs[part]), parts)
+    of_parents = _predict(study, merits, selfed, without="dominance")
+    crosses, abilities = [], []
+    for k, analysis in enumerate(study.analyses):
+        tested = parents[np.unique(analysis.model.individual)]
+        centre = of_parents[k]["predicted"].to_numpy()[parents].mean()
+        ability = _abilities(of_parents[k], centre, names, tested, parents)
+        values = pd.concat([part[k] for part in predicted], ignore_index=True)
+        crosses.append(analysis.labelled(_ranked(values, centre, pairs, ability, tested)))
+        abilities.append(analysis.labelled(ability.sort_values("gca", ascending=False)))
+    tables = {"crosses": crosses, "combining_abilities": abilities}
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in tables.items()}
+
+
+def _candidates(parents: np.ndarray, count: int, design: str) -> np.ndarray:
+    """Each pair once, with a parent known only from the second column put second."""
+    first, second = (np.isin(np.arange(count), side) for side in parents.T)
+    a, b = np.triu_indices(count, 1)
+    if design == "factorial":
+        kept = first[a] & second[b] | first[b] & second[a]
+        a, b = a[kept], b[kept]
+    lean = second.astype(int) - first
+    return np.where((lean[a] > lean[b])[:, None], np.c_[b, a], np.c_[a, b])
+
+
+def _announce(study: Study, crosses: int) -> None:
+    hybrids, dosages = len(study.population.ids), study.population.dosages
+    markers = len(dosages) if study.population.dominance and dosages is not None else 0
+    seconds = crosses * hybrids * (3e-11 * markers + len(study.analyses) * (5e-11 * hybrids + 3e-8))
+    if seconds > 10:
+        journal.note(
+            f"Ranking {crosses:,} crosses: about {journal.duration(seconds)} of one core; "
+            "--crosses factorial or none takes less"
+        )
+
+
+def _predict(
+    study: Study, merits: Sequence[Merit], pairs: np.ndarray, without: str = ""
+) -> list[pd.DataFrame]:
+    kernels = {name: r.of_crosses(pairs) for name, r in study.kernels.items() if name != without}
+    linear = kernels.get("additive") or study.population.additive.of_crosses(pairs)
+    components = study.components.of(linear[0])
+    return [merit.of(kernels, components) for merit in merits]
+
+
+def _abilities(
+    selfed: pd.DataFrame, centre: float, names: pd.Index, tested: np.ndarray, parents: np.ndarray
+) -> pd.DataFrame:
+    """A parent passes on half of its breeding value."""
+    first, second = (np.isin(np.arange(len(names)), side) for side in parents.T)
+    return pd.DataFrame(
+        {
+            "parent": names,
+            "gca": (selfed["predicted"] - centre) / 2,
+            "se": selfed["se"] / 2,
+            "reliability": selfed["reliability"],
+            "hybrids_tested": np.bincount(tested.ravel(), minlength=len(names)),
+            "column": np.array(["neither", "first", "second", "both"])[first + 2 * second],
+        }
+    )
+
+
+def _ranked(
+    values: pd.DataFrame,
+    centre: float,
+    pairs: np.ndarray,
+    abilities: pd.DataFrame,
+    tested: np.ndarray,
+) -> pd.DataFrame:
+    names, gca = abilities["parent"].array, abilities["gca"].to_numpy()[pairs]
+    columns, keys = abilities["column"].to_numpy()[pairs], [len(names), 1]
+    table = pd.DataFrame({"parent1": names.take(pairs[:, 0]), "parent2": names.take(pairs[:, 1])})
+    table = table.assign(
+        predicted=values["predicted"],
+        se=values["se"],
+        reliability=values["reliability"],
+        gca1=gca[:, 0],
+        gca2=gca[:, 1],
+        sca=(values["predicted"] - centre - gca.sum(axis=1)).round(9) + 0.0,
+        parents_tested=(abilities["hybrids_tested"].to_numpy()[pairs] > 0).sum(axis=1),
+        tested=np.isin(np.sort(pairs) @ keys, np.sort(tested) @ keys),
+        same_side=(columns[:, 0] == columns[:, 1]) & np.isin(columns[:, 0], ["first", "second"]),
+    )
+    table = table.sort_values("predicted", ascending=False, kind="stable")
+    table.insert(0, "rank", np.arange(1, len(table) + 1))
+    return table

@@ -1,0 +1,100 @@
+"""The `gblup` command."""
+
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.breeding import sections
+from picnc_r.breeding.analyses import Analysis, lay_out
+from picnc_r.breeding.crosses import cross_tables
+from picnc_r.breeding.fitting import genetic_values, held_out, py_by_cell, run_fits, steady_rounding
+from picnc_r.breeding.folds import FoldColumns, accuracies
+from picnc_r.breeding.merit import Merit
+from picnc_r.breeding.options import (
+    Crosses,
+    GenotypeFiles,
+    KernelOptions,
+    MarkerOptions,
+    Percentile,
+    Phenotypes,
+    RecordOptions,
+)
+from picnc_r.breeding.population import load_population
+from picnc_r.breeding.records import read_records
+from picnc_r.breeding.study import Study, estimate, set_up
+from picnc_r.engines.reml.choice import announce, reml_engine
+from picnc_r.engines.reml.model import Fit, RemlEngine
+from picnc_r.running.command import command
+from picnc_r.running.options import Common
+from picnc_r.running.result import Result
+
+
+@command
+def gblup(
+    phenotypes: Phenotypes,
+    genotypes: GenotypeFiles = None,
+    *,
+    columns: RecordOptions,
+    kernels: KernelOptions,
+    percentile: Percentile = 0.0,
+    fold: Annotated[str | None, "measure accuracy by leaving out each level of this column"] = None,
+    crosses: Crosses = "all",
+    markers: MarkerOptions,
+    common: Common,
+) -> Result:
+    """Genomic prediction: variances, heritability, and a prediction for everyone genotyped."""
+    records = read_records(phenotypes, columns.id, columns.parents)
+    layout, folds = lay_out(records, columns), FoldColumns.read(records.table, fold)
+    engine = reml_engine(common.engine, layout.largest)
+    population = load_population(genotypes, records, markers, kernels, common.engine)
+    with steady_rounding(len(population.ids)):
+        study = set_up(layout, population, kernels, columns.pcs, percentile)
+        fits, tables, r_objects = estimate(study, engine)
+        fitted = list(zip(study.analyses, fits, strict=True))
+        merits = [Merit(analysis, fit, study.components) for analysis, fit in fitted]
+        predictions = [
+            _predictions(study, *pair, merit) for pair, merit in zip(fitted, merits, strict=True)
+        ]
+        if fold:
+            each = zip(study.analyses, predictions, strict=True)
+            tables["accuracy"] = study.stacked(_validate(engine, folds, *pair) for pair in each)
+        tables["predictions"] = study.stacked(predictions)
+        tables |= cross_tables(study, merits, crosses)
+    report = [
+        *sections.variances(tables),
+        *sections.fold_accuracy(tables),
+        sections.best(tables["predictions"], "individuals"),
+        *sections.crosses(tables),
+    ]
+    return Result(_summary(study, tables), tables, report, objects=r_objects)
+
+
+def _predictions(study: Study, analysis: Analysis, fit: Fit, merit: Merit) -> pd.DataFrame:
+    genetic = genetic_values(analysis.model.terms, fit, py_by_cell(analysis.model, fit, 1))
+    predicted = analysis.fixed_part(fit.effects, study.components.scores) + genetic
+    named = pd.DataFrame({"id": study.population.ids, "observed": analysis.observed[:, 0]})
+    return named.join(merit.of_subjects().assign(predicted=predicted[:, 0]))
+
+
+def _validate(
+    engine: RemlEngine, columns: FoldColumns, analysis: Analysis, predictions: pd.DataFrame
+) -> pd.DataFrame:
+    """The accuracy table. Each individual's fold and held-out prediction join `predictions`."""
+    folds = columns.folds(analysis)
+    splits = [fold.split for fold in folds]
+    seconds = announce(engine, "Folds", [split.training for split in splits])
+    predicted = run_fits(engine, partial(held_out, engine), splits, "Folds", seconds)
+    who = analysis.model.individual[np.concatenate([split.test for split in splits])]
+    levels = np.repeat([fold.level for fold in folds], list(map(len, predicted)))
+    predictions["fold"] = pd.Series(levels, who)
+    predictions["held_out"] = pd.Series(np.concatenate(predicted), who)
+    return accuracies(analysis.model.y, folds, predicted)
+
+
+def _summary(study: Study, tables: dict[str, pd.DataFrame]) -> str:
+    text = f"Predicted {len(study.population.ids):,} individuals. {sections.heritabilities(tables)}"
+    if "accuracy" in tables:
+        text += f" Held-out accuracy: {sections.listed(tables['accuracy'], 'r')}."
+    return text

@@ -1,0 +1,142 @@
+"""Fill missing calls: from the nearest neighbour in a sliding window, the mode, or the mean."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numba
+import numpy as np
+import pandas as pd
+
+from picnc_r.breeding.options import MarkerOptions
+from picnc_r.engines.bit_products import count_bits
+from picnc_r.io.genotypes.blocks import Block
+from picnc_r.running.tasks import on_threads, slices
+
+_MARKERS_A_TASK = 1024
+
+
+def imputed(
+    blocks: Iterable[tuple[Block, bool]], options: MarkerOptions
+) -> Iterator[tuple[Block, np.ndarray | None]]:
+    """Complete blocks. With each comes a mask of the calls that are only their marker's mean."""
+    reach = options.window if options.impute == "neighbours" else 0
+    for before, (block, has_gaps), after in _with_flanks(blocks, reach):
+        if not has_gaps:
+            yield block, None
+        elif options.impute == "neighbours":
+            yield Block(block.markers, _from_neighbours(before, block, after, reach)), None
+        else:
+            gaps = np.isnan(block.dosages)
+            by_mean = options.impute == "mean"
+            fill = np.nanmean(block.dosages, 1, np.float64) if by_mean else _modes(block.dosages)
+            filled = np.where(gaps, fill.astype(np.float32)[:, None], block.dosages)
+            yield Block(block.markers, filled), gaps if by_mean else None
+
+
+def _modes(dosages: np.ndarray) -> np.ndarray:
+    """The lowest of tied calls, as AGHmatrix chooses."""
+    calls = np.rint(dosages)
+    return np.argmax([(calls == call).sum(axis=1) for call in range(3)], axis=0)
+
+
+def _with_flanks(
+    blocks: Iterable[tuple[Block, bool]], reach: int
+) -> Iterator[tuple[list[Block], tuple[Block, bool], list[Block]]]:
+    """Each block between the `reach` markers on either side, so that seams change nothing."""
+    source, before = iter(blocks), list[Block]()
+    waiting: deque[tuple[Block, bool]] = deque()
+    while True:
+        while not waiting or sum(len(b) for b, _ in waiting) - len(waiting[0][0]) < reach:
+            if (following := next(source, None)) is None:
+                break
+            waiting.append(following)
+        if not waiting:
+            return
+        block, has_gaps = waiting.popleft()
+        after = [b.take(np.arange(min(reach, len(b)))) for b, _ in waiting] if has_gaps else []
+        yield before, (block, has_gaps), after
+        before = [*before, block.take(np.arange(len(block))[len(block) - min(reach, len(block)) :])]
+        while len(before) > 1 and sum(map(len, before[1:])) >= reach:
+            before.pop(0)
+
+
+def _from_neighbours(
+    before: list[Block], block: Block, after: list[Block], reach: int
+) -> np.ndarray:
+    parts, start = [*before, block, *after], sum(map(len, before))
+    dosages = np.concatenate([part.dosages for part in parts])
+    chromosomes = pd.factorize(pd.concat([part.markers["chrom"] for part in parts]))[0]
+    filled = block.dosages.copy()
+    on_threads(
+        lambda rows: _fill(dosages, chromosomes, start + rows.start, reach, filled[rows]),
+        slices(len(block), _MARKERS_A_TASK),
+    )
+    return filled
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill(
+    dosages: np.ndarray, chromosomes: np.ndarray, start: int, reach: int, filled: np.ndarray
+) -> None:
+    """NPUTE (Roberts and others 2007): the individuals that differ least in the window vote.
+
+    Each individual's window is a ring of bits in three words: called, one copy or more, two.
+    """
+    size, one = dosages.shape[1], np.uint64(1)
+    window = np.zeros((3, size), np.uint64)
+    donors, ends = np.empty((3, size), np.uint64), np.zeros(4, np.int64)
+    distances, entered = np.empty(size, np.int64), max(start - reach + 1, 0)
+    for marker in range(start, start + len(filled)):
+        first, last = max(marker - reach + 1, 0), min(marker + reach + 1, len(dosages))
+        for row in range(entered, last):
+            shift = np.uint64(row % 64)
+            others = ~(one << shift)
+            for plane, least in enumerate((-0.5, 0.5, 1.5)):
+                for i in range(size):
+                    bit = np.uint64(dosages[row, i] > least)
+                    window[plane, i] = window[plane, i] & others | bit << shift
+        entered, calls, mask = last, dosages[marker], np.uint64(0)
+        if not np.isnan(calls).any():
+            continue
+        for row in range(first, last):
+            mask |= np.uint64(chromosomes[row] == chromosomes[marker]) << np.uint64(row % 64)
+        _group_donors(calls, window, donors, ends)
+        for i in range(size):
+            if np.isnan(calls[i]):
+                own = window[0, i] & mask, window[1, i], window[2, i]
+                filled[marker - start, i] = _vote(own, donors, ends, distances)
+
+
+@numba.njit(cache=True, nogil=True)
+def _group_donors(
+    calls: np.ndarray, window: np.ndarray, donors: np.ndarray, ends: np.ndarray
+) -> None:
+    count = 0
+    for call in range(3):
+        for i in range(len(calls)):
+            if call - 0.5 < calls[i] <= call + 0.5:
+                donors[0, count], donors[1, count] = window[0, i], window[1, i]
+                donors[2, count] = window[2, i]
+                count += 1
+        ends[call + 1] = count
+
+
+@numba.njit(cache=True, nogil=True)
+def _vote(
+    own: tuple[np.uint64, ...], donors: np.ndarray, ends: np.ndarray, distances: np.ndarray
+) -> int:
+    """Distance is the difference in copies, and 1 where a donor has no call. The mode wins ties."""
+    called, some, both, least = donors[0], donors[1], donors[2], 1 << 30
+    for j in range(ends[3]):
+        differs = (own[1] ^ some[j]) | ~called[j]
+        twice = (own[2] ^ both[j]) & called[j]
+        distances[j] = count_bits(own[0] & differs) + count_bits(own[0] & twice)
+        least = min(least, distances[j])
+    best, most = 0, -1
+    for call in range(3):
+        group, votes = distances[ends[call] : ends[call + 1]], 0
+        for j in range(len(group)):
+            votes += group[j] == least
+        if votes * len(distances) + len(group) > most:
+            best, most = call, votes * len(distances) + len(group)
+    return best

@@ -1,0 +1,153 @@
+"""From genotypes, or a ready kinship, to the relationships among those to be predicted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.breeding import relationships
+from picnc_r.breeding.imputation import imputed
+from picnc_r.breeding.marker_weights import WeightedMarkers, WeightMatcher
+from picnc_r.breeding.options import KernelOptions, MarkerOptions
+from picnc_r.breeding.quality import QualityControl
+from picnc_r.breeding.records import Records
+from picnc_r.breeding.relationships import Relationship
+from picnc_r.engines.kinship import CentredProducts, Subjects, kinship_engine
+from picnc_r.engines.room import require_room
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.genotypes.blocks import RowStore
+from picnc_r.io.genotypes.kinship_matrix import read_kinship
+from picnc_r.io.genotypes.reading import read_genotypes
+from picnc_r.running import journal
+from picnc_r.running.options import Engine, Source
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    genotyped: pd.Index
+    subjects: Subjects
+    ids: pd.Index  # of the subjects
+    additive: Relationship
+    dominance: Relationship | None
+    weighted: WeightedMarkers | None = None
+    dosages: np.ndarray | None = None  # every marker by genotyped individuals, if asked for
+    quality: QualityControl | None = None
+
+
+def load_population(
+    genotypes: Sequence[Source] | None,
+    records: Records,
+    markers: MarkerOptions,
+    kernels: KernelOptions,
+    engine: Engine,
+    keep_dosages: bool = False,
+) -> Population:
+    if bool(genotypes) == (kernels.kinship is not None):
+        raise PicncError("Give --genotypes or --kinship: one of them, and not both.")
+    if kernels.scores and kernels.marker_weights is None:
+        raise PicncError("--scores names columns of --marker-weights. Give that file too.")
+    if not genotypes:
+        if kernels.marker_weights is not None or keep_dosages:
+            raise PicncError(
+                "Marker weights and trees need markers. Give --genotypes, not --kinship."
+            )
+        return _from_kinship(records, kernels)
+    if kernels.dominance_kinship is not None:
+        raise PicncError(
+            "--dominance-kinship goes with --kinship. With genotypes, give --dominance."
+        )
+    population = from_genotypes(genotypes, records, markers, kernels, engine, keep_dosages)
+    if kernels.dominance and records.parents is None and population.quality:
+        counts = population.quality.counts
+        if counts["heterozygous calls"] < 1e-3 * counts["markers kept"] * len(population.ids):
+            raise PicncError(
+                "These genotypes have almost no heterozygotes, so they cannot show dominance. "
+                "Drop --dominance or, if they are the parents of hybrids, give --parents."
+            )
+    return population
+
+
+def from_genotypes(
+    sources: Sequence[Source],
+    records: Records | None,
+    markers: MarkerOptions,
+    kernels: KernelOptions,
+    engine: Engine,
+    keep_dosages: bool = False,
+) -> Population:
+    """One pass over the markers: filter, impute, and add them to every matrix."""
+    start_sums, weights = kinship_engine(engine), kernels.marker_weights
+    matcher = None if weights is None else WeightMatcher(weights, kernels.scores)
+    known = records.genotyped_names if records else ()
+    genotypes = read_genotypes(sources, markers.coding, markers.markers_in, known)
+    subjects, ids = Subjects(len(genotypes.ids)), genotypes.ids
+    if records:
+        subjects, ids = records.subjects(genotypes.ids, genotypes.name)
+    size = max(len(subjects), subjects.genotyped)
+    require_room(8 * (4 + 2 * kernels.dominance) * size**2, f"The kinship of {size:,} individuals")
+    sums, quality = start_sums(subjects, kernels.dominance), QualityControl(markers)
+    are_hybrids = subjects.parents is not None
+    of_parents = CentredProducts(subjects) if are_hybrids else None
+    store = RowStore(subjects.genotyped)
+    scales = np.zeros(2)
+    _announce(sums.seconds_a_marker(), genotypes.marker_count, size)
+    with journal.progress("Markers", genotypes.marker_count or 0) as advance:
+        for block, unknown in imputed(quality.passed(genotypes), markers):
+            p = subjects.frequencies(block.dosages)
+            scales += np.sum(2 * p * (1 - p)), np.sum((2 * p * (1 - p)) ** 2)
+            sums.add(block.dosages, p, unknown)
+            if of_parents:
+                of_parents.add(block.dosages)
+            if matcher:
+                matcher.add(block)
+            if keep_dosages or (are_hybrids and kernels.dominance):
+                store.append(block.dosages)
+            advance(len(block))
+    products, dominance_products = sums.totals()
+    if products.diagonal().max() < 1e-6:
+        raise PicncError(f"No marker of {genotypes.name} varies among these individuals.")
+    products /= scales[0]
+    of_genotyped = of_parents.total() / scales[0] if of_parents else products
+    dominance = None
+    if dominance_products is not None:
+        matrix = dominance_products / scales[1]
+        dominance = relationships.dominance_from_markers(matrix, subjects, store.array(), scales[1])
+    additive = relationships.additive(of_genotyped, subjects, products)
+    weighted, dosages = matcher.matched() if matcher else None, store.array()
+    return Population(genotypes.ids, subjects, ids, additive, dominance, weighted, dosages, quality)
+
+
+def _announce(seconds_a_marker: float, markers: int | None, size: int) -> None:
+    seconds = seconds_a_marker * (markers or 1_000_000)
+    if seconds > (10 if markers else 600):
+        hint = "; --engine fast is far quicker" * (
+            journal.active().steps["kinship"]["engine"] == "r"
+        )
+        journal.note(
+            f"Kinship: about {journal.duration(seconds)}{'' if markers else ' a million markers'} "
+            f"and {0.4 + 32e-9 * size**2:.1f} GB{hint}"
+        )
+
+
+def _from_kinship(records: Records, kernels: KernelOptions) -> Population:
+    genotyped, matrix = read_kinship(kernels.kinship)
+    subjects, ids = records.subjects(genotyped, "the kinship matrix")
+    dominance = None
+    if subjects.parents is not None and kernels.with_dominance:
+        if kernels.dominance_kinship is not None:
+            raise PicncError(
+                "With --parents, dominance comes from their kinship. Give --dominance."
+            )
+        dominance = relationships.dominance_from_kinship(matrix, subjects.parents)
+    elif kernels.dominance_kinship is not None:
+        names, values = read_kinship(kernels.dominance_kinship)
+        if len(absent := genotyped.difference(names)):
+            raise PicncError(
+                f"--dominance-kinship lacks {first_few(absent)}, who are in --kinship."
+            )
+        order = names.get_indexer(genotyped)
+        dominance = relationships.additive(values[np.ix_(order, order)], subjects)
+    elif kernels.dominance:
+        raise PicncError("With --kinship, give the dominance matrix as --dominance-kinship.")
+    return Population(genotyped, subjects, ids, relationships.additive(matrix, subjects), dominance)

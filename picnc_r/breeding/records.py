@@ -1,0 +1,85 @@
+"""The phenotype table: who each row is, and which hybrids have which parents."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.engines.kinship import Subjects
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.table import Table
+from picnc_r.io.tables import read_table
+from picnc_r.running import journal
+from picnc_r.running.options import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    table: Table
+    ids: np.ndarray
+    parents: np.ndarray | None  # rows by 2
+
+    @property
+    def genotyped_names(self) -> set[str]:
+        """The names to look for in the genotypes."""
+        return set(self.ids if self.parents is None else self.parents.ravel())
+
+    def subjects(self, genotyped: pd.Index, source: str) -> tuple[Subjects, pd.Index]:
+        """Everyone genotyped or, with parents, the distinct hybrids whose parents both are."""
+        absent = sorted(self.genotyped_names - {*genotyped, ""})
+        if len(absent) == len(self.genotyped_names - {""}):
+            hint = "" if self.parents is not None else ", or give --parents if those are parents"
+            raise PicncError(
+                f"No name in {self.table.name} ({first_few(absent, 3)}) is in {source} "
+                f"({first_few(genotyped, 3)}). Spell them alike{hint}."
+            )
+        if self.parents is None:
+            subjects, ids = Subjects(len(genotyped)), genotyped
+        else:
+            first_rows = np.flatnonzero(~pd.Index(self.ids).duplicated())
+            pairs = genotyped.get_indexer(self.parents[first_rows].ravel()).reshape(-1, 2)
+            known = (pairs >= 0).all(axis=1)
+            if known.sum() < 2:
+                raise PicncError(
+                    f"Fewer than two hybrids of {self.table.name} have both parents in {source}, "
+                    f"which lacks {first_few(absent)}."
+                )
+            subjects = Subjects(len(genotyped), pairs[known])
+            ids = pd.Index(self.ids[first_rows[known]])
+        lost = pd.Index(self.ids).unique().difference(ids)
+        journal.count("individuals with genotypes", len(ids))
+        journal.count("individuals left out for lack of genotypes", len(lost))
+        if len(lost):
+            lacks = f"; it lacks the parents {first_few(absent, 3)}" * (self.parents is not None)
+            journal.warn(
+                f"Left out {len(lost):,} individuals of {self.table.name} ({first_few(lost, 3)}) "
+                f"that have no genotype in {source}{lacks * bool(absent)}"
+            )
+        return subjects, ids
+
+
+def id_column(table: Table, name: str | None) -> str:
+    found = table.require(name) if name else table.find("id", "<Trait>", "taxa")
+    if found is None:
+        raise PicncError(
+            f"{table.name} has no column 'id'. Give --id with the one that names the individuals: "
+            f"{first_few(table.columns, 12)}."
+        )
+    return found
+
+
+def read_records(source: Source, id: str | None, parents: tuple[str, str] | None) -> Records:
+    table = read_table(source)
+    if parents is None:
+        return Records(table, table.labels(id_column(table, id)), None)
+    if isinstance(parents, str) or len(parents) != 2:
+        raise PicncError(f"--parents takes two columns, not {parents!r}.")
+    pairs = np.column_stack([table.text(column) for column in parents])
+    ids = table.labels(id) if id else pairs[:, 0] + "/" + pairs[:, 1]
+    crosses = pd.DataFrame(np.sort(pairs, axis=1)).assign(id=ids).drop_duplicates()
+    if len(doubtful := crosses["id"][crosses["id"].duplicated()].unique()):
+        raise PicncError(
+            f"{table.name} gives the hybrids {first_few(doubtful)} more than one pair of parents. "
+            "Correct those rows."
+        )
+    return Records(table, ids, pairs)

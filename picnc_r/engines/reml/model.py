@@ -1,0 +1,136 @@
+"""A mixed model, its fit, and what an engine that fits it offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.linalg import qr
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A random effect. Within environments, its values in two environments are independent."""
+
+    name: str
+    kernel: np.ndarray  # individuals by individuals
+    within_env: bool = False
+    factor: np.ndarray | None = None  # F with kernel = FF', where the rank is low
+
+    @property
+    def size(self) -> float:
+        """The variance among individuals that one unit of this term's variance gives."""
+        return float(self.kernel.diagonal().mean() - self.kernel.mean())
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One record for each observed pair of individual and environment."""
+
+    y: np.ndarray
+    fixed: np.ndarray  # records by fixed effects, of full rank
+    individual: np.ndarray  # each record's row in the kernels
+    env: np.ndarray
+    terms: Sequence[Term]
+    residual_scale: np.ndarray  # a record's residual variance, as a multiple of the estimate
+    residual_by_env: bool = False
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def residual_of_record(self) -> np.ndarray:
+        """Which of the residual variances each record has."""
+        return np.unique(self.env * self.residual_by_env, return_inverse=True)[1]
+
+    @property
+    def parameters(self) -> int:
+        return len(self.terms) + int(self.residual_of_record.max()) + 1
+
+    def with_terms(self, terms: Sequence[Term]) -> "Model":
+        return replace(self, terms=terms)
+
+    def subset(self, rows: np.ndarray) -> tuple["Model", np.ndarray]:
+        """The model of these records, and the fixed effects that they can still estimate."""
+        columns = independent_columns(self.fixed[rows])
+        by_record = ("y", "individual", "env", "residual_scale")
+        kept = {name: getattr(self, name)[rows] for name in by_record}
+        return replace(self, fixed=self.fixed[rows][:, columns], **kept), columns
+
+    def record_kernel(self, term: Term) -> np.ndarray:
+        kernel = submatrix(term.kernel, self.individual)
+        return kernel * (self.env[:, None] == self.env) if term.within_env else kernel
+
+    def least_squares_residuals(self, values: np.ndarray) -> np.ndarray:
+        basis = np.linalg.qr(self.fixed)[0]
+        return values - basis @ (basis.T @ values)
+
+
+def submatrix(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if np.array_equal(rows, np.arange(len(matrix))):
+        return matrix
+    return matrix.take(rows, axis=0).take(rows, axis=1)
+
+
+def independent_columns(matrix: np.ndarray, tolerance: float = 1e-8) -> np.ndarray:
+    """The columns that add something to those before them."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    kept = np.flatnonzero(lengths > 0)
+    while True:
+        triangle = qr(matrix[:, kept] / lengths[kept], mode="r", check_finite=False)[0]
+        aliased = np.flatnonzero(np.abs(triangle.diagonal()) < tolerance)
+        if not len(aliased):
+            return kept[: len(matrix)]
+        kept = np.delete(kept, aliased[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    variances: np.ndarray  # of the terms, then the residuals
+    covariance: np.ndarray  # of those estimates; NaN for one at its bound
+    at_boundary: np.ndarray
+    loglik: float  # -(log|V| + log|X'V^-1 X| + y'Py) / 2
+    effects: np.ndarray  # fixed
+    py: np.ndarray
+    from_r: dict[str, Any] = field(default_factory=dict)  # uncorrected, own_steps, fit
+
+    def with_null_term(self, position: int) -> "Fit":
+        """The same fit, for a model with one more term whose variance is zero."""
+        rows = np.insert(self.covariance, position, np.nan, axis=0)
+        return replace(
+            self,
+            variances=np.insert(self.variances, position, 0),
+            covariance=np.insert(rows, position, np.nan, axis=1),
+            at_boundary=np.insert(self.at_boundary, position, True),
+        )
+
+    def without(self, positions: np.ndarray) -> "Fit":
+        """The reverse: right only for terms whose variances are zero."""
+        kept = np.delete(np.arange(len(self.variances)), positions)
+        return replace(
+            self,
+            variances=self.variances[kept],
+            covariance=self.covariance[np.ix_(kept, kept)],
+            at_boundary=self.at_boundary[kept],
+        )
+
+
+class Refitter(Protocol):
+    """A fitted model, ready to be fitted many times with one more term."""
+
+    base: Fit
+
+    def fit_with(self, term: Term) -> Fit: ...
+
+
+class RemlEngine(Protocol):
+    in_r: bool  # so that parallel fits need processes
+
+    def fit(self, model: Model, *, reported: bool = False) -> Fit:
+        """A fit whose variances are `reported` converges further and keeps what R said."""
+
+    def refitter(self, model: Model) -> Refitter: ...
+
+    def seconds(self, model: Model) -> float: ...
+
+    def bytes(self, model: Model) -> float: ...

@@ -1,0 +1,1 @@
+"""Genotypes from VCF, PLINK, HapMap and numeric tables, as blocks of markers."""

@@ -1,0 +1,68 @@
+"""A ready kinship matrix: names in the first column, then one column an individual."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.genotypes.blocks import require_distinct
+from picnc_r.io.tables import read_table
+from picnc_r.running import journal
+from picnc_r.running.options import Source
+
+_ROUNDING = 1e-3  # of the largest entry or eigenvalue: what a few printed decimals can explain
+
+
+def read_kinship(source: Source) -> tuple[pd.Index, np.ndarray]:
+    table = read_table(source)
+    if len(table.columns) == len(table) + 2:  # no header, as TASSEL and GAPIT write it
+        table = read_table(source, header=False)
+        ids = headings = pd.Index(table.labels(0))
+    else:
+        ids, headings = pd.Index(table.labels(0)), pd.Index(table.columns[1:])
+    if len(table.columns) != len(ids) + 1:
+        raise PicncError(
+            f"{table.name} has {len(ids):,} rows and {len(table.columns) - 1:,} columns after the "
+            "names. A kinship matrix is square, with the names in its first column."
+        )
+    require_distinct(ids, table.name, "individuals")
+    matrix = table.matrix(range(1, len(ids) + 1))[:, _column_order(ids, headings, table.name)]
+    faults = np.argwhere(~(np.abs(matrix - matrix.T) <= _ROUNDING * np.nanmax(np.abs(matrix))))
+    if len(faults):
+        raise PicncError(
+            f"{table.name} is not symmetric, or has a gap, for the pair "
+            f"{first_few(ids[faults[0]])}. Give the whole matrix."
+        )
+    return ids, _positive((matrix + matrix.T) / 2, table.name)
+
+
+def _column_order(ids: pd.Index, headings: pd.Index, name: str) -> np.ndarray:
+    if set(ids) == set(headings):
+        return headings.get_indexer(ids)
+
+    def as_r_name(text: str) -> str:
+        return re.sub(r"\W", ".", text).removeprefix("X")
+
+    if list(map(as_r_name, ids)) == list(map(as_r_name, headings)):  # read.csv renames columns
+        return np.arange(len(ids))
+    raise PicncError(
+        f"{name}: the rows {first_few(ids.difference(headings))} have no column of that name. "
+        "Give rows and columns the same names."
+    )
+
+
+def _positive(matrix: np.ndarray, name: str) -> np.ndarray:
+    """The matrix, without the small negative eigenvalues that rounding leaves."""
+    try:
+        np.linalg.cholesky(matrix + 1e-8 * matrix.diagonal().mean() * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrix)
+        if values[-1] <= 0 or values[0] < -10 * _ROUNDING * values[-1]:
+            raise PicncError(
+                f"{name} is not a covariance matrix: its eigenvalues run from {values[0]:.3g} to "
+                f"{values[-1]:.3g}. Give relationships, not distances."
+            ) from None
+        journal.note(f"{name}: set negative eigenvalues, the lowest {values[0]:.2g}, to zero")
+        return (vectors * values.clip(0)) @ vectors.T
+    return matrix

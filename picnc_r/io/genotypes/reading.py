@@ -1,0 +1,60 @@
+"""Open genotypes in whichever format they come."""
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from picnc_r.errors import PicncError
+from picnc_r.io.genotypes.blocks import Genotypes
+from picnc_r.io.genotypes.hapmap import is_hapmap, read_hapmap
+from picnc_r.io.genotypes.numeric import Coding, MarkersIn, has_row_numbers, read_numeric
+from picnc_r.io.genotypes.panels import joined
+from picnc_r.io.genotypes.plink import read_plink
+from picnc_r.io.table import Table
+from picnc_r.io.tables import table_blocks
+from picnc_r.io.text import split_member, suffix
+from picnc_r.running.options import Source
+
+
+def read_genotypes(
+    sources: Sequence[Source],
+    coding: Coding = "auto",
+    markers_in: MarkersIn = "auto",
+    known: Collection[str] = (),
+) -> Genotypes:
+    """One or more files as one stream of markers. `known` names some of the individuals."""
+    paths = [Path(source).resolve() for source in sources if not isinstance(source, pd.DataFrame)]
+    sets = [p.with_suffix("") if suffix(p) in (".bed", ".bim", ".fam") else p for p in paths]
+    if len(set(sets)) < len(sets):
+        raise PicncError("--genotypes names the same data twice. For PLINK, give the .bed alone.")
+    return joined([_read(source, coding, markers_in, known) for source in sources])
+
+
+def _read(
+    source: Source, coding: Coding, markers_in: MarkersIn, known: Collection[str]
+) -> Genotypes:
+    if not isinstance(source, pd.DataFrame):
+        path, _ = split_member(source)
+        if suffix(path) in (".vcf", ".bcf"):
+            from picnc_r.io.genotypes.vcf_calls import read_vcf_calls
+
+            return read_vcf_calls(path)
+        if suffix(path) in (".bed", ".bim", ".fam"):
+            return read_plink(path)
+        if suffix(path) in (".ped", ".pgen", ".bgen"):
+            raise PicncError(f"Cannot read {path}. Convert it with plink --make-bed.")
+    rest = table_blocks(source)
+    first = next(rest)
+    tables: Iterable[Table] = itertools.chain([first], rest)
+    if has_row_numbers(first):
+        first, tables = _without_first_column(first), map(_without_first_column, tables)
+    if is_hapmap(first):
+        return read_hapmap(first, tables)
+    return read_numeric(first, tables, coding, markers_in, known)
+
+
+def _without_first_column(table: Table) -> Table:
+    return replace(table, columns=table.columns[1:], cells=table.cells[1:])

@@ -1,0 +1,72 @@
+"""The demo's genomic prediction: a simulated trait, on which constrained variants weigh most."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.breeding.gblup import gblup
+from picnc_r.breeding.kinship import kinship
+from picnc_r.breeding.prioritize import prioritize
+from picnc_r.io.genotypes.reading import read_genotypes
+from picnc_r.io.tsv import write_tsv
+from picnc_r.running.options import Common
+from picnc_r.running.result import Result
+from picnc_r.running.tasks import generator
+
+_CAUSAL_SHARE = 0.01
+_HERITABILITY = 0.7
+
+
+def demonstrate(
+    folder: Path, common: Common, vcf: Path, effects: pd.DataFrame, scores: Path
+) -> list[Result]:
+    phenotypes = folder / "inputs" / "panel" / "phenotypes.tsv"
+    phenotypes.parent.mkdir(parents=True, exist_ok=True)
+    write_tsv(_simulate(vcf, effects, generator(common.seed, "panel")), phenotypes)
+    model = {"phenotypes": phenotypes, "genotypes": vcf, "trait": "yield", "fold": "family"}
+    weighted = {**model, "marker_weights": scores}
+    return [
+        kinship(vcf, **settings(common, folder / "kinship")),
+        gblup(**weighted, percentile=90, **settings(common, folder / "gblup")),
+        prioritize(**weighted, **settings(common, folder / "prioritize", many_fits=True)),
+    ]
+
+
+def settings(common: Common, out: Path, many_fits: bool = False) -> dict[str, Any]:
+    """Hundreds of fits take qgg minutes, so the demo gives them to it only when told to."""
+    engine = "fast" if many_fits and common.engine == "auto" else common.engine
+    return {**asdict(common), "out": out, "engine": engine}
+
+
+def _simulate(vcf: Path, effects: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """The most constrained variants lower yield; height has nothing to do with constraint."""
+    genotypes = read_genotypes([vcf])
+    blocks = list(genotypes.blocks)
+    dosages = np.nan_to_num(np.vstack([block.dosages for block in blocks])).astype(np.float64)
+    markers = pd.concat(block.markers for block in blocks)
+    keys = ["chrom", "pos", "ref", "alt"]
+    known = effects.astype({"chrom": str}).drop_duplicates(keys)
+    constraint = markers.merge(known, on=keys, how="left")["constraint"].fillna(0).to_numpy()
+    causal = constraint >= np.quantile(constraint, 1 - _CAUSAL_SHARE)
+    background = rng.normal(size=(2, len(dosages))) @ dosages
+    load = (causal * rng.gamma(4, size=len(dosages))) @ dosages
+
+    def trait(genetic: np.ndarray) -> np.ndarray:
+        noise = rng.normal(0, (1 / _HERITABILITY - 1) ** 0.5, len(genetic))
+        return _standard(genetic) + noise
+
+    return pd.DataFrame(
+        {
+            "id": genotypes.ids,
+            "family": genotypes.ids.str.split("_").str[0],
+            "yield": (9 + 0.8 * trait(0.3 * _standard(background[0]) - _standard(load))).round(2),
+            "height": (210 + 12 * trait(background[1])).round(1),
+        }
+    )
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / values.std()

@@ -1,0 +1,218 @@
+"""Every genotype format gives the same dosages, or a message that names the cause."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyreadr
+import pysam.bcftools
+import pytest
+from bed_reader import to_bed
+
+import picnc_r
+from picnc_r import PicncError
+from picnc_r.io.genotypes.kinship_matrix import read_kinship
+from picnc_r.io.genotypes.reading import read_genotypes
+from picnc_r.running import journal
+from tests.breeding.helpers import options, vanraden
+from tests.support import shared
+
+IDS = ["007", "518.298", "NA", "1e5", "Maíz", "=1+1"]
+CALLS = np.array(
+    [[0, 1, 2, 0, 2, np.nan], [2, 2, 0, 1, np.nan, 0], [1, 0, 0, 2, 2, 2], [0, 0, 2, 2, 1, 1]] * 2
+)
+NAMES = [f"s{j}" for j in range(len(CALLS))]
+HAPMAP = ["rs#", "alleles", "chrom", "pos", "strand", "assembly#", "center", "protLSID"]
+HAPMAP += ["assayLSID", "panelLSID", "QCcode"]
+
+
+def read(*sources, **settings):
+    with journal.recording(journal.active()):
+        genotypes = read_genotypes(sources, **settings)
+        blocks = list(genotypes.blocks)
+    markers = pd.concat(block.markers for block in blocks)
+    return list(genotypes.ids), np.vstack([block.dosages for block in blocks]), markers
+
+
+def spelled(calls, spellings):
+    return [[spellings[3 if np.isnan(call) else int(call)] for call in row] for row in calls]
+
+
+def write_vcf(path, rows, ids=IDS, alleles="A\tG", chrom="chr1", first=1):
+    lines = [
+        "##fileformat=VCFv4.2",
+        f"##contig=<ID={chrom}>",
+        '##FORMAT=<ID=GT,Number=1,Type=String,Description="">',
+        "\t".join(["#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT", *ids]),
+    ]
+    for j, row in enumerate(rows):
+        lines.append("\t".join([f"{chrom}\t{first + j}\ts{j}\t{alleles}\t.\t.\t.\tGT", *row]))
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def as_vcf(folder):
+    return write_vcf(folder / "g.vcf", spelled(CALLS, ["0/0", "1|0", "1/1", "./."]))
+
+
+def as_gzipped_vcf(folder):
+    (folder / "g.vcf.gz").write_bytes(gzip.compress(as_vcf(folder).read_bytes()))
+    return folder / "g.vcf.gz"
+
+
+def as_bcf(folder):
+    pysam.bcftools.view("-Ob", "-o", str(folder / "g.bcf"), str(as_vcf(folder)), catch_stdout=False)
+    return folder / "g.bcf"
+
+
+def as_plink(folder):
+    about = {"iid": IDS, "sid": NAMES, "allele_1": ["G"] * 8, "allele_2": ["A"] * 8}
+    to_bed(
+        folder / "g.bed", CALLS.T, {**about, "chromosome": ["1"] * 8, "bp_position": range(1, 9)}
+    )
+    return folder / "g.bed"
+
+
+def hapmap(spellings, alleles="A/G"):
+    def write(folder):
+        about = [[name, alleles, 1, j + 1, *["NA"] * 7] for j, name in enumerate(NAMES)]
+        rows = [a + b for a, b in zip(about, spelled(CALLS, spellings), strict=True)]
+        pd.DataFrame(rows, columns=HAPMAP + IDS).to_csv(folder / "g.hmp.txt", sep="\t", index=False)
+        return folder / "g.hmp.txt"
+
+    return write
+
+
+def wide(shift=0):
+    return pd.DataFrame(CALLS.T + shift, pd.Index(IDS, name="id"), NAMES)
+
+
+def table(frame, name="g.csv", **settings):
+    def write(folder):
+        frame.to_csv(folder / name, **settings)
+        return folder / name
+
+    return write
+
+
+def as_rds(folder):
+    pyreadr.write_rds(str(folder / "g.rds"), wide().reset_index())
+    return folder / "g.rds"
+
+
+FORMS = {
+    "vcf": as_vcf,
+    "gzipped vcf": as_gzipped_vcf,
+    "bcf": as_bcf,
+    "plink": as_plink,
+    "two letters": hapmap(["AA", "GA", "GG", "NN"]),
+    "one letter": hapmap(["A", "R", "G", "N"]),
+    "gap for missing": hapmap(["AA", "A/G", "GG", "--"]),
+    "indels": hapmap(["+", "0", "-", "N"], "+/-"),
+    "undeclared alleles": hapmap(["aa", "ag", "gg", "NA"], "NA"),
+    "wide": table(wide()),
+    "centred": table(wide(-1), "g.tsv.gz", sep="\t"),
+    "decimal commas": table(wide(), sep=";", decimal=",", encoding="utf-8-sig"),
+    "long": table(wide().T.rename_axis("snp")),
+    "rds": as_rds,
+    "data frame": lambda folder: wide(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_formats_agree(form, tmp_path):
+    ids, dosages, markers = read(FORMS[form](tmp_path))
+    assert ids == IDS
+    assert list(markers["marker"]) == NAMES
+    np.testing.assert_array_equal(dosages, CALLS)
+
+
+def test_several_alleles_haploid_and_half_calls(tmp_path):
+    rows = [["0/1", "1/2", "2/2"], ["1", "0", "."], ["./1", "1/1", "0/."]]
+    _, dosages, markers = read(write_vcf(tmp_path / "g.vcf", rows, IDS[:3], "a\tg,T"))
+    assert list(markers["alt"][:2]) == ["G", "T"]
+    expected = [[1, 1, 0], [0, 1, 2], [2, 0, np.nan], [np.nan, 2, np.nan]]
+    np.testing.assert_array_equal(dosages[[0, 1, 2, 4]], expected)
+
+
+def test_panels_are_aligned_by_allele_and_chromosomes_joined(tmp_path):
+    spellings = ["0/0", "0/1", "1/1", "./."]
+    first = write_vcf(tmp_path / "a.vcf", spelled(CALLS[:4, :3], spellings), IDS[:3])
+    more = write_vcf(tmp_path / "b.vcf", spelled(CALLS[4:, 2::-1], spellings), IDS[2::-1], first=5)
+    other = write_vcf(
+        tmp_path / "c.vcf", spelled(2 - CALLS[:7, 3:], spellings), IDS[3:], "G\tA", "1"
+    )
+    ids, dosages, _ = read(first, more, other)
+    assert ids == IDS
+    np.testing.assert_array_equal(dosages, CALLS[:7])
+
+
+def test_names_from_the_phenotypes_settle_the_layout():
+    unlabelled = wide().T.rename_axis("id")
+    with pytest.raises(PicncError, match="--markers-in"):
+        read(unlabelled)
+    np.testing.assert_array_equal(read(unlabelled, known={"007"})[1], CALLS)
+    np.testing.assert_array_equal(read(unlabelled, markers_in="rows")[1], CALLS)
+
+
+def test_fractional_dosages():
+    dosages = np.random.default_rng(1).uniform(0, 2, (5, 9))
+    found = picnc_r.kinship(pd.DataFrame(dosages, list("abcde")), **options()).additive
+    np.testing.assert_allclose(found.iloc[:, 1:], vanraden(dosages), atol=1e-6)
+
+
+def truncated_plink(folder):
+    as_plink(folder).write_bytes((folder / "g.bed").read_bytes()[:-1])
+    return folder / "g.bed"
+
+
+def lone_bed(folder):
+    as_plink(folder).with_suffix(".fam").unlink()
+    return folder / "g.bed"
+
+
+FAULTS = {
+    "not a diploid dosage": lambda folder: wide().fillna(-9),
+    "Write missing calls as NA": lambda folder: wide().fillna(-1),
+    "--coding inbred": lambda folder: (wide() > 0).astype(int),
+    "more than once: '007'": lambda folder: wide().rename(index={"NA": "007"}),
+    "no names in its first column": lambda folder: wide().reset_index(drop=True),
+    "truncated": truncated_plink,
+    "needs g.fam": lone_bed,
+    "'AGG' is not a diploid HapMap call": hapmap(["AA", "AGG", "GG", "NN"]),
+    "for diploids": lambda folder: write_vcf(folder / "g.vcf", [["0/0/1/1"] * 6]),
+    "has no markers": lambda folder: write_vcf(folder / "g.vcf", []),
+    "no samples": lambda folder: write_vcf(folder / "g.vcf", [], []),
+    "passes quality control": lambda folder: write_vcf(folder / "g.vcf", [["./."] * 6]),
+    "varies": lambda folder: write_vcf(folder / "g.vcf", [["1/1"] * 6]),
+    "which allele it counts": lambda folder: [wide()[:3], wide()[3:]],
+    "share some individuals": lambda folder: [wide()[:4], wide()[3:]],
+    "same data twice": lambda folder: [as_plink(folder), folder / "g.bim"],
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_faults_are_named(message, tmp_path):
+    with pytest.raises(PicncError, match=message):
+        picnc_r.kinship(FAULTS[message](tmp_path), **options())
+
+
+def test_a_saved_kinship_reads_back(tmp_path):
+    result = picnc_r.kinship(as_vcf(tmp_path), out=tmp_path / "out", **options())
+    ids, matrix = read_kinship(tmp_path / "out" / "additive.tsv")
+    assert list(ids) == IDS
+    np.testing.assert_allclose(matrix, result.additive.iloc[:, 1:], atol=1e-12)
+    square = result.additive.set_index("id")
+    np.testing.assert_allclose(read_kinship(square.iloc[:, ::-1])[1], matrix, atol=1e-12)
+    assert np.linalg.eigvalsh(read_kinship(square.round(2))[1]).min() > -1e-12
+    faults = {"square": square[:-1], "symmetric": square * np.tri(6), "distances": 3 - square}
+    for message, faulty in faults.items():
+        with pytest.raises(PicncError, match=message):
+            read_kinship(faulty)
+
+
+@pytest.mark.parametrize(("name", "size"), [("maize_282.hmp.txt", 281), ("maize_snps.vcf", 12)])
+def test_real_dialects(name, size):
+    ids, dosages, _ = read(shared(f"formats/{name}"))
+    assert len(ids) == size
+    assert {0, 2} <= set(dosages[~np.isnan(dosages)]) <= {0, 1, 2}

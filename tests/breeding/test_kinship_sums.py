@@ -1,0 +1,87 @@
+"""Kinships and imputation, against plain statements of their formulas."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import picnc_r
+from picnc_r.breeding.imputation import imputed
+from picnc_r.breeding.options import MarkerOptions
+from picnc_r.engines.bit_products import add_call_products
+from picnc_r.io.genotypes.blocks import Block, marker_table
+from tests.breeding.helpers import ENGINES, dosage_table, options, vanraden, vitezica
+
+
+@given(st.integers(1, 600), st.integers(1, 300))
+def test_bit_counts_are_cross_products(markers, individuals):
+    calls = np.random.default_rng(markers).integers(0, 3, (markers, individuals)).astype(np.float32)
+    total = np.zeros((individuals, individuals))
+    assert add_call_products(calls, total)
+    np.testing.assert_array_equal(total, np.tril((calls - 1).T @ (calls - 1)))
+    calls[-1, -1] = 0.5
+    assert not add_call_products(calls, total)
+
+
+@ENGINES
+def test_matrices_are_vanradens_and_vitezicas(engine):
+    dosages = np.random.default_rng(0).binomial(2, np.linspace(0, 1, 70), (20, 70))
+    result = picnc_r.kinship(dosage_table(dosages), **options(engine, "AGHmatrix"))
+    np.testing.assert_allclose(result.additive.iloc[:, 1:], vanraden(dosages), atol=1e-12)
+    np.testing.assert_allclose(result.dominance.iloc[:, 1:], vitezica(dosages), atol=1e-12)
+
+
+@ENGINES
+def test_heterozygous_parents_give_expected_genotypes(engine):
+    parents = np.random.default_rng(1).choice(3, (5, 60), p=[0.45, 0.1, 0.45])
+    pairs = np.column_stack(np.triu_indices(4, 1))
+    crosses = pd.DataFrame(pairs[[0, *range(6)]], columns=["a", "b"]).astype(str).radd("L")
+    settings = {"parents": ("a", "b"), **options(engine, "AGHmatrix")}
+    result = picnc_r.kinship(dosage_table(parents), crosses, **settings)
+    a, b = parents[pairs.T] / 2
+    p = (a + b).mean(axis=0) / 2
+    codes = (1 - a) * (1 - b) * -2 * p**2 + (a + b - 2 * a * b) * 2 * p * (1 - p)
+    codes += a * b * -2 * (1 - p) ** 2
+    expected = codes @ codes.T / np.sum((2 * p * (1 - p)) ** 2)
+    np.testing.assert_allclose(result.additive.iloc[:, 1:], vanraden(a + b), atol=1e-12)
+    np.testing.assert_allclose(result.dominance.iloc[:, 1:], expected, atol=1e-12)
+
+
+def nearest_neighbours(calls, chrom, reach):
+    filled = calls.copy()
+    for marker, i in np.argwhere(np.isnan(calls)):
+        offset = np.arange(len(calls)) - marker
+        window = calls[(-reach < offset) & (offset <= reach) & (chrom == chrom[marker])]
+        window, donors = window[~np.isnan(window[:, i])], ~np.isnan(calls[marker])
+        distances = np.nan_to_num(np.abs(window[:, donors] - window[:, [i]]), nan=1).sum(axis=0)
+        is_call = calls[marker, donors] == np.arange(3)[:, None]
+        votes = (is_call & (distances == distances.min())).sum(axis=1)
+        filled[marker, i] = np.argmax(votes * 100 + is_call.sum(axis=1))
+    return filled
+
+
+@given(st.integers(0, 1000), st.integers(1, 32), st.sampled_from([3, 20, 90]))
+def test_neighbours_do_not_depend_on_the_blocks(seed, reach, length):
+    rng = np.random.default_rng(seed)
+    calls = rng.choice([0, 1, 2, np.nan], (90, 12), p=[0.4, 0.1, 0.4, 0.1]).astype(np.float32)
+    chrom = np.where(np.arange(90) < 70, "1", "2")
+    whole = Block(marker_table(["m"] * 90, chrom=chrom), calls)
+    blocks = [(whole.take(np.arange(90)[k : k + length]), True) for k in range(0, 90, length)]
+    found = np.vstack([block.dosages for block, _ in imputed(blocks, MarkerOptions(window=reach))])
+    np.testing.assert_array_equal(found, nearest_neighbours(calls, chrom, reach))
+
+
+def test_quality_control_counts_each_reason():
+    columns = [[0] * 9 + [2], [0] * 10, [np.nan] * 3 + [0, 2] * 3 + [0], [1] + [0, 2, 2] * 3]
+    genotypes = dosage_table(np.array(columns).T)
+    counts = picnc_r.kinship(genotypes, qc="inbred", **options()).record["counts"]
+    assert [n for what, n in counts.items() if "dropped" in what] == [1, 1, 1]
+    loosened = picnc_r.kinship(genotypes, qc="inbred", max_het=0.1, max_missing=0.3, **options())
+    assert loosened.record["counts"]["markers kept"] == 3
+
+
+def test_too_many_individuals_are_refused_at_once(monkeypatch):
+    monkeypatch.setattr("picnc_r.engines.room.machine_bytes", lambda: 100)
+    with pytest.raises(picnc_r.PicncError, match="kinship of 3 individuals needs about"):
+        picnc_r.kinship(dosage_table(2 * np.eye(3)), **options())
