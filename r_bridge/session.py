@@ -49,9 +49,10 @@ def _functions() -> Any:
     main_thread = threading.current_thread() is threading.main_thread()
     handler = signal.getsignal(signal.SIGINT)
     try:
-        from rpy2 import rinterface
+        with _library_path_kept():
+            from rpy2 import rinterface
 
-        rinterface.initr(interactive=False, _c_stack_limit=-1)  # the limit is wrong on threads
+            rinterface.initr(interactive=False, _c_stack_limit=-1)  # its limit is wrong on threads
     except Exception as error:
         raise RUnavailableError(
             f"rpy2 cannot start this R ({error}). R must be built with its shared library, "
@@ -64,6 +65,18 @@ def _functions() -> Any:
     for source in (*r_sources(), Path(__file__).with_name("capture.R")):
         base["sys.source"](convert.to_r(str(source)), envir=functions)
     return functions
+
+
+@contextmanager
+def _library_path_kept() -> Iterator[None]:
+    """R puts the system's libraries first, and worker processes would load the wrong libpython."""
+    before = os.environ.get("LD_LIBRARY_PATH")
+    try:
+        yield
+    finally:
+        os.environ.pop("LD_LIBRARY_PATH", None)
+        if before is not None:
+            os.environ["LD_LIBRARY_PATH"] = before
 
 
 def call(function: str, /, **arguments: Any) -> Reply:

@@ -2,7 +2,12 @@ import os
 import shutil
 import tempfile
 
+import pytest
 from hypothesis import settings
+
+from picnc_r.running import journal
+from picnc_r.running.options import Common
+from picnc_r.showcase.genome import simulate_genome
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -12,3 +17,16 @@ def pytest_configure(config):
     """Tests never read or fill the user's own cache."""
     cache = os.environ["PICNC_CACHE"] = tempfile.mkdtemp(prefix="picnc-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    """The input files of a small simulated genome, by option name."""
+    return simulate_genome(tmp_path_factory.mktemp("genome"), 1, 4, 40, 150).files
+
+
+@pytest.fixture
+def in_a_command():
+    """A journal, and with it a scratch folder, for code that is called below a command."""
+    with journal.recording(journal.Journal(Common(quiet=True))) as active:
+        yield active

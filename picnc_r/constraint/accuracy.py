@@ -12,7 +12,7 @@ def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
     if not len(positives) or not len(negatives):
         return np.nan
     negatives, positives = np.sort(negatives), np.sort(positives)
-    below, at_most = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    below, at_most = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
     return float((below + at_most).mean() / 2 / len(negatives))
 
 

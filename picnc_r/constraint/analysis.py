@@ -21,9 +21,9 @@ TREE_COUNTS = (100, 250, 500, 1000)
 FEATURE_SHARES = (1 / 12, 1 / 6, 1 / 3, 2 / 3)
 LADDER = {
     "type and SIFT": ("type", "sift"),
-    "+ genomic structure": ("structure", "transposons"),
-    "+ mutagenesis": ("mutagenesis",),
-    "+ protein": ("protein",),
+    "with genomic structure": ("structure", "transposons"),
+    "with mutagenesis": ("mutagenesis",),
+    "with protein": ("protein",),
 }
 
 

@@ -49,7 +49,7 @@ class FeatureStore:
         """The features of some rows, which must rise. Files are mapped only while in use."""
         matrix = np.empty((len(rows), len(self.names)), np.float32)
         edges = np.searchsorted(rows, self.bounds)
-        for shard in np.flatnonzero(np.diff(edges)):
+        for shard in np.flatnonzero(np.diff(edges)).tolist():
             mine = slice(edges[shard], edges[shard + 1])
             for block, runs in self._runs.items():
                 values = self._open(shard, block).take(rows[mine] - self.bounds[shard])

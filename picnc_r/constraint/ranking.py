@@ -57,7 +57,7 @@ def rank(
         f"Ranked {len(scores):,} nonsynonymous variants in {scores['gene'].nunique():,} genes.",
         {**tables, **annotation.side_tables()},
         score_sections(tables, shortlist)
-        + annotation_sections(scores, variants and variants.reasons),
+        + annotation_sections(scores, variants.reasons if variants else None),
         {"scores.vcf.gz": write_vcf, "features": annotation.write_protein_features},
     )
 

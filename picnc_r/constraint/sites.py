@@ -41,7 +41,7 @@ def draw_training_sites(
     labels: Labels,
     seed: int,
 ) -> TrainingSites:
-    changeable = NONSYNONYMOUS.any(axis=2)[coding.codons].ravel()
+    changeable = np.asarray(NONSYNONYMOUS.any(axis=2))[coding.codons].ravel()
     changeable &= np.repeat(coding.usable, 3 * np.diff(coding.column("end_codon"), prepend=0))
     blocks = slices(len(changeable), _SITES_A_BLOCK)
     site_class = np.concatenate([conservation.classes(block) for block in blocks]) * changeable

@@ -203,7 +203,7 @@ def _partition(
     middle, n_right, next_bin = start, 0, 255
     for i in range(start, end):
         row = rows[i]
-        code = np.int64(column[row])
+        code = int(column[row])
         right = code > last_left_bin
         rows[middle], spare_rows[n_right] = row, row
         for output in range(len(packed)):

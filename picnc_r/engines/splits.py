@@ -50,7 +50,7 @@ def best_split(
             best = j
     if best < 0:
         return -1, 0, 0.0
-    return np.int64(candidates[best]), integers[-1, best], gains[best]
+    return int(candidates[best]), integers[-1, best], gains[best]
 
 
 @njit(cache=True, nogil=True)

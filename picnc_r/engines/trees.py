@@ -86,7 +86,7 @@ def _add_leaves(
                     node[row32] = child
                     moving[kept] = row32
                     kept += np.uint64(feature[child] != LEAF)
-                count = np.int64(kept)
+                count = int(np.int64(kept))
             value = values[root:]
             for output in range(value.shape[1]):
                 for row in range(len(rows)):

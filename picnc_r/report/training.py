@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -69,7 +69,7 @@ def _measures(table: pd.DataFrame, by: str, figure: "Figure") -> None:
         axes.plot(table[column].to_numpy(), "o-" if by == "features" else "o", label=label)
     axes.axhline(0.5, color="#aaa", linewidth=1)
     labels = [name if len(name) <= 22 else name[:21] + "…" for name in table[by]]
-    slant = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 70 else {}
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 70 else {}
     axes.set_xticks(range(len(table)), labels, **slant)
     axes.set_ylim(top=1.01)
     figure.legend(loc="outside upper center", ncols=3)

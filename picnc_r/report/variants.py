@@ -108,9 +108,7 @@ def _distribution(scores: pd.DataFrame, figure: "Figure") -> None:
 def _against_sift(both: pd.DataFrame, figure: "Figure") -> None:
     axes = figure.subplots()
     cells = np.histogram2d(both["sift"], both["picnc"], [20, 25], [(0, 1), (0, 1)])[0].T
-    image = axes.imshow(
-        np.ma.masked_equal(cells, 0), "Blues", "log", aspect="auto", extent=(0, 1, 0, 1), origin="lower",
-        interpolation="nearest",
-    )  # fmt: skip
+    edges = (np.linspace(0, 1, size + 1) for size in cells.T.shape)
+    image = axes.pcolormesh(*edges, np.ma.masked_equal(cells, 0), cmap="Blues", norm="log")
     axes.set(xlabel="SIFT score", ylabel="PICNC score")
     figure.colorbar(image, label="Variants", format="%g")

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 
@@ -31,6 +31,10 @@ class Common:
     memory: Annotated[float, "gigabytes that streamed steps plan for", AtLeast(1)] = 8.0
     scheduler: Annotated[str | None, "address of a Dask scheduler to do the work"] = None
     quiet: Annotated[bool, "print only warnings and errors"] = False
+
+    def into(self, out: File) -> dict[str, Any]:
+        """These options as keywords for a further command, which writes to `out`."""
+        return {**vars(self), "out": out}
 
     @property
     def cores(self) -> int:

@@ -129,7 +129,7 @@ def _sort_block(
     mutations = Mutations.on_forward_strand(coding, site, alt[coded])
     gene, (before, after) = mutations.gene, mutations.residues
     exclusion, exclusions = pd.factorize(coding.genes["excluded"])
-    words = ["noncoding", *faults, "incomplete_codon", "synonymous", *exclusions]
+    words = ["noncoding", *faults, "untranslatable_codon", "synonymous", *exclusions]
     excluded = len(faults) + 3 + exclusion[gene]
     conditions = [~coding.usable[gene], before == UNKNOWN_RESIDUE, before == after]
     reason = np.select(conditions, [excluded, len(faults) + 1, len(faults) + 2], excluded)

@@ -21,6 +21,7 @@ from picnc_r.variants.genetic_code import (
     START_CODON,
     STOP,
     UNKNOWN,
+    UNKNOWN_CODON,
     codon_numbers,
 )
 from picnc_r.variants.genome import Genome
@@ -125,7 +126,9 @@ def _assemble(models: GeneModels, pieces: pd.DataFrame, genome: Genome) -> Codin
     has_stop = np.isin(first + whole - 1, stops) & (whole > 0)
     inner_stops = np.searchsorted(stops, first + whole) - np.searchsorted(stops, first) - has_stop
     has_start = (padding == 0) & (codons[origin] == START_CODON)
-    broken = (inner_stops > 0) | (whole - has_stop < 1)
+    # One stop in an otherwise whole frame is a selenocysteine, or a null allele in the reference.
+    broken = (inner_stops > (has_start & has_stop)) | (whole - has_stop < 1)
+    codons[stops[~np.isin(stops, first + whole - 1)]] = UNKNOWN_CODON
     genes["problem"] = np.select(
         [
             genes["excluded"] == "broken_gene_model",
@@ -184,7 +187,7 @@ def _stops_just_outside(coding: Coding) -> pd.DataFrame:
     """Some GFF3 files end the CDS before the stop codon, and have no row for it."""
     bounds = coding.pieces["gene"].searchsorted(np.arange(len(coding.genes) + 1))
     rows = []
-    for gene in np.flatnonzero(coding.column("open_ended") & coding.usable):
+    for gene in np.flatnonzero(coding.column("open_ended") & coding.usable).tolist():
         pieces = coding.pieces.iloc[bounds[gene] : bounds[gene + 1]]
         coordinates, bases = _downstream(coding.models, gene, pieces, 3, coding.genome)
         if RESIDUE_OF_CODON[codon_numbers(bases)[0]] == STOP:
@@ -195,17 +198,17 @@ def _stops_just_outside(coding: Coding) -> pd.DataFrame:
 def _report(genes: pd.DataFrame, source: Path, genome: Genome) -> None:
     excluded = genes["excluded"]
     broken, used = genes[excluded == "broken_gene_model"], genes[excluded == ""]
-    if len(broken) > max(2, _MOST_BROKEN * (len(broken) + len(used))):
+    untranslated = len(broken) + (used["problem"] == "inner_stop").sum()
+    if untranslated > max(2, _MOST_BROKEN * (len(broken) + len(used))):
         raise PicncError(
-            f"{len(broken):,} of {len(broken) + len(used):,} genes in {source} do not translate "
-            f"on {genome.source} ({first_few(broken['transcript'], 3)}): the two files are of "
-            "different assemblies."
+            f"{untranslated:,} of {len(broken) + len(used):,} genes in {source} do not translate "
+            f"on {genome.source}: the two files are of different assemblies."
         )
     if used.empty:
         reasons = ", ".join(f"{why}: {n:,}" for why, n in excluded.value_counts().items())
         raise PicncError(f"No gene of {source} is left to annotate ({reasons}).")
     journal.count("genes used", len(used))
-    journal.count("genes used though incomplete", (used["problem"] != "").sum())
+    journal.count("genes used in spite of a problem", (used["problem"] != "").sum())
     for reason, number in excluded[excluded != ""].value_counts().items():
         journal.count(f"genes left out: {reason}", number)
     if len(broken):

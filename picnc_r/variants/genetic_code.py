@@ -12,7 +12,7 @@ NOT_DNA = 255
 
 _RESIDUES = "KNKNTTTTRSRSIIMIQHQHPPPPRRRRLLLLEDEDAAAAGGGGVVVV*Y*YSSSS*CWCLFLF"
 PLACE_VALUE = np.array([25, 5, 1], np.uint8)  # a codon's number is its bases in base 5
-START_CODON = 0 * 25 + 3 * 5 + 2
+START_CODON, UNKNOWN_CODON = 0 * 25 + 3 * 5 + 2, 124
 
 
 def _base_of_letter() -> bytes:

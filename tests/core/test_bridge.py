@@ -107,3 +107,10 @@ except KeyboardInterrupt:
             assert child.communicate(timeout=30)[0].strip() == "3.0"
         finally:
             child.kill()
+
+
+def test_starting_r_leaves_the_library_path_of_later_processes_alone():
+    code = "import os; from r_bridge import session; session.call('sqrt', x=1)"
+    code += "; print(os.environ.get('LD_LIBRARY_PATH'))"
+    environment = {key: value for key, value in os.environ.items() if key != "LD_LIBRARY_PATH"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"None"

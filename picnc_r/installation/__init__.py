@@ -1,0 +1,1 @@
+"""Check and complete an installation."""

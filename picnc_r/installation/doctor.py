@@ -1,0 +1,58 @@
+"""The `doctor` command."""
+
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+
+import picnc_r
+from picnc_r.running.workspace import cache_folder
+from r_bridge import session
+from r_bridge.errors import RBridgeError
+
+# Package: what it does, and whether the fast engine can stand in for it.
+R_PACKAGES = {
+    "ranger": ("forests", True),
+    "mgcv": ("the additive model of validate", False),
+    "limma": ("diallel classes", False),
+    "qgg": ("REML", True),
+    "AGHmatrix": ("kinships", True),
+    "randomForest": ("bagging and forests in trials", True),
+    "gbm": ("boosting in trials", True),
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    summary: str
+    passed: bool  # every command can run
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
+def doctor() -> Diagnosis:
+    """Show the versions of Python, R and their packages, with a remedy for anything missing."""
+    rows = [("picnc", picnc_r.__version__), ("Python", platform.python_version())]
+    rows += [
+        (n, metadata.version(n)) for n in ("numpy", "numba", "torch", "rpy2", "rpy2-rinterface")
+    ]
+    rows.append(("cache", str(cache_folder(""))))
+    try:
+        rows.append(("R", session.require_package("base")))
+    except RBridgeError as error:
+        rows.append(("R", f"MISSING. {error} Until then, --engine fast does most of the work."))
+        return _diagnosis(rows, passed=False)
+    passed = True
+    for package, (purpose, has_twin) in R_PACKAGES.items():
+        try:
+            rows.append((package, f"{session.require_package(package)}: {purpose}"))
+        except RBridgeError:
+            state = f"absent: the fast engine does {purpose}" if has_twin else f"MISSING: {purpose}"
+            rows.append((package, f"{state}. `picnc setup` installs it."))
+            passed &= has_twin
+    return _diagnosis(rows, passed)
+
+
+def _diagnosis(rows: list[tuple[str, str]], passed: bool) -> Diagnosis:
+    verdict = "Every command can run." if passed else "Some commands cannot run yet; see above."
+    return Diagnosis("\n".join([*(f"{name:<17}{text}" for name, text in rows), verdict]), passed)

@@ -1,0 +1,26 @@
+"""The `setup` command."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from picnc_r.errors import PicncError
+from picnc_r.installation.doctor import R_PACKAGES, Diagnosis, doctor
+from r_bridge.session import INSTALL_R
+
+
+def setup() -> Diagnosis:
+    """Install the missing R packages from CRAN and Bioconductor, then run doctor.
+
+    Where those cannot be reached, it says so and goes on.
+    """
+    home = os.environ.get("R_HOME")
+    rscript = shutil.which("Rscript", path=home and str(Path(home, "bin")))
+    if rscript is None:
+        raise PicncError(f"R is not installed. {INSTALL_R}")
+    # A process of its own, so that the compiler's output shows as it comes.
+    script = Path(__file__).with_name("install_packages.R")
+    subprocess.run([rscript, str(script), *R_PACKAGES], check=False, stdout=sys.__stderr__)
+    return doctor()

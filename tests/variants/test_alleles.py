@@ -1,0 +1,126 @@
+import contextlib
+import gzip
+
+import numpy as np
+import pandas as pd
+import pysam.bcftools
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from picnc_r import PicncError
+from picnc_r.io import lines
+from tests.variants import toy
+
+RECORDS = [
+    ("c1", 9, "a", "c,G,*", ".", "0/1:3", "2|2", "./.:0"),
+    ("c1", 10, "AAT", "A,CAT", ".", "2", "0", "."),
+    ("c1", 10, "A", "C", ".", "0/1", "0/0", "0/0"),
+    ("c1", 11, "A", "G", ".", "0/1/1/1", "0/0/0/0", "0/."),
+    ("c1", 12, "T", "<DEL>,.", ".", "0", "0", "0"),
+    ("c1", 13, "A", "G", ".", "0", "0", "1"),
+    ("c1", 2, "C", "T", ".", "1", "1", "0"),
+    ("c9", 2, "C", "T", ".", "1", "1", "1"),
+]
+
+
+def test_every_allele_is_annotated_or_listed(tmp_path):
+    result = toy.annotate(*toy.write(tmp_path, records=RECORDS, samples="xyz"))
+    kept = result.variants[["pos", "ref", "alt", "alt_aa", "maf"]].to_numpy().tolist()
+    assert kept == [[9, "A", "C", "Q", 0.25], [9, "A", "G", "E", 0.5], [10, "AAT", "CAT", "T", 0.5]]
+    assert list(result.skipped["reason"]) == [
+        *("not_a_snv", "not_a_snv", "duplicate", "synonymous", "not_a_snv", "not_a_snv"),
+        *("ref_mismatch", "noncoding", "unknown_sequence"),
+    ]
+    assert result.skipped["maf"][3] == pytest.approx(1 / 3)
+    assert result.skipped["gene"][3] == "t1"
+
+
+def test_without_samples_frequencies_come_from_info(tmp_path):
+    records = [("c1", 9, "A", "C,G", "AF=0.9,."), ("c1", 10, "A", "C", "MAF=1;AC=1;AN=5")]
+    maf = toy.annotate(*toy.write(tmp_path, records=records)).variants["maf"]
+    np.testing.assert_allclose(maf, [0.1, np.nan, 0.2])
+
+
+def test_containers_and_block_size_change_nothing(simulated, tmp_path, monkeypatch):
+    genome, genes, vcf = (simulated[name] for name in ("genome", "genes", "vcf"))
+    expected = toy.annotate(genome, genes, vcf)
+    (tmp_path / "a.vcf.gz").write_bytes(gzip.compress(vcf.read_bytes().replace(b"\n", b"\r\n")))
+    pysam.bcftools.view("-Ob", "-o", str(tmp_path / "a.bcf"), str(vcf), catch_stdout=False)
+    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 30_000)
+    for name in ("a.vcf.gz", "a.bcf"):
+        result = toy.annotate(genome, genes, tmp_path / name)
+        pd.testing.assert_frame_equal(result.variants, expected.variants)
+        pd.testing.assert_frame_equal(result.skipped, expected.skipped)
+
+
+def test_gc_and_kmer_equal_a_plain_count(simulated):
+    result = toy.annotate(*(simulated[name] for name in ("genome", "genes", "vcf")))
+    records = simulated["genome"].read_text().split(">")[1:]
+    sequences = {r.split()[0]: "".join(r.split("\n")[1:]) for r in records}
+    whole = " ".join(sequences.values())
+    whole += " " + toy.reverse_complement(whole)
+    for row in result.variants.iloc[::20].itertuples():
+        sequence, at = sequences[row.chrom], row.pos - 1
+        assert row.gc == sum(base in "GC" for base in sequence[at - 49 : at + 51])
+        assert row.kmer == np.mean(
+            [whole.count(sequence[i : i + 13]) for i in range(at - 12, at + 1)]
+        )
+
+
+@pytest.mark.parametrize(
+    ("records", "samples", "message"),
+    [
+        ([("c1", pos, "G", "C") for pos in (9, 10, 11)], "", "another assembly"),
+        ([("x", 9, "A", "C")], "", r"'x'.*'c1'"),
+        ([("c1", 2, "C", "T")], "", "no nonsynonymous SNP.*noncoding: 1"),
+        ([("c1", "9e3", "A", "C")], "", "not a whole number"),
+        ([("c1", 9, "A", "C", ".", "0/1")], "xy", "each of the 2 samples"),
+        ([("c1", 9, "A", "C", ".", "0/1", "0/1")], "x", "each of the 1 samples"),
+    ],
+)
+def test_unusable_vcfs(records, samples, message, tmp_path):
+    with pytest.raises(PicncError, match=message):
+        toy.annotate(*toy.write(tmp_path, records=records, samples=samples))
+
+
+def test_a_bgzip_file_cut_between_blocks_is_refused(tmp_path):
+    genome, genes, vcf = toy.write(tmp_path)
+    pysam.tabix_compress(str(vcf), f"{vcf}.gz")
+    cut = tmp_path / "cut.vcf.gz"
+    cut.write_bytes((tmp_path / "snps.vcf.gz").read_bytes()[:-28])
+    with pytest.raises(PicncError, match="truncated"):
+        toy.annotate(genome, genes, cut)
+
+
+def test_sift_sources_and_transposons(tmp_path):
+    info = "SIFTINFO=C|t1|g|g|CDS|NONSYNONYMOUS|K/Q|2|0.04|3|9|novel|DELETERIOUS"
+    files = toy.write(tmp_path, records=[("c1", 9, "A", "C,G", info), ("c1", 12, "T", "C")])
+    files[2].write_text("##INFO=<ID=SIFTINFO,Number=.>\n" + files[2].read_text())
+    (tmp_path / "te.bed").write_text("track name=te\nc1\t9\t12\tLTR/Gypsy\nc1 8 9 DNA/Helitron\n")
+    variants = toy.annotate(*files, transposons=tmp_path / "te.bed").variants
+    np.testing.assert_array_equal(variants["sift"], [0.04, np.nan, np.nan])
+    assert variants[["helitron", "ltr", "tir"]].to_numpy().tolist() == [[1, 0, 0]] * 2 + [[0, 1, 0]]
+
+    table = pd.DataFrame({"transcript": "t1", "aa_pos": [2], "ref_aa": "K"})
+    table = table.assign(**dict.fromkeys("ACDEFGHIKLMNPQRSTVWY", 1.0)).assign(Q=0, E=0.3)
+    np.testing.assert_array_equal(
+        toy.annotate(*files, sift=table).variants["sift"], [0, 0.3, np.nan]
+    )
+    with pytest.raises(PicncError, match="another residue"):
+        toy.annotate(*files, sift=table.assign(ref_aa="A"))
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 3), st.integers(0, 400), st.integers(0, 9), st.sampled_from(
+    [b"", b"\t", b"\n", b"\0", b"\xff", b"-", b"9" * 30, b",", b">", b"#", b";", b" ", "é".encode()]
+))  # fmt: skip
+def test_damaged_files_end_in_our_own_error(tmp_path_factory, which, place, cut, junk):
+    folder = tmp_path_factory.mktemp("fuzz")
+    files = [*toy.write(folder, records=RECORDS, samples="xyz"), folder / "te.bed"]
+    files[3].write_text("c1\t9\t12\tLTR/Gypsy\n")
+    data = files[which].read_bytes()
+    place %= len(data)
+    files[which].write_bytes(data[:place] + junk + data[place + cut :])
+    with contextlib.suppress(PicncError):
+        assert len(toy.annotate(*files[:3], transposons=files[3]).variants)
