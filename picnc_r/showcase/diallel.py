@@ -28,11 +28,12 @@ def simulate(
 
     inbred = rng.normal(size=(lines, features))
     shared = rng.normal(size=(lines, 1))  # the planted features lie in one pathway
-    inbred[:, : len(PLANTED)] = 0.9 * shared + 0.45 * inbred[:, : len(PLANTED)]
+    inbred[:, : len(PLANTED)] = 0.7 * shared + 0.7 * inbred[:, : len(PLANTED)]
     drivers = inbred[mothers, : len(PLANTED)] * is_hybrid[:, None]
     levels = 0.15 * (inbred[mothers] + inbred[fathers]) / 2
     driven = np.arange(len(PLANTED), features * 3 // 4)
-    levels[:, driven] += 0.5 * drivers[:, driven % len(PLANTED)] * rng.choice([-1, 1], len(driven))
+    shares = rng.dirichlet(np.full(len(PLANTED), 3), len(driven)).T
+    levels[:, driven] += 0.5 * drivers @ shares * rng.choice([-1, 1], len(driven))
     biomass = 50 + 15 * is_hybrid + 3 * drivers.sum(axis=1) + rng.normal(0, 3, len(mothers))
 
     genotype = np.arange(len(mothers)).repeat(replicates)
@@ -66,7 +67,6 @@ def demonstrate(folder: Path, common: Common) -> list[Result]:
     profiles, samples = inputs / "profiles.csv", inputs / "samples.csv"
     for table, path in zip(simulate(common.seed), (profiles, samples), strict=True):
         table.to_csv(path, index=False)
-    shared = {n: getattr(common, n) for n in ("seed", "engine", "threads", "quiet", "overwrite")}
     return [
         diallel.run(
             profiles,
@@ -75,8 +75,7 @@ def demonstrate(folder: Path, common: Common) -> list[Result]:
             trait="biomass",
             classifiers=["svm", "lda"],
             repeats=25,
-            out=folder / "diallel",
-            **shared,
+            **common.into(folder / "diallel"),
         ),
-        diallel.combining(samples, trait="biomass", out=folder / "combining", **shared),
+        diallel.combining(samples, trait="biomass", **common.into(folder / "combining")),
     ]

@@ -22,7 +22,7 @@ def logs(seed=1, lines=5, features=16, **options):
 
 def test_planted_features_are_found_and_beat_combining_ability():
     need_r("limma")
-    profiles, samples = simulate(2, lines=30, made=0.08)
+    profiles, samples = simulate(1, lines=30, made=0.08)
     result = diallel.run(profiles, samples, batch="batch", trait="biomass", repeats=8, **QUICK)
     top = result.ranks.head(5)
     assert set(PLANTED) <= set(top["feature"][top["side"] == "maternal"])

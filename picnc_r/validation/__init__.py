@@ -1,0 +1,1 @@
+"""Test variant ranks against allele frequency, expression and gene function."""
