@@ -36,7 +36,9 @@ class Annotation:
         """A row for each mutation, in site order. Alleles are spelled as in the VCF."""
         rows = np.arange(len(self.mutations))
         blocks = (self.mutations[block] for block in slices(len(rows), _ROWS_A_BLOCK))
-        context = pd.concat(map(self.reference.annotations, blocks), ignore_index=True)
+        context = pd.concat(
+            map(pd.DataFrame, map(self.reference.annotations, blocks)), ignore_index=True
+        )
         summary = self.features.select(self.summary_features).take(rows)
         table = pd.concat(
             [self.mutations.table(), context, pd.DataFrame(summary, columns=self.summary_features)],

@@ -39,7 +39,7 @@ class Reference:
     def absent_groups(self) -> list[str]:
         return [group for group in OPTIONAL_GROUPS if getattr(self, group) is None]
 
-    def annotations(self, mutations: Mutations) -> pd.DataFrame:
+    def annotations(self, mutations: Mutations) -> dict[str, np.ndarray]:
         """gc, kmer and, where given, sift (NaN if unknown) and the transposon classes."""
         coordinates = self.coding.coordinates_of(mutations.site)
         context = gc_and_kmer(self.coding.genome.bases(), self._kmer_counts, coordinates)
@@ -48,21 +48,23 @@ class Reference:
             columns["sift"] = self.sift.of(mutations)
         if self.transposons:
             columns |= dict(zip(CLASSES, self.transposons.at(coordinates).T, strict=True))
-        return pd.DataFrame(columns)
+        return columns
 
     def features(self, mutations: Mutations) -> list[FeatureBlock]:
         """The features that need no embedder. What was not given reads as 'nothing found'."""
-        known = self.annotations(mutations).reindex(columns=["gc", "kmer", "sift", *CLASSES])
-        sift = known["sift"].fillna(1)
-        groups = {
-            "type": pd.DataFrame({"mutation_type": mutations.consequence % 3}),  # start loss: 0
-            "sift": pd.DataFrame({"sift_score": sift, "sift_class": sift <= _SIFT_CONSTRAINED}),
-            "structure": known[["gc", "kmer"]],
-            "transposons": known[list(CLASSES)].fillna(0),
+        known, nothing = self.annotations(mutations), np.zeros(len(mutations))
+        sift = np.nan_to_num(known.get("sift", nothing + 1), nan=1)
+        groups: dict[str, dict[str, np.ndarray]] = {
+            "type": {"mutation_type": mutations.consequence % 3},  # a start loss is missense
+            "sift": {"sift_score": sift, "sift_class": sift <= _SIFT_CONSTRAINED},
+            "structure": {name: known[name] for name in ("gc", "kmer")},
+            "transposons": {name: known.get(name, nothing) for name in CLASSES},
         }
         return [
-            FeatureBlock(group, list(values.columns), values.to_numpy(np.float32))
-            for group, values in groups.items()
+            FeatureBlock(
+                group, list(columns), np.stack(list(columns.values()), 1, dtype=np.float32)
+            )
+            for group, columns in groups.items()
         ]
 
     def gene_table(self) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from picnc_r.running.options import Engine
 from picnc_r.running.tasks import generator
 
 _SAMPLE_ROWS = 30_000
-_SHARE_OF_MEMORY = 0.7
+_SHARE_OF_MEMORY = 0.65
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from picnc_r.running.tasks import on_threads, slices
 
 LEAF = -1
 _ROWS_A_TASK = 8192
-_ROWS_IN_CACHE = 256
+_ROWS_IN_CACHE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,31 +64,50 @@ def _add_leaves(
     x: np.ndarray,
     total: np.ndarray,
 ) -> None:
-    """Rows descend a level at a time, without branches, so that their loads overlap."""
-    node = np.empty(_ROWS_IN_CACHE, np.uint32)
-    moving = np.empty(_ROWS_IN_CACHE + 1, np.uint32)
+    """Rows descend together, a few levels at a time, without branches, so their loads overlap."""
+    feature_of, threshold_of, left_of = _with_looping_leaves(sizes, features, thresholds, lefts)
+    moving, node = np.empty(_ROWS_IN_CACHE, np.uint32), np.empty(_ROWS_IN_CACHE, np.uint32)
+    leaf = np.empty(_ROWS_IN_CACHE, np.uint32)
     for start in range(0, len(x), _ROWS_IN_CACHE):
-        rows = x[start : start + _ROWS_IN_CACHE]
-        sums = total[start : start + _ROWS_IN_CACHE]
+        rows, sums = x[start : start + _ROWS_IN_CACHE], total[start : start + _ROWS_IN_CACHE]
         root = 0
         for size in sizes:
-            feature, threshold, left = features[root:], thresholds[root:], lefts[root:]
-            for row in range(len(rows)):
-                node[row], moving[row] = 0, row
-            count = len(rows) if size > 1 else 0
+            feature, threshold, left = feature_of[root:], threshold_of[root:], left_of[root:]
+            for i in range(len(rows)):
+                moving[i], node[i] = i, 0
+            count, levels = len(rows), 7 if size > 127 else 3
             while count:
-                kept = np.uint64(0)
-                for position in range(count):
-                    row32 = moving[np.uint64(position)]
-                    at = node[row32]
-                    goes_right = rows[row32, np.uint32(feature[at])] > threshold[at]
-                    child = np.uint32(left[at] + goes_right)
-                    node[row32] = child
-                    moving[kept] = row32
-                    kept += np.uint64(feature[child] != LEAF)
+                for _ in range(levels):
+                    for i in range(count):
+                        at = node[i]
+                        node[i] = left[at] + (rows[moving[i], feature[at]] > threshold[at])
+                kept, levels = np.uint64(0), 3
+                for i in range(count):
+                    row, at = moving[i], node[i]
+                    leaf[row], moving[kept], node[kept] = at, row, at
+                    kept += np.uint64(left[at] != at)
                 count = int(np.int64(kept))
             value = values[root:]
             for output in range(value.shape[1]):
-                for row in range(len(rows)):
-                    sums[row, output] += value[node[row], output]
+                for i in range(len(rows)):
+                    sums[i, output] += value[leaf[i], output]
             root += size
+
+
+@njit(cache=True, nogil=True)
+def _with_looping_leaves(
+    sizes: np.ndarray, features: np.ndarray, thresholds: np.ndarray, lefts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same trees, where a further step from a leaf stays at it."""
+    feature, threshold, left = (
+        features.astype(np.uint32),
+        thresholds.copy(),
+        lefts.astype(np.uint32),
+    )
+    root = 0
+    for size in sizes:
+        for node in range(size):
+            if features[root + node] == LEAF:
+                feature[root + node], threshold[root + node], left[root + node] = 0, np.inf, node
+        root += size
+    return feature, threshold, left

@@ -1,0 +1,127 @@
+"""Both forest engines and our predictor against ranger in plain Rscript, on yeast with ESM-2."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import yeast
+from benchmarks.harness import Measurement, measure, measure_command, report, skip
+
+TREES, SITES, DRAWS = 40, 240_000, 50_000
+
+RSCRIPT = """
+args <- commandArgs(TRUE); setwd(args[1]); size <- as.integer(args[-1])
+read <- function(file, what, size) readBin(file, what, file.size(file) / size, size)
+features <- function(file) {
+  x <- t(matrix(read(file, "double", 4), size[1])); colnames(x) <- paste0("x", 1:size[1]); x
+}
+x <- features("x"); new <- features("new"); y <- factor(read("y", "integer", 1))
+inbag <- apply(matrix(read("draws", "integer", 4) + 1, ncol = size[2]), 2, tabulate, nrow(x),
+               simplify = FALSE)
+loadNamespace("ranger") -> loaded
+timed <- function(work) { time <- system.time(work); cat(time[3], time[1] + time[2], "") }
+timed(fit <- ranger::ranger(x = x, y = y, probability = TRUE, num.trees = size[2], inbag = inbag,
+  mtry = size[3], min.node.size = 100, always.split.variables = paste0("x", 1:size[4]),
+  oob.error = FALSE, seed = 7, num.threads = size[5], verbose = FALSE))
+timed(predict(fit, new, num.threads = size[5], verbose = FALSE))
+"""
+
+
+def save_features(folder):
+    """One left-out fold's training rows and held-out rows, from the real pipeline."""
+    from picnc_r.constraint import fitting
+    from picnc_r.constraint.options import Embedding, Forests, GenomeInputs, Labels
+    from picnc_r.constraint.reference import load_reference
+    from picnc_r.proteins.loading import load_embedder
+    from picnc_r.running import journal
+    from picnc_r.running.options import Common
+
+    recipe = fitting.Recipe(
+        Embedding(), Labels(sites=SITES, folds=4), Forests(), Common(quiet=True)
+    )
+    with journal.recording(journal.Journal(recipe.common)):
+        sift = yeast.FOLDER / "sift4g_scores.tsv.gz"
+        inputs = GenomeInputs(yeast.FILES["genome"], yeast.FILES["genes"], sift=sift)
+        reference = load_reference(inputs, None)
+        _, sites = fitting.prepare_sites(reference, [yeast.FOLDER / "conservation"], None, recipe)
+        training = fitting.training_set(
+            load_embedder("esm2", None, "cpu"), reference, sites, recipe
+        )
+        data, rules = training.data(training.job(0)), training.plan(training.job(0)).rules
+        rows = np.flatnonzero(data.weights)
+        held_out = np.flatnonzero((training.fold == 0) & training.labelled)
+        np.savez(
+            folder / "fold.npz",
+            x=data.take(rows),
+            y=data.targets[rows],
+            weights=data.weights[rows],
+            new=data.take(held_out),
+            truth=data.targets[held_out],
+            rules=[rules.mtry, rules.node_size, rules.always_split],
+        )
+    return lambda: None
+
+
+def fold_of(folder):
+    from picnc_r.engines.forests import ForestPlan, TrainingData
+    from picnc_r.engines.growing import TreeRules
+
+    fold = dict(np.load(folder / "fold.npz"))
+    data = TrainingData(fold["x"].__getitem__, fold["x"].shape[1], fold["y"], fold["weights"])
+    return fold, data, ForestPlan(TREES, TreeRules(*fold["rules"].tolist()), 1, DRAWS)
+
+
+def grow(folder, engine):
+    from dataclasses import replace
+
+    from picnc_r.engines.forests import forest_engine, grow_forest
+
+    _, data, plan = fold_of(folder)
+    engine = forest_engine(engine)
+    few = replace(data, weights=data.weights * (np.arange(len(data.weights)) % 400 == 0))
+    grow_forest(engine, few, replace(plan, trees=1))  # loads ranger, or the compiled code
+    return lambda: grow_forest(engine, data, plan)
+
+
+def predict(folder, trees):
+    new = np.load(folder / "fold.npz")["new"]
+    trees.predict(new[:9])
+    return lambda: trees.predict(new)[:, 0]
+
+
+def plain_ranger(folder):
+    from picnc_r.engines.forests import draw_batch
+    from picnc_r.running.options import Common
+
+    fold, data, plan = fold_of(folder)
+    batch = draw_batch(data, plan, range(TREES))
+    arrays = {"x": fold["x"][batch.rows], "y": fold["y"][batch.rows], "draws": batch.draws}
+    for name, array in {**arrays, "new": fold["new"]}.items():
+        array.tofile(folder / name)
+    (folder / "fit.R").write_text(RSCRIPT)
+    sizes = data.width, TREES, plan.rules.mtry, plan.rules.always_split, Common().cores
+    whole = measure_command("Rscript", folder / "fit.R", folder, *sizes)
+    times = np.array(whole.value.split(), float).reshape(2, 2)
+    return [Measurement(*pair, whole.peak_mb) for pair in times]
+
+
+def main():
+    from picnc_r.constraint.accuracy import auc
+
+    if not yeast.FOLDER.exists():
+        return skip("Forests", yeast.ABSENT)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        measure(save_features, folder)
+        fast, bridged = (measure(grow, folder, engine) for engine in ("fast", "r"))
+        predicted = [measure(predict, folder, grown.value) for grown in (fast, bridged)]
+        plain_fit, plain_predict = plain_ranger(folder)
+        fold = np.load(folder / "fold.npz")
+        truth, (rows, width) = fold["truth"] == 1, fold["x"].shape
+    aucs = [auc(scores.value[truth], scores.value[~truth]) for scores in predicted]
+    size = f"{TREES} trees, {DRAWS:,} of {rows:,} sites x {width}"
+    note = f"held-out AUC {aucs[0]:.4f}, ranger {aucs[1]:.4f}"
+    report(f"Fast forest: {size}", fast, "ranger", plain_fit, note)
+    report("R engine, the same", bridged, "ranger in Rscript", plain_fit)
+    return report(f"Predict {len(truth):,} sites", predicted[1], "ranger", plain_predict)

@@ -1,0 +1,17 @@
+"""The yeast data set, as the benchmarks of the main job use it."""
+
+from benchmarks.harness import DATA
+
+FOLDER = DATA / "variants" / "yeast_s288c"
+FILES = {
+    "genome": FOLDER / "genome.fa.gz",
+    "genes": FOLDER / "genes.gff3.gz",
+    "vcf": FOLDER / "snps.vcf.gz",
+}
+ABSENT = "the reference data ../shared/data/variants/yeast_s288c is absent"
+
+
+def flags(options):
+    return [
+        word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)
+    ]
