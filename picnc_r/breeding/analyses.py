@@ -74,23 +74,30 @@ class Layout:
 
 def lay_out(records: Records, options: RecordOptions, env: str | None = None) -> Layout:
     table, nothing = records.table, np.full(len(records.ids), "", object)
-    traits = {table.require(name): table.numbers(name) for name in options.trait}
-    if empty := [name for name, values in traits.items() if np.isnan(values).all()]:
-        raise PicncError(f"{table.name} has no value of {first_few(empty)}. Name another --trait.")
+    traits = read_traits(table, options.trait)
     covariates = {name: _covariate(table, name) for name in options.covariates}
     covariates |= {name: _levels(table, name) for name in options.factors}
     if both := [name for name in covariates if table.require(name) in traits]:
         raise PicncError(f"{first_few(both)} cannot be both a trait and a covariate.")
     groups = joint_labels(table, options.by) if options.by else nothing
-    envs = table.labels(env) if env else nothing
+    envs = joint_labels(table, [env]) if env else nothing
     frame = pd.DataFrame(covariates, index=range(len(nothing)))
     return Layout(records, traits, groups, envs, frame, _record_weights(table, options))
 
 
+def read_traits(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
+    traits = {table.require(name): table.numbers(name) for name in names}
+    if empty := [name for name, values in traits.items() if np.isnan(values).all()]:
+        raise PicncError(f"{table.name} has no value of {first_few(empty)}. Name another --trait.")
+    return traits
+
+
 def joint_labels(table: Table, columns: Sequence[str]) -> np.ndarray:
-    labels = table.labels(columns[0])
-    for column in columns[1:]:
-        labels = labels + ":" + table.labels(column)
+    """The levels of several columns together. A name such as `site:year` stands for two."""
+    names = [part for name in columns for part in ([name] if table.find(name) else name.split(":"))]
+    labels = table.labels(names[0])
+    for name in names[1:]:
+        labels = labels + ":" + table.labels(name)
     return labels
 
 
@@ -165,6 +172,8 @@ def _analysis(
     if lacking := len(measured) - len(used):
         journal.warn(f"{name}: {lacking:,} records lack a covariate or weight and are not fitted")
     envs = pd.Index(np.unique(layout.envs[used]))
+    if len(envs) == 1 and envs[0]:
+        raise PicncError(f"{name} has records in {envs[0]!r} only. For one environment, use gblup.")
     env = envs.get_indexer(layout.envs)
     covariates = pd.DataFrame(dict(_coded(layout.covariates, used)), index=layout.covariates.index)
     coded = covariates.to_numpy(float)

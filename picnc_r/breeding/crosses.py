@@ -49,7 +49,7 @@ def _candidates(parents: np.ndarray, count: int, design: str) -> np.ndarray:
 
 def _announce(study: Study, crosses: int) -> None:
     hybrids, dosages = len(study.population.ids), study.population.dosages
-    markers = len(dosages) if study.population.dominance and dosages is not None else 0
+    markers = len(dosages) if study.population.dominance else 0
     seconds = crosses * hybrids * (3e-11 * markers + len(study.analyses) * (5e-11 * hybrids + 3e-8))
     if seconds > 10:
         journal.note(
@@ -105,6 +105,10 @@ def _ranked(
         tested=np.isin(np.sort(pairs) @ keys, np.sort(tested) @ keys),
         same_side=(columns[:, 0] == columns[:, 1]) & np.isin(columns[:, 0], ["first", "second"]),
     )
+    return ranked(table)
+
+
+def ranked(table: pd.DataFrame) -> pd.DataFrame:
     table = table.sort_values("predicted", ascending=False, kind="stable")
     table.insert(0, "rank", np.arange(1, len(table) + 1))
     return table

@@ -1,5 +1,7 @@
 """Run many fits, and predict from one."""
 
+import copy
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -8,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from picnc_r.breeding.analyses import FEWEST_SPARE_RECORDS, is_constant
+from picnc_r.breeding.analyses import FEWEST_SPARE_RECORDS, Analysis, is_constant
 from picnc_r.engines.reml.choice import announce
 from picnc_r.engines.reml.model import Fit, Model, RemlEngine, Term
 from picnc_r.errors import PicncError
@@ -27,7 +29,7 @@ def steady_rounding(individuals: int) -> AbstractContextManager[Any]:
 
 
 def run_fits(
-    engine: RemlEngine,
+    in_r: bool,
     function: Callable[[Item], Value],
     items: Sequence[Item],
     description: str,
@@ -36,11 +38,16 @@ def run_fits(
 ) -> list[Value]:
     """R fits one model at a time, so it gets processes where they repay their start."""
     long = seconds > _WORTH_PROCESSES_SECONDS
-    processes, in_turn = engine.in_r and long, engine.in_r and not long
+    processes, in_turn = in_r and long, in_r and not long
     resume = resume if long else None
     return run_tasks(
         function, items, description, processes=processes, threaded=in_turn, resume=resume
     )
+
+
+def checkpoint_name(analysis: Analysis, part: object) -> str:
+    """Safe as a file name, whatever the trait is called."""
+    return hashlib.sha256(repr((analysis.labels, part)).encode()).hexdigest()[:16]
 
 
 def fit_all(
@@ -52,7 +59,7 @@ def fit_all(
     if len(models[0].terms[0].kernel if models[0].terms else ()) >= _WORTH_ALL_CORES:
         return list(map(fit, models))
     # A reported fit stays in this process, so that its R object is within reach.
-    return run_fits(engine, fit, models, description, 0 if reported else seconds)
+    return run_fits(engine.in_r, fit, models, description, 0 if reported else seconds)
 
 
 def _fit(engine: RemlEngine, reported: bool, model: Model) -> Fit:
@@ -70,14 +77,14 @@ def _fit(engine: RemlEngine, reported: bool, model: Model) -> Fit:
     return Fit(np.array([variance]), covariance, np.array([False]), loglik, effects, py)
 
 
-def py_by_cell(model: Model, fit: Fit, envs: int) -> np.ndarray:
+def _py_by_cell(model: Model, fit: Fit, envs: int) -> np.ndarray:
     """Py as individuals by environments, 0 where there is no record."""
     cells = np.zeros((len(model.terms[0].kernel), envs))
     cells[model.individual, model.env] = fit.py
     return cells
 
 
-def genetic_values(
+def _genetic_values(
     terms: Sequence[Term], fit: Fit, py: np.ndarray, who: np.ndarray | slice = slice(None)
 ) -> np.ndarray:
     """Individuals by environments: the sum over terms of variance times K Py."""
@@ -87,6 +94,13 @@ def genetic_values(
             weights = py if term.within_env else py.sum(axis=1, keepdims=True)
             values += variance * (term.kernel[who] @ weights)
     return values
+
+
+def fitted_values(analysis: Analysis, fit: Fit, components: np.ndarray) -> np.ndarray:
+    """Every subject in every environment."""
+    py = _py_by_cell(analysis.model, fit, len(analysis.envs))
+    genetic = _genetic_values(analysis.model.terms, fit, py)
+    return analysis.fixed_part(fit.effects, components) + genetic
 
 
 class Split:
@@ -99,17 +113,22 @@ class Split:
                 f"{name} leaves {len(train)} records to train on, too few or all alike."
             )
         self.test, self._envs = test, int(model.env.max()) + 1
-        self._individual, self._env = model.individual[test], model.env[test]
+        self.individual, self.env = model.individual[test], model.env[test]
         self._fixed = model.fixed[test][:, columns]
         # A dropped effect does no harm if, in the hidden records too, it follows from the others.
         dropped = np.delete(model.fixed, columns, axis=1)
         implied = self._fixed @ np.linalg.lstsq(self.training.fixed, dropped[train])[0]
         self.estimable = np.isclose(implied, dropped[test], atol=1e-6).all(axis=1)
 
+    def with_terms(self, terms: Sequence[Term]) -> "Split":
+        other = copy.copy(self)
+        other.training = self.training.with_terms(terms)
+        return other
+
     def predict(self, fit: Fit, terms: Sequence[Term]) -> np.ndarray:
-        py = py_by_cell(self.training, fit, self._envs)
-        genetic = genetic_values(terms, fit, py, self._individual)
-        predicted = self._fixed @ fit.effects + genetic[np.arange(len(self.test)), self._env]
+        py = _py_by_cell(self.training, fit, self._envs)
+        genetic = _genetic_values(terms, fit, py, self.individual)
+        predicted = self._fixed @ fit.effects + genetic[np.arange(len(self.test)), self.env]
         return np.where(self.estimable, predicted, np.nan)
 
 

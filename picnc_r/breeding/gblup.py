@@ -9,7 +9,7 @@ import pandas as pd
 from picnc_r.breeding import sections
 from picnc_r.breeding.analyses import Analysis, lay_out
 from picnc_r.breeding.crosses import cross_tables
-from picnc_r.breeding.fitting import genetic_values, held_out, py_by_cell, run_fits, steady_rounding
+from picnc_r.breeding.fitting import fitted_values, held_out, run_fits, steady_rounding
 from picnc_r.breeding.folds import FoldColumns, accuracies
 from picnc_r.breeding.merit import Merit
 from picnc_r.breeding.options import (
@@ -72,8 +72,7 @@ def gblup(
 
 
 def _predictions(study: Study, analysis: Analysis, fit: Fit, merit: Merit) -> pd.DataFrame:
-    genetic = genetic_values(analysis.model.terms, fit, py_by_cell(analysis.model, fit, 1))
-    predicted = analysis.fixed_part(fit.effects, study.components.scores) + genetic
+    predicted = fitted_values(analysis, fit, study.components.scores)
     named = pd.DataFrame({"id": study.population.ids, "observed": analysis.observed[:, 0]})
     return named.join(merit.of_subjects().assign(predicted=predicted[:, 0]))
 
@@ -85,7 +84,7 @@ def _validate(
     folds = columns.folds(analysis)
     splits = [fold.split for fold in folds]
     seconds = announce(engine, "Folds", [split.training for split in splits])
-    predicted = run_fits(engine, partial(held_out, engine), splits, "Folds", seconds)
+    predicted = run_fits(engine.in_r, partial(held_out, engine), splits, "Folds", seconds)
     who = analysis.model.individual[np.concatenate([split.test for split in splits])]
     levels = np.repeat([fold.level for fold in folds], list(map(len, predicted)))
     predictions["fold"] = pd.Series(levels, who)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.breeding.analyses import Analysis
-from picnc_r.breeding.fitting import run_fits
+from picnc_r.breeding.fitting import checkpoint_name, run_fits
 from picnc_r.breeding.folds import Fold, accuracies
 from picnc_r.breeding.marker_weights import (
     WeightedMarkers,
@@ -18,7 +18,7 @@ from picnc_r.breeding.marker_weights import (
 )
 from picnc_r.engines.kinship import Subjects
 from picnc_r.engines.reml.choice import announce
-from picnc_r.engines.reml.model import Refitter, RemlEngine, Term
+from picnc_r.engines.reml.model import Refitter, RemlEngine, Term, WarmStart
 from picnc_r.running.options import Common
 from picnc_r.running.tasks import generator, slices
 
@@ -71,12 +71,15 @@ def held_out_accuracy(
         len(folds), max(1, int(common.memory * 1e9 / 2 / (16 * len(subjects) ** 2)))
     ):
         refitters = run_fits(
-            engine, engine.refitter, models[batch], "Folds", seconds / (1 + kernels)
+            engine.in_r, engine.refitter, models[batch], "Folds", seconds / (1 + kernels)
         )
         ready = list(zip(folds[batch], refitters, strict=True))
         base += [fold.split.predict(r.base, analysis.model.terms) for fold, r in ready]
-        task, resume = partial(_predict, ready, subjects, dosages), _checkpoint(analysis, batch)
-        results = run_fits(engine, task, candidates, "Weights", seconds, resume)
+        task, resume = (
+            partial(_predict, ready, subjects, dosages),
+            checkpoint_name(analysis, batch.start),
+        )
+        results = run_fits(engine.in_r, task, candidates, "Weights", seconds, resume)
         for so_far, by_percentile in zip(predicted, results, strict=True):
             for by_fold, values in zip(so_far, by_percentile, strict=True):
                 by_fold += values
@@ -96,10 +99,6 @@ def held_out_accuracy(
     return pd.concat(tables, ignore_index=True)
 
 
-def _checkpoint(analysis: Analysis, batch: slice) -> str:
-    return f"weights-{generator(0, *analysis.labels.values()).integers(2**62):x}-{batch.start}"
-
-
 def _predict(
     folds: Sequence[tuple[Fold, Refitter]],
     subjects: Subjects,
@@ -113,9 +112,12 @@ def _predict(
         if term is None:
             predicted.append(predicted[-1])
             continue
+        warm = WarmStart()
         predicted.append(
             [
-                fold.split.predict(refitter.fit_with(term), [*fold.split.training.terms, term])
+                fold.split.predict(
+                    refitter.fit_with(term, warm), [*fold.split.training.terms, term]
+                )
                 for fold, refitter in folds
             ]
         )

@@ -1,7 +1,7 @@
 """From genotypes, or a ready kinship, to the relationships among those to be predicted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class Population:
     additive: Relationship
     dominance: Relationship | None
     weighted: WeightedMarkers | None = None
-    dosages: np.ndarray | None = None  # every marker by genotyped individuals, if asked for
+    dosages: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # where asked for
     quality: QualityControl | None = None
 
 

@@ -36,7 +36,7 @@ class Records:
         if self.parents is None:
             subjects, ids = Subjects(len(genotyped)), genotyped
         else:
-            first_rows = np.flatnonzero(~pd.Index(self.ids).duplicated())
+            first_rows = np.unique(self.ids, return_index=True)[1]  # so row order moves no fold
             pairs = genotyped.get_indexer(self.parents[first_rows].ravel()).reshape(-1, 2)
             known = (pairs >= 0).all(axis=1)
             if known.sum() < 2:
@@ -75,7 +75,7 @@ def read_records(source: Source, id: str | None, parents: tuple[str, str] | None
     if isinstance(parents, str) or len(parents) != 2:
         raise PicncError(f"--parents takes two columns, not {parents!r}.")
     pairs = np.column_stack([table.text(column) for column in parents])
-    ids = table.labels(id) if id else pairs[:, 0] + "/" + pairs[:, 1]
+    ids = table.labels(id) if id else _hybrid_names(table, pairs)
     crosses = pd.DataFrame(np.sort(pairs, axis=1)).assign(id=ids).drop_duplicates()
     if len(doubtful := crosses["id"][crosses["id"].duplicated()].unique()):
         raise PicncError(
@@ -83,3 +83,13 @@ def read_records(source: Source, id: str | None, parents: tuple[str, str] | None
             "Correct those rows."
         )
     return Records(table, ids, pairs)
+
+
+def _hybrid_names(table: Table, pairs: np.ndarray) -> np.ndarray:
+    """The column `id` if it names the crosses, and not, say, the rows; else mother/father."""
+    crosses = pairs[:, 0] + "/" + pairs[:, 1]
+    if table.find("id"):
+        ids = table.labels("id")
+        if len(set(zip(ids, crosses, strict=True))) == len(set(ids)) == len(set(crosses)):
+            return ids
+    return crosses

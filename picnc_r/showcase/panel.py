@@ -1,8 +1,7 @@
 """The demo's genomic prediction: a simulated trait, on which constrained variants weigh most."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,16 +28,15 @@ def demonstrate(
     model = {"phenotypes": phenotypes, "genotypes": vcf, "trait": "yield", "fold": "family"}
     weighted = {**model, "marker_weights": scores}
     return [
-        kinship(vcf, **settings(common, folder / "kinship")),
-        gblup(**weighted, percentile=90, **settings(common, folder / "gblup")),
-        prioritize(**weighted, **settings(common, folder / "prioritize", many_fits=True)),
+        kinship(vcf, **common.into(folder / "kinship")),
+        gblup(**weighted, percentile=90, **common.into(folder / "gblup")),
+        prioritize(**weighted, **for_many_fits(common).into(folder / "prioritize")),
     ]
 
 
-def settings(common: Common, out: Path, many_fits: bool = False) -> dict[str, Any]:
+def for_many_fits(common: Common) -> Common:
     """Hundreds of fits take qgg minutes, so the demo gives them to it only when told to."""
-    engine = "fast" if many_fits and common.engine == "auto" else common.engine
-    return {**asdict(common), "out": out, "engine": engine}
+    return replace(common, engine="fast") if common.engine == "auto" else common
 
 
 def _simulate(vcf: Path, effects: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
@@ -56,17 +54,17 @@ def _simulate(vcf: Path, effects: pd.DataFrame, rng: np.random.Generator) -> pd.
 
     def trait(genetic: np.ndarray) -> np.ndarray:
         noise = rng.normal(0, (1 / _HERITABILITY - 1) ** 0.5, len(genetic))
-        return _standard(genetic) + noise
+        return standard(genetic) + noise
 
     return pd.DataFrame(
         {
             "id": genotypes.ids,
             "family": genotypes.ids.str.split("_").str[0],
-            "yield": (9 + 0.8 * trait(0.3 * _standard(background[0]) - _standard(load))).round(2),
+            "yield": (9 + 0.8 * trait(0.3 * standard(background[0]) - standard(load))).round(2),
             "height": (210 + 12 * trait(background[1])).round(1),
         }
     )
 
 
-def _standard(values: np.ndarray) -> np.ndarray:
+def standard(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / values.std()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from picnc_r.engines.reml.blocks import inseparable_terms
 from picnc_r.engines.reml.fast import FastReml
-from picnc_r.engines.reml.model import Model, Term
+from picnc_r.engines.reml.model import Model, Term, WarmStart
 from picnc_r.engines.reml.qgg import QggReml
 from tests.breeding.helpers import dense_reml, vanraden, vitezica
 from tests.support import need_r
@@ -64,7 +64,7 @@ def test_refit_with_another_term_is_a_fresh_fit(seed, rank, give_factor, kernels
     model = simulated(seed, kept=0.8, kernels=kernels, size=70)
     factor = np.random.default_rng(seed).binomial(2, 0.3, (70, rank)) / rank**0.5
     term = Term("weighted", factor @ factor.T, factor=factor if give_factor else None)
-    refit = FastReml().refitter(model).fit_with(term)
+    refit = FastReml().refitter(model).fit_with(term, WarmStart())
     fresh = FastReml().fit(model.with_terms([*model.terms, term]), reported=True)
     assert refit.loglik == pytest.approx(fresh.loglik, abs=1e-4)
     np.testing.assert_allclose(refit.py, fresh.py, atol=2e-3 * np.abs(fresh.py).max())
@@ -79,4 +79,4 @@ def test_a_kernel_that_adds_nothing_leaves_the_fit_alone(engine):
     for kernel in (3 * model.terms[0].kernel + 2, np.full((30, 30), 4.0), np.zeros((30, 30))):
         term = Term("weighted", kernel)
         assert inseparable_terms(model.with_terms([*model.terms, term])) == ["weighted"]
-        np.testing.assert_array_equal(refitter.fit_with(term).py, refitter.base.py)
+        np.testing.assert_array_equal(refitter.fit_with(term, WarmStart()).py, refitter.base.py)

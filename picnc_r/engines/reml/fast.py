@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from picnc_r.engines.reml.blocks import Blocks, alike_environments
-from picnc_r.engines.reml.model import Fit, Model, Term
+from picnc_r.engines.reml.model import Fit, Model, Term, WarmStart
 from picnc_r.engines.reml.optimiser import REFIT, REPORTED, Bounds, Projection, maximise
 from picnc_r.engines.reml.spectral import Spectral
 
 _SECONDS_A_CUBE = 4e-11  # to invert a matrix, for each cube of its size
 _USUAL_STEPS = 8
+_DENSE_REFIT = 1e-4  # looser than REFIT, because steps on a kernel of high rank miss by little
 
 
 class FastReml:
@@ -74,7 +75,7 @@ class FastRefitter:
         self._images = np.zeros((model.parameters, size))
         self._images[:, model.individual] = blocks.times(self.base.py[:, None])[:, :, 0]
 
-    def fit_with(self, term: Term) -> Fit:
+    def fit_with(self, term: Term, warm: WarmStart) -> Fit:
         position, image = len(self._model.terms), term.kernel @ self._py
         trace = np.vdot(self._p, term.kernel)
         score = (image @ self._py - trace) / 2
@@ -86,8 +87,9 @@ class FastRefitter:
         bounds = _bounds(model, [*self._sizes, term.size])
         images = np.insert(self._images, position, image, axis=0)
         scores = np.insert(np.zeros(len(self._images)), position, score)
-        start = bounds.newton_target(unchanged.variances, scores, images @ self._p @ images.T / 2)
+        guess = bounds.newton_target(unchanged.variances, scores, images @ self._p @ images.T / 2)
+        start = warm.corrected(guess)
         if self._spectral and term.factor is not None:
             form = self._spectral.with_factor(term.factor[model.individual])
-            return _solve(form, bounds, start, REFIT)
-        return _solve(Blocks(model), bounds, start, REFIT)
+            return warm.learn(guess, _solve(form, bounds, start, REFIT))
+        return warm.learn(guess, _solve(Blocks(model), bounds, start, _DENSE_REFIT))

@@ -115,12 +115,28 @@ class Fit:
         )
 
 
+class WarmStart:
+    """Folds share most of their records, so a first guess misses each by about the same amount."""
+
+    def __init__(self) -> None:
+        self._misses: list[np.ndarray] = []
+
+    def corrected(self, guess: np.ndarray) -> np.ndarray:
+        return (
+            np.maximum(guess + np.mean(self._misses, axis=0), guess / 10) if self._misses else guess
+        )
+
+    def learn(self, guess: np.ndarray, fit: Fit) -> Fit:
+        self._misses.append(fit.variances - guess)
+        return fit
+
+
 class Refitter(Protocol):
     """A fitted model, ready to be fitted many times with one more term."""
 
     base: Fit
 
-    def fit_with(self, term: Term) -> Fit: ...
+    def fit_with(self, term: Term, warm: WarmStart) -> Fit: ...
 
 
 class RemlEngine(Protocol):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from picnc_r.engines.reml.blocks import inseparable_terms
-from picnc_r.engines.reml.model import Fit, Model, Term
+from picnc_r.engines.reml.model import Fit, Model, Term, WarmStart
 from r_bridge import qgg
 
 
@@ -42,10 +42,10 @@ class QggRefitter:
     def __init__(self, engine: QggReml, model: Model) -> None:
         self._engine, self._model, self.base = engine, model, engine.fit(model)
 
-    def fit_with(self, term: Term) -> Fit:
+    def fit_with(self, term: Term, warm: WarmStart) -> Fit:
         position = len(self._model.terms)
         model = self._model.with_terms([*self._model.terms, term])
         if inseparable_terms(model):
             return self.base.with_null_term(position)
-        start = np.insert(self.base.variances, position, self.base.variances[-1] / term.size / 20)
-        return self._engine.fit(model, start=start)
+        guess = np.insert(self.base.variances, position, self.base.variances[-1] / term.size / 20)
+        return warm.learn(guess, self._engine.fit(model, start=warm.corrected(guess)))
