@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> "Any":
     if name == "diallel":
         return import_module("picnc_r.diallel")
-    if name in COMMANDS:
-        return load(name)
+    if name.replace("_", "-") in COMMANDS:
+        return load(name.replace("_", "-"))
     raise AttributeError(f"module 'picnc_r' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *(name.split()[0] for name in COMMANDS)})
+    return sorted({*__all__, *(name.split()[0].replace("-", "_") for name in COMMANDS)})

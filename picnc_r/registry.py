@@ -12,6 +12,7 @@ COMMANDS = {
     "train": ("constraint.train", "train forests that predict conservation"),
     "score": ("constraint.score", "rank variants with a saved model"),
     "run": ("constraint.run", "train, then score"),
+    "import-forest": ("constraint.import_forest", "make a model of a ranger forest in rds"),
     "validate": ("validation.validate", "test the ranks against biological evidence"),
     "kinship": ("breeding.kinship", "additive and dominance relationship matrices"),
     "gblup": ("breeding.gblup", "genomic prediction, with or without marker weights"),
@@ -24,10 +25,11 @@ COMMANDS = {
     "diallel predict": ("diallel.commands", "predict hybrids from parental profiles"),
     "diallel run": ("diallel.commands", "normalise, classify, rank and predict"),
     "diallel combining": ("diallel.commands", "Griffing's combining abilities and heterosis"),
+    "crosscheck": ("checking.crosscheck", "refit a run on the other engine and compare"),
 }
 
 
 def load(name: str) -> Callable[..., object]:
     """The public function behind a command."""
     module = import_module(f"picnc_r.{COMMANDS[name][0]}")
-    return getattr(module, name.split()[-1])
+    return getattr(module, name.split()[-1].replace("-", "_"))

@@ -1,29 +1,34 @@
 # Runs one function for Python and returns everything it did as data: R's warnings, output and
-# interrupts would otherwise be printed or lost.
-capture <- function(name, arguments) {
+# interrupts would otherwise be printed or lost. `keep` names an rds file for the call.
+capture <- function(name, arguments, keep) {
   warnings <- character()
   failure <- NULL
-  value <- NULL
   # Arguments go in as symbols, or R would print whole matrices into stored calls and errors.
   frame <- list2env(arguments, parent = environment(capture))
   call <- as.call(c(as.name(name), sapply(names(arguments), as.name, simplify = FALSE)))
-  output <- utils::capture.output(
-    value <- tryCatch(
-      withCallingHandlers(
-        eval(call, frame),
-        warning = function(w) {
-          warnings <<- c(warnings, conditionMessage(w))
-          invokeRestart("muffleWarning")
-        },
-        message = function(m) {
-          cat(conditionMessage(m))
-          invokeRestart("muffleMessage")
-        }
-      ),
-      error = function(e) failure <<- e,
-      interrupt = function(i) failure <<- simpleError("R was interrupted.")
-    )
+  output <- character()
+  console <- textConnection("output", "w", local = TRUE)
+  sink(console)
+  sink(console, type = "message")
+  value <- tryCatch(
+    withCallingHandlers(eval(call, frame), warning = function(w) {
+      warnings <<- c(warnings, conditionMessage(w))
+      invokeRestart("muffleWarning")
+    }),
+    error = function(e) failure <<- e,
+    interrupt = function(i) failure <<- simpleError("R was interrupted."),
+    finally = {
+      sink(type = "message")
+      sink()
+      close(console)
+    }
   )
+  if (!is.null(keep) && is.null(failure)) {
+    partial <- gzfile(paste0(keep, ".partial"), "wb", compression = 1)
+    saveRDS(list(name = name, arguments = arguments, value = value), partial)
+    close(partial)
+    file.rename(paste0(keep, ".partial"), keep)
+  }
   list(
     value = if (is.null(failure)) value,
     error = if (!is.null(failure)) conditionMessage(failure),

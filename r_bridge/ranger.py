@@ -28,3 +28,7 @@ def forest(
         always_split=np.arange(1, always_split + 1),
         **settings,
     ).value
+
+
+def saved_forest(path: str) -> dict[str, Any]:
+    return session.call("saved_forest", file=path).value

@@ -5,9 +5,11 @@ import os
 import shutil
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ INSTALL_R = (
 PINNED_RPY2 = "pip install 'rpy2>=3.6,<3.6.7' 'rpy2-rinterface<3.6.6'"
 
 _lock = threading.RLock()  # R is single-threaded
-_warning_listeners: list[Callable[[str], None]] = []
+_HOUSEKEEPING = {"installed_version", "need_package"}
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,26 @@ class Reply:
     output: str
 
 
-def r_sources() -> list[Path]:
-    """The files of R/: inside this package in a wheel, beside it in a checkout."""
+@dataclass
+class Observer:
+    """Hears of every call made within `observed_by`."""
+
+    on_warning: Callable[[str], None]
+    keep_in: Path | None = None  # a folder that gets each call's arguments and value as rds
+    fits: dict[str, Any] = field(default_factory=dict)  # each function's last fitted object
+
+
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+def r_package_folder() -> Path:
+    """Where R/ and inst/ are: inside this package in a wheel, beside it in a checkout."""
     here = Path(__file__).parent
-    return sorted((here / "R").glob("*.R")) or sorted((here.parent / "R").glob("*.R"))
+    return here if (here / "R").is_dir() else here.parent
+
+
+def r_sources() -> list[Path]:
+    return sorted((r_package_folder() / "R").glob("*.R"))
 
 
 @functools.cache
@@ -81,35 +99,33 @@ def _library_path_kept() -> Iterator[None]:
 
 def call(function: str, /, **arguments: Any) -> Reply:
     """Call a function of R/ with converted arguments. User text only ever travels as data."""
+    observer = None if function in _HOUSEKEEPING else _observer.get()
+    keep = None
+    if observer and observer.keep_in:
+        keep = str(observer.keep_in / f"{time.time_ns()}.{os.getpid()}-{function}.rds")
     with _lock:
         functions = _functions()
-        converted = convert.to_r(arguments)
+        converted = [convert.to_r(value) for value in (function, arguments, keep)]
         with interruptible():
-            reply = convert.from_r(functions["capture"](convert.to_r(function), converted))
+            reply = convert.from_r(functions["capture"](*converted))
     if reply["error"] is not None:
         missing = reply["missing_package"][0]
         raise RUnavailableError(reply["error"][0]) if missing else RCallError(reply["error"][0])
-    for listener in _warning_listeners[-1:]:
+    if observer:
         for warning in reply["warnings"]:
-            listener(f"R, in {function}: {warning}")
+            observer.on_warning(f"R, in {function}: {warning}")
+        if isinstance(reply["value"], dict) and reply["value"].get("fit") is not None:
+            observer.fits[function] = reply["value"]["fit"]
     return Reply(reply["value"], tuple(reply["warnings"]), "\n".join(reply["output"]))
 
 
 @contextmanager
-def warnings_to(listener: Callable[[str], None]) -> Iterator[None]:
-    """Hand R's warnings to `listener` as well as to the caller."""
-    _warning_listeners.append(listener)
+def observed_by(observer: Observer) -> Iterator[None]:
+    token = _observer.set(observer)
     try:
         yield
     finally:
-        _warning_listeners.remove(listener)
-
-
-def hold(value: Any) -> convert.RObject:
-    """Copy a value into R once, for use in many calls."""
-    with _lock:
-        _functions()
-        return convert.RObject(convert.to_r(value))
+        _observer.reset(token)
 
 
 def package_version(package: str) -> str | None:

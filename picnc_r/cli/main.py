@@ -37,6 +37,8 @@ def execute(words: Sequence[str]) -> int:
         print("\nInterrupted. No results were written.", file=sys.stderr)
         return 130
     if not arguments.get("quiet"):
+        if hasattr(result, "listing"):
+            print(result.listing, end="\n\n")
         print(getattr(result, "summary", result))
         if arguments.get("out"):
             print(f"Report: {os.path.join(arguments['out'], 'report.html')}")  # noqa: PTH118

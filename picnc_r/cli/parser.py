@@ -3,12 +3,14 @@
 import argparse
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn, get_args
 
 from picnc_r.errors import PicncError
 from picnc_r.running.signature import Option, options_of
 
 _POSITIONAL = {"folder"}
+_OUT_IS_OPTIONAL = {"crosscheck"}  # it prints its whole finding
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,19 +22,30 @@ def parse(name: str, function: Callable[..., object], words: Sequence[str]) -> d
     description = (inspect.getdoc(function) or "").split("\n\nArgs:")[0]
     parser = _Parser(prog=f"picnc {name}", description=description, allow_abbrev=False)
     options = getattr(function, "options", None) or options_of(function)
+    if name not in _OUT_IS_OPTIONAL:
+        options = [_without_default(o) if o.name == "out" else o for o in options]
     for option in options:
         _add(parser, option)
     parser.usage = f"picnc {name} " + " ".join(
-        [*(f"{o.flag} {_placeholder(o)}" for o in options if _is_required(o)), "[options]"]
+        [
+            *("DIR" for o in options if o.name in _POSITIONAL),
+            *(f"{o.flag} {_placeholder(o)}" for o in options if _is_required(o)),
+            "[options]",
+        ]
     )
     return {
         key: value for key, value in vars(parser.parse_args(words)).items() if value is not None
     }
 
 
+def _without_default(option: Option) -> Option:
+    return replace(option, parameter=option.parameter.replace(default=inspect.Parameter.empty))
+
+
 def _is_required(option: Option) -> bool:
-    lacks_default = option.parameter.default is inspect.Parameter.empty
-    return option.name == "out" or (lacks_default and option.name not in _POSITIONAL)
+    if option.name in _POSITIONAL:
+        return False
+    return option.parameter.default is inspect.Parameter.empty
 
 
 def _add(parser: argparse.ArgumentParser, option: Option) -> None:

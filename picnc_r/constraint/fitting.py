@@ -86,10 +86,15 @@ def fit(
         forests,
         training.fold_names,
         training.features.select(jobs[0].names).groups,
-        _embedder_record(recipe.embedding, embedder),
+        embedder_record(recipe.embedding, embedder),
         *_fingerprints(reference, sites),
         _typical_values(training),
-        {**asdict(recipe.labels), **asdict(settings), "engine": engine.name, "seed": training.seed},
+        {
+            **asdict(recipe.labels),
+            **asdict(settings),
+            "engine": engine.name,
+            "seed": recipe.common.seed,
+        },
     )
     overall = accuracy.iloc[-1]
     return Result(
@@ -127,11 +132,11 @@ def training_set(
         sites.folds.stratum.astype(np.int32)[sequence],
         sites.folds.names,
         recipe.forests,
-        recipe.common.seed,
+        recipe.common.tree_seed,
     )
 
 
-def _embedder_record(embedding: Embedding, embedder: Embedder) -> dict[str, str | None]:
+def embedder_record(embedding: Embedding, embedder: Embedder) -> dict[str, str | None]:
     weights = embedding.weights
     if weights and Path(weights).exists():
         weights = str(Path(weights).absolute())

@@ -58,7 +58,7 @@ class Model:
     def stand_ins(self, absent: Sequence[str]) -> list[tuple[float, dict[int, float]]]:
         """Weighted values, by column, to average over in place of absent feature groups."""
         choices = []
-        for group in absent:
+        for group in (group for group in absent if group in self.typical):
             columns = [i for i, name in enumerate(self.features) if self.features[name] == group]
             rows = self.typical[group]
             counted = Counter(map(tuple, rows)).items()

@@ -64,11 +64,15 @@ def rank(
 
 def predict(model: Model, annotation: Annotation, forest: np.ndarray) -> np.ndarray:
     given = annotation.reference
-    absent = [group for group in given.absent_groups if group in model.typical]
+    absent = [group for group in given.absent_groups if group in model.features.values()]
     if absent:
         journal.warn(
-            f"The model was trained with {' and '.join(absent)}, not given here: scores are "
-            "averaged over the values seen in training."
+            f"The model was trained with {' and '.join(absent)}, not given here: "
+            + (
+                "scores are averaged over the values seen in training."
+                if model.typical
+                else "every site is scored as if none were found."
+            )
         )
     features, stand_ins = annotation.features.select(list(model.features)), model.stand_ins(absent)
     scores = np.empty(len(forest))

@@ -51,26 +51,28 @@ class Reference:
         return columns
 
     def features(self, mutations: Mutations) -> list[FeatureBlock]:
-        """The features that need no embedder. What was not given reads as 'nothing found'."""
-        known, nothing = self.annotations(mutations), np.zeros(len(mutations))
-        sift = np.nan_to_num(known.get("sift", nothing + 1), nan=1)
-        groups: dict[str, dict[str, np.ndarray]] = {
-            "type": {"mutation_type": mutations.consequence % 3},  # a start loss is missense
-            "sift": {"sift_score": sift, "sift_class": sift <= _SIFT_CONSTRAINED},
-            "structure": {name: known[name] for name in ("gc", "kmer")},
-            "transposons": {name: known.get(name, nothing) for name in CLASSES},
-        }
-        return [
-            FeatureBlock(
-                group, list(columns), np.stack(list(columns.values()), 1, dtype=np.float32)
-            )
-            for group, columns in groups.items()
-        ]
+        return genomic_features(self.annotations(mutations), mutations.consequence)
 
     def gene_table(self) -> pd.DataFrame:
         columns = ["gene", "gene_name", "transcript", "chrom", "cds_length", "problem", "excluded"]
         genes = self.coding.genes[columns].replace({"problem": "", "excluded": ""}, None)
         return genes[genes["excluded"] != "gene_not_selected"].reset_index(drop=True)
+
+
+def genomic_features(known: dict[str, np.ndarray], consequence: np.ndarray) -> list[FeatureBlock]:
+    """The features that need no embedder. What was not given reads as 'nothing found'."""
+    nothing = np.zeros(len(consequence))
+    sift = np.nan_to_num(known.get("sift", nothing + 1), nan=1)
+    groups: dict[str, dict[str, np.ndarray]] = {
+        "type": {"mutation_type": consequence % 3},  # a start loss is missense
+        "sift": {"sift_score": sift, "sift_class": sift <= _SIFT_CONSTRAINED},
+        "structure": {name: known[name] for name in ("gc", "kmer")},
+        "transposons": {name: known.get(name, nothing) for name in CLASSES},
+    }
+    return [
+        FeatureBlock(group, list(columns), np.stack(list(columns.values()), 1, dtype=np.float32))
+        for group, columns in groups.items()
+    ]
 
 
 def load_reference(inputs: GenomeInputs, vcf: Vcf | None) -> Reference:

@@ -61,7 +61,7 @@ def score(
 def _embedder_of(model: Model, weights: str | None, device: Any) -> Embedder:
     record: Any = model.embedder
     embedder = load_embedder(record["name"], weights or record["weights"], device)
-    if record["identity"] not in (None, embedder.identity):
+    if record["identity"] != embedder.identity:
         raise PicncError(
             f"The model was trained with {record['identity']}, but these weights are "
             f"{embedder.identity}. Give the same ones as --weights."

@@ -53,4 +53,5 @@ def _cells(column: pd.Series) -> pa.Array:
 def _escaped(text: pa.Array) -> pa.Array:
     text = pc.replace_substring_regex(text, f"^({FORMULA})", r"'\1", max_replacements=1)
     text = pc.replace_substring(text, '"', '""')
-    return pc.replace_substring_regex(text, '(?s)^(.*["\t\r\n].*)$', r'"\1"')
+    # The name NA is quoted, to tell it from a missing value.
+    return pc.replace_substring_regex(text, '(?s)^(NA|.*["\t\r\n].*)$', r'"\1"')

@@ -26,7 +26,7 @@ from picnc_r.running.result import Result
 from picnc_r.running.signature import Option, call_with, options_of
 from picnc_r.running.workspace import Workspace
 from r_bridge.errors import RBridgeError
-from r_bridge.session import warnings_to
+from r_bridge.replay import write_replay
 
 _NO_EFFECT_ON_RESULT = {"out", "overwrite", "threads", "scheduler", "quiet"}
 
@@ -70,14 +70,22 @@ def _execute(
         _check_input(option, values[key])
     arguments = {key: _recorded(value, key in inputs) for key, value in values.items()}
     log.workspace = Workspace(_fingerprint(name, arguments, log.inputs))
+    if log.common.keep_r:
+        log.r.keep_in = log.workspace.folder / "r"
+        log.r.keep_in.mkdir(exist_ok=True)
     try:
-        with threadpool_limits(log.common.threads), warnings_to(journal.warn):
+        with threadpool_limits(log.common.threads):
             result = call_with(workflow, values)
     except BaseException as error:
         log.workspace.keep_for_resuming()
         if isinstance(error, RBridgeError):
             raise PicncError(str(error)) from error
         raise
+    files = dict(result.files)
+    if log.r.keep_in and any(log.r.keep_in.iterdir()):
+        files["r"] = functools.partial(write_replay, log.r.keep_in)
+    elif log.r.keep_in:
+        journal.warn("--keep-r kept nothing, because no step ran in R. Add --engine r.")
     record = {
         "format_version": FORMAT_VERSION,
         "picnc_version": picnc_r.__version__,
@@ -92,14 +100,15 @@ def _execute(
         "warnings": log.warnings,
         "seconds": round(time.monotonic() - started, 2),
     }
-    objects = {**result.objects, "workspace": log.workspace}
-    return dataclasses.replace(result, record=record, objects=objects)
+    objects = {**result.objects, "r_objects": log.r.fits, "workspace": log.workspace}
+    return dataclasses.replace(result, files=files, record=record, objects=objects)
 
 
 def _command_name(workflow: Callable[..., Result]) -> str:
     module = workflow.__module__.removeprefix("picnc_r.")
     names = (name for name, (home, _) in COMMANDS.items() if home == module)
-    return next((n for n in names if n.split()[-1] == workflow.__name__), workflow.__name__)
+    word = workflow.__name__.replace("_", "-")
+    return next((name for name in names if name.split()[-1] == word), word)
 
 
 def _check_input(option: Option, value: Any) -> None:

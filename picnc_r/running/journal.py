@@ -1,7 +1,7 @@
 """What a run tells its user and writes in run.json.
 
-Code at any depth calls these functions; they reach the command that is running. Workers have
-no journal, so a task returns what it has to say.
+Code at any depth calls these functions; they reach the command that is running. From a worker,
+only warnings do: a task returns whatever else it has to say.
 """
 
 import hashlib
@@ -19,6 +19,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from picnc_r.running.options import Common
 from picnc_r.running.workspace import Workspace
+from r_bridge.session import Observer, observed_by
 
 _LOG_INTERVAL_SECONDS = 30
 
@@ -33,6 +34,8 @@ class Journal:
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    r: Observer = field(default_factory=lambda: Observer(warn))
+    in_worker: bool = False  # its warnings go back with its result, and are printed there
 
     @cached_property
     def console(self) -> Console:
@@ -51,7 +54,8 @@ def active() -> Journal:
 def recording(journal: Journal) -> Iterator[Journal]:
     token = _active.set(journal)
     try:
-        yield journal
+        with observed_by(journal.r):
+            yield journal
     finally:
         _active.reset(token)
 
@@ -70,7 +74,8 @@ def warn(text: str) -> None:
     journal = active()
     if text not in journal.warnings:
         journal.warnings.append(text)
-        journal.console.print(f"Warning: {text}")
+        if not journal.in_worker:
+            journal.console.print(f"Warning: {text}")
 
 
 def count(what: str, number: int) -> None:

@@ -27,14 +27,22 @@ class Common:
     overwrite: Annotated[bool, "replace an earlier picnc run in that folder"] = False
     engine: Annotated[Engine, "R's packages, our fast solvers, or R's where installed"] = "auto"
     seed: Annotated[int, "seed of every random draw", AtLeast(0)] = 1
+    forest_seed: Annotated[
+        int | None, "seed of the trees alone, to see their spread (default: --seed)", AtLeast(0)
+    ] = None
     threads: Annotated[int | None, "cores to use (default: all)", AtLeast(1)] = None
     memory: Annotated[float, "gigabytes that streamed steps plan for", AtLeast(1)] = 8.0
     scheduler: Annotated[str | None, "address of a Dask scheduler to do the work"] = None
+    keep_r: Annotated[bool, "save each R fit as rds, with a script that replays them"] = False
     quiet: Annotated[bool, "print only warnings and errors"] = False
 
     def into(self, out: File) -> dict[str, Any]:
         """These options as keywords for a further command, which writes to `out`."""
         return {**vars(self), "out": out}
+
+    @property
+    def tree_seed(self) -> int:
+        return self.seed if self.forest_seed is None else self.forest_seed
 
     @property
     def cores(self) -> int:

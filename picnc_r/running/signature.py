@@ -51,6 +51,8 @@ class Option:
         """The value, with a lone item made a list where a list is wanted."""
         if value is None:
             return None
+        if self.kind(tuple) and isinstance(value, list):
+            return tuple(value)
         if self.kind(Sequence):
             listed = list(value) if isinstance(value, list | tuple) else [value]
             return [self._checked_item(item) for item in listed]

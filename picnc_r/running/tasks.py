@@ -4,9 +4,10 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -68,7 +69,7 @@ def on_threads(function: Callable[[Item], Value], items: Sequence[Item]) -> list
     if cores <= 1:
         return list(map(function, items))
     with _local_workers(cores, processes=False) as executor:
-        return list(executor.map(partial(_on_one_core, function), items))
+        return list(map(_heard, executor.map(_Task.of(function), items)))
 
 
 def slices(total: int, size: int) -> list[slice]:
@@ -112,10 +113,10 @@ def _finished(
         yield from enumerate(map(function, items))
     else:
         with _local_workers(cores, processes) as executor:
-            task = partial(_on_one_core, function)
+            task = _Task.of(function)
             futures = {executor.submit(task, item): i for i, item in enumerate(items)}
             for future in as_completed(futures):
-                yield futures[future], future.result()
+                yield futures[future], _heard(future.result())
 
 
 @contextmanager
@@ -161,20 +162,40 @@ def _finished_on_cluster(
         raise PicncError(f"No Dask scheduler answers at {scheduler}: {error}") from None
     with client:
         # Submitted, not scattered: the scheduler can then replace whatever a lost worker held.
-        shared = client.submit(pickle.loads, distributed.protocol.pickle.dumps(function))
+        shared = client.submit(pickle.loads, distributed.protocol.pickle.dumps(_Task.of(function)))
         futures = {
             client.submit(_on_cluster_worker, shared, pickle.dumps(item), pure=False): index
             for index, item in enumerate(items)
         }
         for future in distributed.as_completed(futures, loop=client.loop):
-            yield futures[future], future.result()
+            yield futures[future], _heard(future.result())
 
 
-def _on_cluster_worker(function: Callable[[Item], Value], item: bytes) -> Value:
+def _on_cluster_worker(task: "_Task", item: bytes) -> tuple[Any, list[str]]:
     with threadpool_limits(1):
-        return _on_one_core(function, pickle.loads(item))
+        return task(pickle.loads(item))
 
 
-def _on_one_core(function: Callable[[Item], Value], item: Item) -> Value:
-    with journal.recording(journal.Journal(Common(threads=1, quiet=True))):
-        return function(item)
+@dataclass(frozen=True)
+class _Task:
+    """A function as a worker runs it: on one core, giving its value and its warnings."""
+
+    function: Callable[[Any], Any]
+    keep_r_in: Path | None
+
+    @classmethod
+    def of(cls, function: Callable[[Any], Any]) -> "_Task":
+        return cls(function, journal.active().r.keep_in)
+
+    def __call__(self, item: Any) -> tuple[Any, list[str]]:
+        log = journal.Journal(Common(threads=1, quiet=True), in_worker=True)
+        log.r.keep_in = self.keep_r_in
+        with journal.recording(log):
+            return self.function(item), log.warnings
+
+
+def _heard(outcome: tuple[Any, list[str]]) -> Any:
+    value, warnings = outcome
+    for warning in warnings:
+        journal.warn(warning)
+    return value

@@ -117,7 +117,7 @@ def _gene(rng: np.random.Generator) -> _Gene:
     if minus := bool(rng.random() < 0.5):
         bases, constraint = COMPLEMENT[bases[::-1]], constraint[::-1]
         exons = [(len(bases) - end, len(bases) - start, phase) for start, end, phase in exons[::-1]]
-    aligned = level + 0.4 * rng.normal() > -0.6
+    aligned = level + 0.9 * rng.normal() > -0.7
     return _Gene(bases, constraint, exons, minus, aligned, float(expit(level)), table)
 
 
@@ -152,9 +152,10 @@ def _snps(
 
 
 def _vcf_lines(snps: pd.DataFrame, rng: np.random.Generator) -> list[str]:
-    """Families of four founder haplotypes each. Constrained alleles are rarer among founders."""
+    """Families of one common parent and one of their own. Constrained alleles are rarer."""
     frequency = 0.08 + 0.35 * (1 - snps["constraint"].to_numpy()[:, None])
     founders = rng.random((len(snps), 4 * _FAMILIES)) < frequency
+    founders[:, 0::4], founders[:, 1::4] = founders[:, :1], founders[:, 1:2]
     family = np.repeat(np.arange(_FAMILIES), 2 * _FAMILY_SIZE)
     crossovers = rng.random((len(snps), len(family))) < 0.05
     origin = 4 * family + np.cumsum(crossovers * rng.integers(1, 4, crossovers.shape), axis=0) % 4

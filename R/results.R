@@ -1,0 +1,81 @@
+run_format_version <- 1
+
+read_picnc <- function(dir) {
+  record_file <- file.path(dir, "run.json")
+  if (!file.exists(record_file)) stop(dir, " has no run.json: it is not a picnc run.", call. = FALSE)
+  record <- jsonlite::read_json(record_file, simplifyVector = TRUE)
+  if (record$format_version > run_format_version) {
+    stop(dir, " was written by a newer picnc. Upgrade this package to open it.", call. = FALSE)
+  }
+  files <- file.path(dir, paste0(names(record$tables), ".tsv"))
+  tables <- stats::setNames(Map(read_result_table, files, record$tables), names(record$tables))
+  structure(tables, record = record, dir = normalizePath(dir), class = "picnc_result")
+}
+
+# run.json has each column's type, so that an ID such as 007 stays text. Missing text is written
+# as a bare NA and the name NA in quotes, which read.delim() cannot tell apart.
+read_result_table <- function(file, types) {
+  lines <- readLines(file, encoding = "UTF-8")
+  lines <- gsub("(^|\t)\"NA\"(?=\t|$)", "\\1\001NA", lines, perl = TRUE)
+  table <- utils::read.delim(
+    text = lines, colClasses = unlist(types, use.names = FALSE), check.names = FALSE,
+    encoding = "UTF-8"
+  )
+  as_typed <- function(text) sub("^\001|^'(?='*([=@]|[-+].*[^0-9.]))", "", text, perl = TRUE)
+  is_text <- vapply(table, is.character, TRUE)
+  table[is_text] <- lapply(table[is_text], as_typed)
+  stats::setNames(table, as_typed(names(table)))
+}
+
+print.picnc_result <- function(x, ...) {
+  record <- attr(x, "record")
+  cat("picnc ", record$command, " in ", attr(x, "dir"), "\n", sep = "")
+  writeLines(strwrap(record$summary))
+  for (name in names(x)) cat(sprintf("  $%-18s %d x %d\n", name, nrow(x[[name]]), ncol(x[[name]])))
+  invisible(x)
+}
+
+summary.picnc_result <- function(object, ...) {
+  record <- attr(object, "record")
+  key <- intersect(c("variances", "tests", "accuracy", "anova", "agreement"), names(object))
+  structure(
+    c(record[c("summary", "steps", "counts", "warnings")], list(tables = unclass(object)[key])),
+    class = "summary.picnc_result"
+  )
+}
+
+print.summary.picnc_result <- function(x, ...) {
+  writeLines(strwrap(x$summary))
+  for (step in names(x$steps)) cat(step, ": ", x$steps[[step]]$package, "\n", sep = "")
+  for (warning in x$warnings) writeLines(strwrap(paste("Warning:", warning)))
+  for (name in names(x$tables)) {
+    cat("\n", name, "\n", sep = "")
+    print(utils::head(x$tables[[name]], 20), row.names = FALSE, digits = 4)
+  }
+  invisible(x)
+}
+
+plot.picnc_result <- function(x, ...) {
+  has <- function(table, columns) all(columns %in% names(x[[table]]))
+  if (has("scores", "picnc")) {
+    graphics::hist(x[["scores"]]$picnc, main = NULL, xlab = "PICNC score", ...)
+  } else if (has("predictions", c("observed", "predicted"))) {
+    plot(observed ~ predicted, data = x[["predictions"]], ...)
+    graphics::abline(0, 1, col = "grey")
+  } else if (has("accuracy", "auc")) {
+    plot_rows(x[["accuracy"]], "auc", ...)
+  } else if (has("accuracy", "r")) {
+    plot_rows(x[["accuracy"]], "r", ...)
+  } else {
+    values <- Filter(is.numeric, x[[1]])
+    if (!length(values)) stop("This run has nothing to plot.", call. = FALSE)
+    graphics::hist(values[[length(values)]], main = names(x)[1], xlab = names(values)[length(values)], ...)
+  }
+  invisible(x)
+}
+
+plot_rows <- function(table, column, ...) {
+  table <- table[rev(seq_len(nrow(table))), ]
+  naming <- vapply(table, is.character, TRUE) | names(table) == "percentile"
+  graphics::dotchart(table[[column]], do.call(paste, unname(table[naming])), xlab = column, ...)
+}

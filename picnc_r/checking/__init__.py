@@ -1,0 +1,1 @@
+"""Evidence that a number does not depend on the solver."""

@@ -1,0 +1,118 @@
+"""What every command shares: options, output folders and workers."""
+
+import errno
+import json
+import os
+import re
+import subprocess
+import sys
+from typing import Annotated
+
+import pandas as pd
+import pytest
+
+import picnc_r
+from picnc_r import PicncError
+from picnc_r.cli.main import execute
+from picnc_r.io.run_folder import RunFolder
+from picnc_r.registry import COMMANDS
+from picnc_r.report.page import Section
+from picnc_r.running import journal
+from picnc_r.running.command import command
+from picnc_r.running.result import Result
+from picnc_r.running.tasks import run_tasks
+from r_bridge import session
+from tests.support import ROOT
+
+NAME = "<script>alert(1)</script> $x^$"
+
+
+@command
+def toy(fail: Annotated[bool, "run out of disk"] = False) -> Result:
+    """A command with one table."""
+
+    def write(path):
+        if fail:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        path.write_text("extra")
+
+    journal.warn(NAME)
+    table = pd.DataFrame({NAME: [NAME], "y": [float("nan")]})
+    section = Section(NAME, NAME, lambda figure: figure.suptitle(NAME), table)
+    return Result(NAME, {"table": table}, [section], {"extra.txt": write})
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_a_folder_holds_the_tables_the_report_and_the_record(tmp_path):
+    result = toy(out=tmp_path)
+    assert set(contents(tmp_path)) == {"table.tsv", "extra.txt", "report.html", "run.json"}
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert (record["format_version"], record["warnings"], record["seed"]) == (1, [NAME], 1)
+    for page in ((tmp_path / "report.html").read_text(), result._repr_html_()):
+        assert "<script>" not in page and "&lt;script&gt;" in page
+
+
+def test_an_earlier_run_is_replaced_only_on_request_and_other_files_never(tmp_path):
+    toy(out=tmp_path)
+    with pytest.raises(PicncError, match="--overwrite"):
+        toy(out=tmp_path)
+    toy(out=tmp_path, overwrite=True, seed=2)
+    (tmp_path / "notes.txt").write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(PicncError, match=r"did not write: 'notes\.txt'"):
+        toy(out=tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_loses_nothing(tmp_path):
+    toy(out=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(PicncError, match="No space left"):
+        toy(True, out=tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with RunFolder(tmp_path), pytest.raises(PicncError, match="Another run"):
+        toy(out=tmp_path)
+
+
+def crash_r(_):
+    session.call("Sys.getpid")
+    os._exit(139)
+
+
+def test_a_crashed_r_worker_is_a_clear_error():
+    @command
+    def crashing() -> Result:
+        return run_tasks(crash_r, [1, 2], "Crashing", processes=True)
+
+    with pytest.raises(PicncError, match="A worker process died"):
+        crashing(threads=2, quiet=True)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_is_a_function_and_has_help(name, capsys):
+    function = picnc_r
+    for word in name.replace("-", "_").split():
+        function = getattr(function, word)
+    assert callable(function) and function.__doc__
+    with pytest.raises(SystemExit, match="0"):
+        execute([*name.split(), "--help"])
+    assert f"usage: picnc {name}" in capsys.readouterr().out
+
+
+def test_importing_starts_neither_r_nor_torch_and_help_imports_no_library():
+    code = """import sys, picnc_r.cli.main
+picnc_r.cli.main.execute(["--help"]); assert "numpy" not in sys.modules
+picnc_r.run, picnc_r.met, picnc_r.validate, picnc_r.diallel.run
+assert not {"rpy2", "torch"} & set(sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_the_r_and_python_packages_have_one_version():
+    description = (ROOT / "DESCRIPTION").read_text()
+    assert re.search(r"^Version: (.*)$", description, re.MULTILINE)[1] == picnc_r.__version__

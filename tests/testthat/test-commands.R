@@ -1,0 +1,28 @@
+example <- function(name) system.file("extdata", name, package = "picnc")
+
+test_that("a stored run of format 1 opens, prints and plots", {
+  run <- read_picnc(example("gblup"))
+  expect_identical(run$variances$component, c("additive", "residual"))
+  expect_type(run$variances$at_boundary, "logical")
+  expect_output(print(run), "\\$predictions +140 x")
+  expect_output(print(summary(run)), "variances")
+  grDevices::pdf(NULL)
+  on.exit(grDevices::dev.off())
+  expect_identical(plot(run), run)
+  expect_error(read_picnc(tempdir()), "not a picnc run")
+})
+
+test_that("data frames go to the command line and come back, with names as typed", {
+  skip_if(!nzchar(Sys.which("picnc")), "the picnc command is not on the PATH")
+  hybrids <- read.delim(example("hybrids.tsv"))
+  odd <- c("007", "NA", "=1+1", "$(exit 1)", "a \"b\"", "1e5", "\u00e9")
+  hybrids$hybrid[seq_along(odd)] <- odd
+  names(hybrids)[4] <- "yield; t'ha"
+  parents <- as.matrix(read.delim(example("parents.tsv"), row.names = 1))
+  run <- picnc_gblup(phenotypes = hybrids, genotypes = parents, id = "hybrid", engine = "fast",
+                     parents = c("line", "tester"), trait = names(hybrids)[4], quiet = TRUE,
+                     out = tempfile("with space"))
+  expect_setequal(run$predictions$id, hybrids$hybrid)
+  expect_equal(run$variances$variance, read_picnc(example("gblup"))$variances$variance, tolerance = 1e-6)
+  expect_error(picnc_gblup(phenotypes = hybrids, genotypes = parents, trait = "absent"), "no column")
+})
