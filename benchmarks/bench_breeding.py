@@ -1,6 +1,7 @@
 """Kinship and the permutation study on simulated families, beside AGHmatrix and qgg.
 
-`python -m benchmarks.bench_breeding kinship` runs one part: kinship, permutations or million.
+`python -m benchmarks.bench_breeding kinship` runs one part: kinship, imputation,
+permutations or million.
 """
 
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import PICNC, Measurement, measure, measure_command, report, skip
+from benchmarks.harness import DATA, PICNC, Measurement, measure, measure_command, report, skip
 from r_bridge.session import package_version
 
 FAST = {"engine": "fast", "threads": 1, "quiet": True}
@@ -131,6 +132,38 @@ def million(folder):
     report("picnc kinship, 2,746 x 1,000,000 from PLINK", ours, note="whole command, additive")
 
 
+def our_imputation(path, method):
+    from picnc_r.breeding.imputation import imputed
+    from picnc_r.breeding.options import MarkerOptions
+    from picnc_r.io.genotypes.blocks import Block
+    from picnc_r.io.genotypes.reading import read_genotypes
+
+    blocks = list(read_genotypes([path]).blocks)
+    markers = pd.concat((block.markers for block in blocks), ignore_index=True)
+    whole = Block(markers, np.vstack([block.dosages for block in blocks]))
+    whole = whole.take(np.flatnonzero(np.isnan(whole.dosages).mean(axis=1) <= 0.5))
+    calls = whole.dosages
+    hidden = (np.random.default_rng(1).random(calls.shape) < 0.02) & ~np.isnan(calls)
+    gapped = [(Block(whole.markers, np.where(hidden, np.nan, calls)), True)]
+
+    def restored():
+        filled, _ = next(imputed(gapped, MarkerOptions(impute=method)))
+        return (filled.dosages == calls)[hidden].mean()
+
+    restored()
+    return restored
+
+
+def imputation(folder):
+    for name in ("soynam_12_families/genotypes.csv.gz", "maize282_hapmap/mdp_genotype.hmp.txt.gz"):
+        step, path = f"impute by neighbours, {name.split('/')[0]}", DATA / "breeding" / name
+        if not path.exists():
+            skip(step, "needs ../shared/data")
+            continue
+        ours, mode = (measure(our_imputation, path, method) for method in ("neighbours", "mode"))
+        report(step, ours, note=f"restores {ours.value:.3f} of calls; the mode, {mode.value:.3f}")
+
+
 def run_parts(parts, names):
     for part in parts:
         if not names or part.__name__ in names:
@@ -141,7 +174,7 @@ def run_parts(parts, names):
 def main(names=()):
     if not package_version("AGHmatrix"):
         skip("kinship beside AGHmatrix", "the R package is not installed")
-    run_parts((kinship, permutations, million), names)
+    run_parts((kinship, imputation, permutations, million), names)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,8 @@ def _candidates(parents: np.ndarray, count: int, design: str) -> np.ndarray:
         kept = first[a] & second[b] | first[b] & second[a]
         a, b = a[kept], b[kept]
     lean = second.astype(int) - first
-    return np.where((lean[a] > lean[b])[:, None], np.c_[b, a], np.c_[a, b])
+    swap = lean[a] > lean[b]
+    return np.column_stack([np.where(swap, b, a), np.where(swap, a, b)])
 
 
 def _announce(study: Study, crosses: int) -> None:
@@ -93,6 +94,7 @@ def _ranked(
 ) -> pd.DataFrame:
     names, gca = abilities["parent"].array, abilities["gca"].to_numpy()[pairs]
     columns, keys = abilities["column"].to_numpy()[pairs], [len(names), 1]
+    are_groups = "both" not in set(abilities["column"])  # such as females and males
     table = pd.DataFrame({"parent1": names.take(pairs[:, 0]), "parent2": names.take(pairs[:, 1])})
     table = table.assign(
         predicted=values["predicted"],
@@ -103,7 +105,7 @@ def _ranked(
         sca=(values["predicted"] - centre - gca.sum(axis=1)).round(9) + 0.0,
         parents_tested=(abilities["hybrids_tested"].to_numpy()[pairs] > 0).sum(axis=1),
         tested=np.isin(np.sort(pairs) @ keys, np.sort(tested) @ keys),
-        same_side=(columns[:, 0] == columns[:, 1]) & np.isin(columns[:, 0], ["first", "second"]),
+        same_side=(columns[:, 0] == columns[:, 1]) & (columns[:, 0] != "neither") & are_groups,
     )
     return ranked(table)
 

@@ -29,7 +29,7 @@ def imputed(
             gaps = np.isnan(block.dosages)
             by_mean = options.impute == "mean"
             fill = np.nanmean(block.dosages, 1, np.float64) if by_mean else _modes(block.dosages)
-            filled = np.where(gaps, fill.astype(np.float32)[:, None], block.dosages)
+            filled = np.where(gaps, np.asarray(fill, np.float32)[:, None], block.dosages)
             yield Block(block.markers, filled), gaps if by_mean else None
 
 

@@ -53,9 +53,10 @@ def _accuracy(tables: Tables) -> list[Section]:
 
     def draw(figure: "Figure") -> None:
         parts = each_analysis(tables["accuracy"], "scheme")
+        r, se = tables["accuracy"]["r"], tables["accuracy"]["se"]
         for axes, rows in panels(figure, parts, across=3 if len(parts[0][1]) <= 18 else 1):
             _draw_accuracy(axes, rows)
-            axes.sharey(figure.axes[0])
+            axes.set_ylim(min((r - se).min(), 0) - 0.02, min((r + se).max(), 1) + 0.02)
         handles = figure.axes[0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside lower center", ncols=6)
 

@@ -15,7 +15,7 @@ from picnc_r.running.options import Common
 from picnc_r.running.result import Result
 from picnc_r.running.tasks import generator
 
-_CAUSAL_SHARE = 0.01
+_CONSTRAINED_SHARE, _CAUSAL = 0.04, 12
 _HERITABILITY = 0.7
 
 
@@ -40,7 +40,7 @@ def for_many_fits(common: Common) -> Common:
 
 
 def _simulate(vcf: Path, effects: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """The most constrained variants lower yield; height has nothing to do with constraint."""
+    """A few of the most constrained variants lower yield; height has nothing to do with constraint."""
     genotypes = read_genotypes([vcf])
     blocks = list(genotypes.blocks)
     dosages = np.nan_to_num(np.vstack([block.dosages for block in blocks])).astype(np.float64)
@@ -48,9 +48,13 @@ def _simulate(vcf: Path, effects: pd.DataFrame, rng: np.random.Generator) -> pd.
     keys = ["chrom", "pos", "ref", "alt"]
     known = effects.astype({"chrom": str}).drop_duplicates(keys)
     constraint = markers.merge(known, on=keys, how="left")["constraint"].fillna(0).to_numpy()
-    causal = constraint >= np.quantile(constraint, 1 - _CAUSAL_SHARE)
+    families = genotypes.ids.str.split("_").str[0]
+    # Only a variant that segregates in several families can be learnt in some and used in another.
+    shared = pd.DataFrame(dosages.T).groupby(families.to_numpy()).var().median().to_numpy()
+    constrained = constraint >= np.quantile(constraint, 1 - _CONSTRAINED_SHARE)
+    causal = np.argsort(shared * constrained, kind="stable")[-_CAUSAL:]
     background = rng.normal(size=(2, len(dosages))) @ dosages
-    load = (causal * rng.gamma(4, size=len(dosages))) @ dosages
+    load = rng.gamma(4, size=_CAUSAL) @ dosages[causal]
 
     def trait(genetic: np.ndarray) -> np.ndarray:
         noise = rng.normal(0, (1 / _HERITABILITY - 1) ** 0.5, len(genetic))
@@ -59,7 +63,7 @@ def _simulate(vcf: Path, effects: pd.DataFrame, rng: np.random.Generator) -> pd.
     return pd.DataFrame(
         {
             "id": genotypes.ids,
-            "family": genotypes.ids.str.split("_").str[0],
+            "family": families,
             "yield": (9 + 0.8 * trait(0.3 * standard(background[0]) - standard(load))).round(2),
             "height": (210 + 12 * trait(background[1])).round(1),
         }

@@ -8,6 +8,9 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
+from picnc_r.running.options import Common
+from picnc_r.showcase.genome import simulate_genome
+from picnc_r.showcase.panel import demonstrate
 from r_bridge.session import package_version
 from tests.breeding.helpers import ENGINES, dense_reml, options, panel, vanraden
 from tests.support import picnc
@@ -173,3 +176,14 @@ def test_the_command_says_which_solver_it_used(tmp_path):
     assert f"({engine} engine)" in done.stderr.splitlines()[0]
     assert json.loads((tmp_path / "out/run.json").read_text())["steps"]["REML"]["engine"] == engine
     assert "<b>y$" not in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_demo_finds_that_true_constraint_helps(tmp_path):
+    genome = simulate_genome(tmp_path / "genome", 1, genes_each=20, snps_each=300)
+    scores = tmp_path / "scores.csv"
+    genome.effects.rename(columns={"constraint": "picnc"}).to_csv(scores, index=False)
+    *_, tested = demonstrate(
+        tmp_path, Common(**options()), genome.files["vcf"], genome.effects, scores
+    )
+    assert tested.accuracy.query("percentile == 90")["p"].item() < 0.05
+    assert "<img" in (tmp_path / "prioritize" / "report.html").read_text()

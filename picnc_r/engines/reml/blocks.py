@@ -144,8 +144,8 @@ class _Inverse:
 def inseparable_terms(model: Model) -> list[str]:
     """Terms that only repeat the fixed effects, the residual or the terms before them."""
     probes = np.random.default_rng(0).normal(size=(len(model), 2))
-    images = Blocks(model).times(model.least_squares_residuals(probes))
-    images = [images[len(model.terms) :].sum(axis=0), *images[: len(model.terms)]]
+    products = Blocks(model).times(model.least_squares_residuals(probes))
+    images = [products[len(model.terms) :].sum(axis=0), *products[: len(model.terms)]]
     columns = np.column_stack([model.least_squares_residuals(image).ravel() for image in images])
     sizes = [1.0, *(np.abs(term.kernel.diagonal()).mean() for term in model.terms)]
     columns[:, np.abs(columns).max(axis=0) <= 1e-9 * np.array(sizes)] = 0

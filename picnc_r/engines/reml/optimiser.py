@@ -30,8 +30,11 @@ class Inverse(Protocol):
 class Covariance(Protocol):
     """V = sum of variance_k V_k, in whichever form makes it cheap to invert."""
 
-    y: np.ndarray
-    fixed: np.ndarray
+    @property
+    def y(self) -> np.ndarray: ...
+
+    @property
+    def fixed(self) -> np.ndarray: ...
 
     def inverse(self, variances: np.ndarray) -> Inverse: ...
 

@@ -16,7 +16,7 @@ class QggReml:
         both = 1.0 if np.all(root == 1) else np.outer(root, root)
         kernels = {term.name: model.record_kernel(term) * both for term in model.terms}
         value = qgg.greml(model.y * root, model.fixed * root[:, None], kernels, start, reported)
-        from_r = {"own_steps": int(value["own_steps"][0])}
+        from_r: dict[str, object] = {"own_steps": int(value["own_steps"][0])}
         if reported:
             plain, names = value["uncorrected"], [*kernels, "residual"]
             from_r["fit"] = value["fit"]
@@ -25,7 +25,7 @@ class QggReml:
                 "llik": float(plain["llik"][0]),
             }
         loglik = float(value["loglik"][0] + np.log(root).sum())
-        estimates = (value[name] for name in ("variances", "covariance", "at_boundary"))
+        estimates = value["variances"], value["covariance"], value["at_boundary"]
         return Fit(*estimates, loglik, value["effects"], value["py"] * root, from_r)
 
     def refitter(self, model: Model) -> "QggRefitter":

@@ -53,7 +53,7 @@ class _Survey:
                 "Code calls as 0, 1 and 2, and missing ones as NA."
             )
         self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
-        self.fractional += np.count_nonzero(values > np.floor(values))
+        self.fractional += int(np.count_nonzero(values > np.floor(values)))
         self.cells += values.size
 
 
