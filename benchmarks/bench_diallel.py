@@ -118,7 +118,7 @@ def our_step(step, profiles, samples):
     }
     small = simulate(1, lines=5, features=8, made=1)
     diallel.run(*small, trait="biomass", repeats=2, classifiers="svm", **ONE_CORE)  # starts R
-    return calls[step]
+    return lambda: calls[step]().summary  # R's objects cannot leave this process
 
 
 def scikit_learn_split(profiles, samples):

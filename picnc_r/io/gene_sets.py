@@ -116,7 +116,7 @@ def _go_table(table: Table) -> pd.DataFrame:
     rows = pd.DataFrame({"names": names, "term": columns[at].str.findall(_GO_ID), "aspect": aspect})
     rows = rows.assign(name=table.text(title) if title else None).explode("term")
     rows = rows.dropna(subset="term").reset_index(drop=True)
-    return rows.assign(name=rows["name"].fillna(rows["term"]))[COLUMNS]
+    return rows.assign(name=rows["name"].fillna(rows["term"]))[COLUMNS].astype("str")
 
 
 def _gmt(path: Path) -> pd.DataFrame:

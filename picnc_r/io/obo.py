@@ -10,7 +10,7 @@ from picnc_r.io.text import open_text
 
 _TAG = re.compile(
     r"^[ \t]*(id|name|namespace|alt_id|subset|is_a|is_obsolete|replaced_by|relationship: *part_of)"
-    r":? *(.*)",
+    r"[: ] *(.*)",
     re.MULTILINE,
 )
 

@@ -20,7 +20,7 @@ class GeneNames:
         spellings = [table["gene"]]
         if "gene_name" in table:
             names = table["gene_name"][~table["gene_name"].isin(MISSING)]
-            spellings += [names, names.str.split("/").explode().astype("str")]
+            spellings.append(pd.concat([names, names.str.split("/").explode().astype("str")]))
         if "transcript" in table:
             spellings.append(table["transcript"])
         keys = pd.concat(spellings, keys=range(len(spellings)), names=["choice", "gene"])

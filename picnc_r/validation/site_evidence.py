@@ -22,6 +22,7 @@ OBSERVED = "conserved"
 _CHROM, _POS = ("chrom", "chr", "chromosome"), ("pos", "position", "bp", "ps")
 _NOT_VALUES = (*_CHROM, *_POS, "id", "row", "gene", "aa_pos")
 _EFFECTS = ("effect", "beta", "slope")
+_NOT_EFFECTS = (*_NOT_VALUES, "se", "p", "pval", "pvalue", "p_value", "fdr", "maf", "af", "n")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,7 @@ def site_covariates(
     if evidence.eqtl is not None:
         table = read_table(evidence.eqtl)
         effect = table.find(*_EFFECTS)
-        columns = [effect] if effect else numeric_columns(table, _NOT_VALUES)
+        columns = [effect] if effect else numeric_columns(table, _NOT_EFFECTS)
         sizes = {f"eQTL {name}": np.abs(table.numbers(name)) for name in columns}
         numbers = numbers.join(_at_sites(table, sizes, scores, names, either_way=True))
     labels = labels_of(evidence.chromatin, "chromatin")
@@ -130,9 +131,12 @@ def _at_sites(
         theirs = {"gene": pairs["gene"].to_numpy(), "aa_pos": table.whole_numbers("aa_pos")[rows]}
     first, second = theirs
     ours = {first: sites[first].cat.codes, second: sites[second].fillna(-1).astype(np.int64)}
-    for name in filter(table.find, sites.columns.intersection(alleles)):
-        both = pd.concat([sites[name].astype("str"), pd.Series(table.text(name)[rows])])
-        ours[name], theirs[name] = np.split(pd.factorize(both.str.upper())[0], [len(sites)])
+    alleles = list(filter(table.find, sites.columns.intersection(alleles)))
+    spellings = pd.Index(sorted({a.upper() for n in alleles for a in sites[n].cat.categories}))
+    for name in alleles:
+        own = sites[name].cat
+        ours[name] = spellings.get_indexer(own.categories.str.upper())[own.codes]
+        theirs[name] = spellings.get_indexer(table.strings(name).to_pandas().str.upper())[rows]
     given = pd.DataFrame(theirs).join(pd.DataFrame(np.column_stack([*values.values()])[rows]))
     if either_way and {"ref", "alt"} <= set(theirs):
         given = pd.concat([given, given.rename(columns={"ref": "alt", "alt": "ref"})])
