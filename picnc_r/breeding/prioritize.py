@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_TIE = 1e-6  # in r: what the fits' tolerance can explain
+_TIE = 1e-6  # in r; kernels that get no variance give the same accuracy but for rounding
 
 
 @command

@@ -40,7 +40,7 @@ def for_many_fits(common: Common) -> Common:
 
 
 def _simulate(vcf: Path, effects: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """A few of the most constrained variants lower yield; height has nothing to do with constraint."""
+    """A few of the most constrained variants lower yield; height is unrelated to constraint."""
     genotypes = read_genotypes([vcf])
     blocks = list(genotypes.blocks)
     dosages = np.nan_to_num(np.vstack([block.dosages for block in blocks])).astype(np.float64)

@@ -115,6 +115,8 @@ FORMS = {
     "decimal commas": table(wide(), sep=";", decimal=",", encoding="utf-8-sig"),
     "long": table(wide().T.rename_axis("snp")),
     "rds": as_rds,
+    "row numbers": table(wide().reset_index()),
+    "names last": table(wide().assign(taxa=IDS), index=False),
     "data frame": lambda folder: wide(),
 }
 

@@ -11,7 +11,9 @@ from picnc_r.engines.reml.spectral import Spectral
 
 _SECONDS_A_CUBE = 4e-11  # to invert a matrix, for each cube of its size
 _USUAL_STEPS = 8
-_DENSE_REFIT = 1e-4  # looser than REFIT, because steps on a kernel of high rank miss by little
+# In a large model the last step on a dense kernel misses by little, and a standard error is small,
+# so refits may stop sooner: held-out accuracy then moves by about 1e-5.
+_LARGE_RECORDS, _LARGE_REFIT = 1500, 3e-3
 
 
 class FastReml:
@@ -92,4 +94,5 @@ class FastRefitter:
         if self._spectral and term.factor is not None:
             form = self._spectral.with_factor(term.factor[model.individual])
             return warm.learn(guess, _solve(form, bounds, start, REFIT))
-        return warm.learn(guess, _solve(Blocks(model), bounds, start, _DENSE_REFIT))
+        tolerance = max(REFIT, _LARGE_REFIT * min(len(model) / _LARGE_RECORDS, 1) ** 2)
+        return warm.learn(guess, _solve(Blocks(model), bounds, start, tolerance))

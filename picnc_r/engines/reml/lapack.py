@@ -1,4 +1,4 @@
-"""LAPACK in place and without the GIL, which SciPy's wrappers hold."""
+"""Dense matrix steps in place, in one pass, and without the GIL that SciPy's wrappers hold."""
 
 import ctypes
 import functools
@@ -45,3 +45,12 @@ def add_multiple(total: np.ndarray, multiple: float, matrix: np.ndarray) -> None
     for row in range(len(total)):
         for column in range(total.shape[1]):
             total[row, column] += multiple * matrix[row, column]
+
+
+@numba.njit(cache=True, nogil=True)
+def take_square(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    taken = np.empty((len(rows), len(rows)))
+    for i, row in enumerate(rows):
+        for j, column in enumerate(rows):
+            taken[i, j] = matrix[row, np.uint64(column)]
+    return taken

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.linalg import qr
 
+from picnc_r.engines.reml.lapack import take_square
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -69,7 +71,7 @@ class Model:
 def submatrix(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if np.array_equal(rows, np.arange(len(matrix))):
         return matrix
-    return matrix.take(rows, axis=0).take(rows, axis=1)
+    return take_square(matrix, rows)
 
 
 def independent_columns(matrix: np.ndarray, tolerance: float = 1e-8) -> np.ndarray:

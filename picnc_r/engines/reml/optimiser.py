@@ -47,10 +47,12 @@ class Projection:
 
     def __init__(self, covariance: Covariance, variances: np.ndarray) -> None:
         self.inverse = covariance.inverse(variances)
-        weighted = self.inverse.solve(covariance.fixed)
+        solved = self.inverse.solve(np.column_stack([covariance.y, covariance.fixed]))
+        weighted = solved[:, 1:]
         root = np.linalg.cholesky(covariance.fixed.T @ weighted)
         self._whitening = np.linalg.inv(root)
         self.basis = weighted @ self._whitening.T
+        self.py = solved[:, 0] - self.basis @ (self.basis.T @ covariance.y)
         self.log_determinant = self.inverse.log_determinant + 2 * np.log(root.diagonal()).sum()
 
     def times(self, columns: np.ndarray) -> np.ndarray:
@@ -76,7 +78,7 @@ class Point:
 
 def evaluate(covariance: Covariance, variances: np.ndarray) -> Point:
     projection = Projection(covariance, variances)
-    py = projection.times(covariance.y[:, None])[:, 0]
+    py = projection.py
     products = covariance.times(np.column_stack([py, projection.basis]))
     images = products[:, :, 0].T
     of_fixed = np.einsum("knf,nf->k", products[:, :, 1:], projection.basis)

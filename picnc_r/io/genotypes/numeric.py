@@ -57,12 +57,21 @@ class _Survey:
         self.cells += values.size
 
 
-def has_row_numbers(table: Table) -> bool:
-    """Whether R or pandas put 1, 2, 3 before the column of names."""
-    if len(table.columns) < 3 or table.columns[0] not in ("row", "id"):
-        return False
-    is_names = re.fullmatch(f"id|{_INDIVIDUAL}|{_MARKER}", _heading(table.columns[1]))
-    return bool(is_names) and all(map(str.isdigit, table.text(0)))
+def columns_from_names(table: Table) -> list[int]:
+    """The columns with the names first: R and pandas may put row numbers, or calls, before them."""
+    columns, first = list(range(len(table.columns))), set(table.text(0))
+    if len(columns) > 2 and table.columns[0] in ("row", "id") and _are_names(table.columns[1]):
+        return columns[1:] if all(map(str.isdigit, first)) else columns
+    if len(table) <= 5 or not first <= {"0", "1", "2", "-1", "", "NA"} or table.columns[0] == "FID":
+        return columns
+    names = next((c for c in columns[1:] if _are_names(table.columns[c])), None)
+    if names is None:
+        raise PicncError(f"{table.name} has no names in its first column. Add them, as row names.")
+    return [names, *columns[:names], *columns[names + 1 :]]
+
+
+def _are_names(heading: str) -> bool:
+    return bool(re.fullmatch(f"id|{_INDIVIDUAL}|{_MARKER}", _heading(heading)))
 
 
 def _heading(text: str) -> str:
@@ -79,8 +88,6 @@ def read_numeric(
     headings = first.columns[leading:]
     if not headings:
         raise PicncError(f"{first.name} has names but no genotypes. Check its delimiter.")
-    if len(first) > 5 and not is_raw and set(first.text(0)) <= {"0", "1", "2", "-1", "", "NA"}:
-        raise PicncError(f"{first.name} has no names in its first column. Add them, as row names.")
     store, survey, labels = RowStore(len(headings)), _Survey(), []
     for table in tables:
         values = table.matrix(range(leading, len(table.columns))).astype(np.float32)

@@ -1,8 +1,9 @@
 """Open genotypes in whichever format they come."""
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from picnc_r.errors import PicncError
 from picnc_r.io.genotypes.blocks import Genotypes
 from picnc_r.io.genotypes.hapmap import is_hapmap, read_hapmap
-from picnc_r.io.genotypes.numeric import Coding, MarkersIn, has_row_numbers, read_numeric
+from picnc_r.io.genotypes.numeric import Coding, MarkersIn, columns_from_names, read_numeric
 from picnc_r.io.genotypes.panels import joined
 from picnc_r.io.genotypes.plink import read_plink
 from picnc_r.io.table import Table
@@ -48,13 +49,14 @@ def _read(
             raise PicncError(f"Cannot read {path}. Convert it with plink --make-bed.")
     rest = table_blocks(source)
     first = next(rest)
-    tables: Iterable[Table] = itertools.chain([first], rest)
-    if has_row_numbers(first):
-        first, tables = _without_first_column(first), map(_without_first_column, tables)
+    arranged = partial(_with_columns, columns_from_names(first))
+    first = arranged(first)
+    tables = itertools.chain([first], map(arranged, rest))
     if is_hapmap(first):
         return read_hapmap(first, tables)
     return read_numeric(first, tables, coding, markers_in, known)
 
 
-def _without_first_column(table: Table) -> Table:
-    return replace(table, columns=table.columns[1:], cells=table.cells[1:])
+def _with_columns(positions: list[int], table: Table) -> Table:
+    columns = [table.columns[position] for position in positions]
+    return replace(table, columns=columns, cells=[table.cells[position] for position in positions])
