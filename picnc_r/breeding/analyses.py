@@ -206,10 +206,11 @@ def _require_single_records(layout: Layout, rows: np.ndarray) -> None:
     keys = pd.MultiIndex.from_arrays([layout.records.ids[rows], layout.envs[rows]])
     if keys.has_duplicates:
         repeated = [" in ".join(filter(None, key)) for key in keys[keys.duplicated()].unique()]
-        remedy = "" if layout.envs[0] else "; for several environments use `picnc met` or --by"
+        remedy = "" if layout.envs[0] else "; if environments, use `picnc met`"
         raise PicncError(
             f"{layout.records.table.name} has more than one record of {first_few(repeated)}. "
-            f"If they are plots, run `picnc blues` first{remedy}."
+            f"If they are plots, run `picnc blues` first{remedy}; if several traits or "
+            "conditions, name that column in --by."
         )
 
 

@@ -1,4 +1,4 @@
-"""Refuse at once a dense matrix that this machine cannot hold."""
+"""Refuse at once what this machine cannot hold."""
 
 import os
 from pathlib import Path
@@ -14,9 +14,9 @@ def machine_bytes() -> int:
     return min(physical, int(limit)) if limit.isdigit() else physical
 
 
-def require_room(needed: float, what: str) -> None:
+def require_room(needed: float, what: str, fewer: str = "individuals") -> None:
     if needed > machine_bytes():
         raise PicncError(
             f"{what} needs about {needed / 1e9:,.0f} GB of memory, and this machine has "
-            f"{machine_bytes() / 1e9:,.0f} GB. Use fewer individuals, or a larger machine."
+            f"{machine_bytes() / 1e9:,.0f} GB. Use fewer {fewer}, or a larger machine."
         )

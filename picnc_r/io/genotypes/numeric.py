@@ -62,7 +62,8 @@ def columns_from_names(table: Table) -> list[int]:
     columns, first = list(range(len(table.columns))), set(table.text(0))
     if len(columns) > 2 and table.columns[0] in ("row", "id") and _are_names(table.columns[1]):
         return columns[1:] if all(map(str.isdigit, first)) else columns
-    if len(table) <= 5 or not first <= {"0", "1", "2", "-1", "", "NA"} or table.columns[0] == "FID":
+    are_calls = all(re.fullmatch(r"-?[012](\.0)?|NA|", cell) for cell in first)
+    if len(table) <= 5 or not are_calls or table.columns[0] == "FID":
         return columns
     names = next((c for c in columns[1:] if _are_names(table.columns[c])), None)
     if names is None:
