@@ -13,6 +13,7 @@
 R has no scalars, so a number comes back as an array of one.
 """
 
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,17 @@ class RObject:
     """An R value that stays in R. `sexp` is rpy2's handle on it."""
 
     sexp: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revived, (pickle.dumps(self.sexp),)
+
+
+def _revived(pickled: bytes) -> RObject:
+    """rpy2 crashes if it unpickles before R has started."""
+    from r_bridge import session
+
+    session.require_package("base")
+    return RObject(pickle.loads(pickled))
 
 
 @dataclass(frozen=True)

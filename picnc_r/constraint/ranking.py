@@ -39,7 +39,7 @@ def rank(
         np.argsort(-picnc.to_numpy()[annotation.file_order], kind="stable")
     ]
     first = [*_LEADING, "picnc", "percentile"]
-    scores = table.loc[order, [*first, *table.columns.drop(first)]].reset_index(drop=True)
+    scores = table[[*first, *table.columns.drop(first)]].take(order).reset_index(drop=True)
 
     variants = annotation.variants
     tables = {"scores": scores, "edits": edit_targets(scores, shortlist, restore=bool(variants))}
@@ -49,7 +49,7 @@ def rank(
         if vcf.samples:
             tables["load"] = sample_loads(vcf, by_allele, shortlist)
     else:
-        write_vcf = partial(write_scored_sites, table.iloc[annotation.file_order])
+        write_vcf = partial(write_scored_sites, table, annotation.file_order)
     unseen = int((forest == len(model.folds)).sum())
     journal.count("scored by a forest that left their chromosome out", len(forest) - unseen)
     journal.count("scored by the forest on all training chromosomes", unseen)

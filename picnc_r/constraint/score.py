@@ -12,6 +12,7 @@ from picnc_r.constraint.model import Model, load_model
 from picnc_r.constraint.options import Device, GenomeInputs, Labels, Shortlist
 from picnc_r.constraint.ranking import rank
 from picnc_r.constraint.reference import load_reference
+from picnc_r.engines.room import require_room
 from picnc_r.errors import PicncError
 from picnc_r.io.vcf import Vcf
 from picnc_r.proteins.embedder import Embedder
@@ -23,6 +24,8 @@ from picnc_r.variants.coding import Coding
 from picnc_r.variants.conservation import Cutoffs, load_conservation
 from picnc_r.variants.intervals import expand
 from picnc_r.variants.mutations import Mutations
+
+_BYTES_A_SITE = 1300  # 2.3 rows of scores.tsv, before and after sorting
 
 
 @command
@@ -74,4 +77,6 @@ def _every_change(coding: Coding) -> Mutations:
     sites, _ = expand(
         3 * coding.column("first_codon")[genes], 3 * coding.column("end_codon")[genes]
     )
+    what = f"Ranking every change at {len(sites):,} sites"
+    require_room(len(sites) * _BYTES_A_SITE, what, "genes (--transcripts or --chromosomes)")
     return Mutations.all_nonsynonymous(coding, sites)[1]

@@ -12,6 +12,7 @@ from picnc_r.engines.draws import uniform
 
 GROUP = 8  # candidates whose histograms fill together: one cache line a bin
 _ROWS_IN_CACHE = 512
+_FEW_BINS, _FEATURES_IN_CACHE = 5, 1024
 
 
 @njit(cache=True, nogil=True)
@@ -39,7 +40,10 @@ def best_split(
         for first in range(start, end, _ROWS_IN_CACHE):
             last = min(first + _ROWS_IN_CACHE, end)
             values = packed[output, first:last]
-            _fill(codes, rows[first:last], values, candidates, count, histograms[output])
+            if histograms.shape[1] <= _FEW_BINS and count == codes.shape[1]:
+                _fill_every_feature(codes, rows[first:last], values, histograms[output])
+            else:
+                _fill(codes, rows[first:last], values, candidates, count, histograms[output])
     _scan(histograms, totals, bits, min_leaf, count, integers, reals)
     gains, best, ties = reals[1], -1, 0
     for j in range(count):
@@ -113,3 +117,18 @@ def _scan(
             gains[j] = gain if better else gains[j]
             best_bins[j] = b if better else best_bins[j]
             spread[j] = 0.0
+
+
+@njit(cache=True, nogil=True)
+def _fill_every_feature(
+    codes: np.ndarray, rows: np.ndarray, values: np.ndarray, histogram: np.ndarray
+) -> None:
+    """Markers have so few bins that a vector pass for each beats scattered additions."""
+    for first in range(0, codes.shape[1], _FEATURES_IN_CACHE):
+        last = min(first + _FEATURES_IN_CACHE, codes.shape[1])
+        for i in range(len(rows)):
+            row, value = codes[rows[i], first:last], values[i]
+            for b in range(len(histogram)):
+                cells, code = histogram[b, first:last], np.uint8(b)
+                for j in range(len(row)):
+                    cells[j] += value if row[j] == code else 0

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from isal import isal_zlib
 
+from picnc_r.io.arrow_text import as_bytes, joined
 from picnc_r.io.text import BGZF_END
 from picnc_r.io.vcf import Vcf
 from picnc_r.running.tasks import slices
@@ -34,18 +36,23 @@ def write_scored_vcf(vcf: Vcf, scores: pd.Series, path: Path) -> None:
     _write_bgzf(text(), path)
 
 
-def write_scored_sites(scores: pd.DataFrame, path: Path) -> None:
-    """A VCF without samples, from rows in genome order."""
-    best = scores.groupby(["chrom", "pos", "ref", "alt"], sort=False, as_index=False)["picnc"].max()
-    contigs = [f"##contig=<ID={name}>" for name in best["chrom"].unique()]
+def write_scored_sites(scores: pd.DataFrame, genome_order: np.ndarray, path: Path) -> None:
+    """A VCF without samples."""
+    sequence, names = pd.factorize(scores["chrom"])
+    place = (sequence << 40 | scores["pos"].to_numpy()) << 2 | pd.factorize(scores["alt"])[0]
+    best = scores["picnc"].groupby(place).transform("max").round(6).to_numpy()
+    rows = genome_order[~pd.Index(place[genome_order]).duplicated()]
+    contigs = [f"##contig=<ID={name}>" for name in names]
     titles = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO"
 
     def text() -> Iterable[bytes]:
         yield "\n".join(["##fileformat=VCFv4.2", *contigs, _INFO_LINE, titles, ""]).encode()
-        for block in slices(len(best), 200_000):
-            rows = zip(*(column.iloc[block].tolist() for _, column in best.items()), strict=True)
-            lines = (f"{c}\t{p}\t.\t{r}\t{a}\t.\t.\t{_KEY}={s:.6f}\n" for c, p, r, a, s in rows)
-            yield "".join(lines).encode()
+        for block in slices(len(rows), 200_000):
+            part = pa.table(scores[["chrom", "pos", "ref", "alt"]].take(rows[block]))
+            columns = (*part.columns[:4], pa.array(best[rows[block]]))
+            chrom, pos, ref, alt, score = (column.cast(pa.large_string()) for column in columns)
+            info = joined(f"{_KEY}=", score)
+            yield as_bytes(joined(chrom, pos, ".", ref, alt, ".", ".", info, between="\t"))
 
     _write_bgzf(text(), path)
 

@@ -1,6 +1,7 @@
 """A user's table: cells stay text until a caller asks for a column as numbers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -113,6 +114,10 @@ class Table:
         return values.reshape(len(columns), len(self)).T
 
     def _parse(self, flat: pa.Array, columns: Sequence[str | int]) -> np.ndarray:
+        if not self.decimal_comma:
+            with suppress(pa.ArrowInvalid):  # anything but plain numbers takes the slow way
+                known = pc.if_else(pc.is_in(flat, pa.array(self.missing, flat.type)), None, flat)
+                return np.array(known.cast(pa.float64()))
         encoded = flat.fill_null("").dictionary_encode()
         where = encoded.indices.to_numpy()
         text = pc.utf8_trim_whitespace(encoded.dictionary)

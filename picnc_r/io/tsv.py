@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from picnc_r.io.arrow_text import as_bytes, joined
 from picnc_r.io.stored_table import StoredTable, blocks_of
 
 _CELLS_A_BLOCK = 4_000_000
@@ -27,14 +28,8 @@ def write_tsv(table: pd.DataFrame | StoredTable, path: Path) -> None:
                 handle.write("\t".join(header).encode() + b"\n")
             rows = max(1, _CELLS_A_BLOCK // block.shape[1])
             for start in range(0, len(block), rows):
-                handle.write(_lines(block.iloc[start : start + rows]))
-
-
-def _lines(block: pd.DataFrame) -> pa.Buffer:
-    tab, newline, nothing = (pa.scalar(text, pa.large_string()) for text in ("\t", "\n", ""))
-    joined = pc.binary_join_element_wise(*(_cells(column) for _, column in block.items()), tab)
-    lines = pc.binary_join_element_wise(joined, nothing, newline)
-    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+                columns = (_cells(column) for _, column in block.iloc[start : start + rows].items())
+                handle.write(as_bytes(joined(*columns, between="\t")))
 
 
 def _cells(column: pd.Series) -> pa.Array:

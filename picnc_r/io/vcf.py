@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numba import njit
 
 from picnc_r.errors import PicncError, first_few
+from picnc_r.io.arrow_text import as_bytes, constant, joined
 from picnc_r.io.lines import (
     captured,
     flags,
@@ -165,24 +166,13 @@ class VcfBlock:
             info = pc.ascii_ltrim(pc.replace_substring_regex(info, f"(^|;){key}=[^;]*", ""), ";")
         has_value = np.bincount(record, ~np.isnan(values)) > 0
         bare = pc.less_equal(pc.binary_length(pc.ascii_trim(info, ".")), 0)
-        added = _joined(f"{key}=", pc.binary_join(lists, _text(",")))
+        added = joined(f"{key}=", pc.binary_join(lists, constant(",")))
         info = pc.if_else(
             has_value,
-            pc.if_else(bare, added, _joined(info, added, between=";")),
-            pc.if_else(bare, _text("."), info),
+            pc.if_else(bare, added, joined(info, added, between=";")),
+            pc.if_else(bare, constant("."), info),
         )
-        lines = _joined(*self.fields[:7], info, *self.fields[8:], between="\t")
-        whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
-        return pc.binary_join(whole, _text("\n"))[0].as_buffer().to_pybytes() + b"\n"
-
-
-def _text(text: str) -> pa.Scalar:
-    return pa.scalar(text, pa.large_string())
-
-
-def _joined(*parts: pa.Array | str, between: str = "") -> pa.Array:
-    columns = (_text(part) if isinstance(part, str) else part for part in parts)
-    return pc.binary_join_element_wise(*columns, _text(between))
+        return as_bytes(joined(*self.fields[:7], info, *self.fields[8:], between="\t"))
 
 
 @njit(cache=True, nogil=True)

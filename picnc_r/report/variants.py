@@ -96,7 +96,7 @@ def _top_genes(scores: pd.DataFrame, shortlist: float) -> pd.DataFrame:
 def _distribution(scores: pd.DataFrame, figure: "Figure") -> None:
     missense, others = figure.subplots(1, 2)
     edges = np.linspace(0, 1, 41)
-    for consequence, values in scores.groupby("consequence")["picnc"]:
+    for consequence, values in scores["picnc"].groupby(scores["consequence"]):
         axes = missense if consequence == "missense" else others
         label = f"{consequence.replace('_', ' ')} ({len(values):,})"
         axes.stairs(np.histogram(values, edges)[0], edges, label=label, fill=axes is missense)

@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -80,6 +81,12 @@ def test_a_fitted_object_stays_in_r():
     fit = session.call("ecdf", x=np.arange(5.0)).value
     assert isinstance(fit, RObject)
     assert session.call("quantile", x=fit, probs=0.5).value[0] == 2
+
+
+def test_a_fitted_object_can_be_unpickled_where_r_has_not_started():
+    pickled = pickle.dumps(session.call("ecdf", x=np.arange(5.0)).value)
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).sexp.rclass[0])"
+    assert subprocess.check_output([sys.executable, "-c", code], input=pickled).strip() == b"ecdf"
 
 
 def test_calls_from_threads():
