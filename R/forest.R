@@ -9,7 +9,7 @@ picnc_forest <- function(x, y, weights = NULL, trees = 1000, tree_sites = 50000,
   if (is.null(colnames(x))) colnames(x) <- paste0("x", seq_len(ncol(x)))
   always <- if (is.character(always_split)) match(always_split, colnames(x)) else always_split
   if (anyNA(always)) stop("always_split names a column that x lacks.", call. = FALSE)
-  # ranger 0.14 skips and shadows the wrong columns unless the always-split ones come first.
+  # ranger skips and shadows the wrong columns unless the always-split ones come first.
   columns <- c(always, setdiff(seq_len(ncol(x)), always))
   if (is.unsorted(columns)) x <- x[, columns, drop = FALSE]
   others <- ncol(x) - length(always)
@@ -54,7 +54,8 @@ picnc_forest_arrays <- function(fit, classes = fit$forest$levels) {
     # ranger orders a leaf's shares by each class's first appearance in the data.
     seen <- if (is.null(forest$levels)) forest$class.values else forest$levels[forest$class.values]
     if (is.null(classes)) classes <- sort(seen)
-    shares <- matrix(unlist(forest$terminal.class.counts), ncol = length(seen), byrow = TRUE)
+    counts <- unlist(forest$terminal.class.counts, recursive = FALSE)[leaf]
+    shares <- matrix(unlist(counts), ncol = length(seen), byrow = TRUE)
     value <- matrix(0, length(leaf), length(classes))
     value[leaf, match(seen, classes)] <- shares
   }
@@ -78,7 +79,7 @@ saved_forest <- function(file) {
   }
   if (!all(forest$is.ordered)) stop("it partitions unordered factors", call. = FALSE)
   if (!is.null(forest$dependent.varID)) {
-    stop("ranger before 0.11.5 grew it, and numbered its features another way", call. = FALSE)
+    stop("an old ranger grew it, which counted the response as a feature", call. = FALSE)
   }
   classes <- if (is.null(forest$levels)) sort(forest$class.values) else forest$levels
   list(

@@ -5,7 +5,7 @@
 \description{
 Calls \code{ranger::ranger} with the settings of Ramstein and Buckler (2022) as defaults. The seed
 is scrambled, because \pkg{ranger} gives small seeds overlapping trees. The always-split columns
-are put first, because version 0.14 otherwise skips and shadows the wrong ones.
+are put first, because it otherwise skips and shadows the wrong ones.
 \code{picnc_forest_arrays} gives any \pkg{ranger} forest's trees as plain vectors.
 }
 \usage{

@@ -21,7 +21,14 @@ INSTALL_R = (
     "Install R 4.1 or later (Debian, Ubuntu: `sudo apt-get install r-base`; macOS: "
     "`brew install r`), then run `picnc setup`."
 )
-PINNED_RPY2 = "pip install 'rpy2>=3.6,<3.6.7' 'rpy2-rinterface<3.6.6'"
+_FOR_A_MISMATCH = (
+    "R must be built with its shared library, and rpy2 must be the tested pair: "
+    "pip install 'rpy2>=3.6,<3.6.7' 'rpy2-rinterface<3.6.6'"
+)
+_FOR_CONDA = (
+    "An R from conda needs that environment's Python, or its C++ library loaded first: "
+    "export LD_PRELOAD=$CONDA_PREFIX/lib/libstdc++.so.6"
+)
 
 _lock = threading.RLock()  # R is single-threaded
 _HOUSEKEEPING = {"installed_version", "need_package"}
@@ -72,10 +79,8 @@ def _functions() -> Any:
 
             rinterface.initr(interactive=False, _c_stack_limit=-1)  # its limit is wrong on threads
     except Exception as error:
-        raise RUnavailableError(
-            f"rpy2 cannot start this R ({error}). R must be built with its shared library, "
-            f"and rpy2 must be the tested pair: {PINNED_RPY2}"
-        ) from error
+        remedy = _FOR_CONDA if "libstdc++" in str(error) else _FOR_A_MISMATCH
+        raise RUnavailableError(f"rpy2 cannot start this R ({error}). {remedy}") from error
     if main_thread and handler is not None:
         signal.signal(signal.SIGINT, handler)  # rpy2 puts in its own
     base = rinterface.baseenv

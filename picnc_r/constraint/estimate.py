@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from picnc_r.constraint.feature_store import embedding_seconds
+from picnc_r.constraint.feature_store import embedding_seconds, feature_groups
+from picnc_r.constraint.options import Forests
+from picnc_r.constraint.sites import TrainingSites
 from picnc_r.engines.fast_forest import FastForest
 from picnc_r.engines.forests import (
     ForestEngine,
@@ -12,6 +14,7 @@ from picnc_r.engines.forests import (
     draws_a_tree,
     plan_batches,
 )
+from picnc_r.engines.growing import TreeRules
 from picnc_r.proteins.embedder import Embedder
 from picnc_r.running import journal
 from picnc_r.variants.mutations import Mutations
@@ -28,20 +31,34 @@ def announce_embedding(embedder: Embedder, *sets: Mutations) -> None:
         )
 
 
+def forewarn_of_forests(
+    engine: ForestEngine, embedder: Embedder, sites: TrainingSites, settings: Forests
+) -> None:
+    """Said before the embedding, while changing the engine still loses nothing."""
+    trees = (len(sites.folds.names) + 1) * settings.trees
+    draws = min(settings.tree_sites, int(sites.labelled.sum()))
+    rules = TreeRules(int(len(feature_groups(embedder)) * settings.feature_share), 1, 3)
+    seconds, text = _cost(engine, [(trees, draws, rules)])
+    if seconds > _WORTH_A_HINT_SECONDS:
+        journal.note(f"Forests will follow the embedding: {text}")
+
+
 def announce_forests(
     engine: ForestEngine, data: TrainingData, plans: Sequence[ForestPlan], what: str
 ) -> None:
-    common = journal.active().common
+    batch = len(plan_batches(engine, data, plans[0], journal.active().common.memory)[0])
+    gigabytes = max(batch_bytes(engine, data, plans[0], batch) / 1e9, 0.1)
+    _, text = _cost(engine, [(plan.trees, draws_a_tree(data, plan), plan.rules) for plan in plans])
+    journal.note(f"{what}: {gigabytes:.1f} GB for {text}")
 
-    def seconds(solver: ForestEngine) -> float:
-        each = (p.trees * solver.seconds_a_tree(draws_a_tree(data, p), p.rules) for p in plans)
-        return sum(each) / common.cores
 
-    batch = len(plan_batches(engine, data, plans[0], common.memory)[0])
-    gigabytes = batch_bytes(engine, data, plans[0], batch) / 1e9
-    ours, fast = seconds(engine), seconds(FastForest())
-    hint = f" (--engine fast: about {journal.duration(fast)})"
-    journal.note(
-        f"{what}: {sum(plan.trees for plan in plans):,} trees, about {journal.duration(ours)} "
-        f"and {max(gigabytes, 0.1):.1f} GB" + hint * (ours - fast > _WORTH_A_HINT_SECONDS)
+def _cost(engine: ForestEngine, forests: Sequence[tuple[int, int, TreeRules]]) -> tuple[float, str]:
+    """Seconds and words, from each forest's trees, draws a tree and rules."""
+    ours, fast = (
+        sum(trees * solver.seconds_a_tree(draws, rules) for trees, draws, rules in forests)
+        / journal.active().common.cores
+        for solver in (engine, FastForest())
     )
+    hint = f" (--engine fast: about {journal.duration(fast)})"
+    text = f"{sum(forest[0] for forest in forests):,} trees, about {journal.duration(ours)}"
+    return ours, text + hint * (ours - fast > _WORTH_A_HINT_SECONDS)

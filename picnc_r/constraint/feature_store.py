@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from picnc_r.constraint.reference import Reference
+from picnc_r.constraint.reference import Reference, genomic_features
 from picnc_r.engines.features import FeatureBlock
 from picnc_r.proteins.embedder import Embedder, ProteinChanges
 from picnc_r.running import journal
@@ -82,7 +82,7 @@ def compute_features(
     reference: Reference, embedder: Embedder, mutations: Mutations, name: str
 ) -> FeatureStore:
     """`mutations` are in site order. `name` says what they are, and is unique in a command."""
-    folder = journal.active().workspace.folder / name.replace(" ", "-")
+    folder = journal.active().workspace.folder / f"{name}-{journal.state()}"
     folder.mkdir(exist_ok=True)
     bounds = _shard_bounds(mutations)
     shards = [mutations[start:stop] for start, stop in itertools.pairwise(bounds)]
@@ -90,8 +90,16 @@ def compute_features(
         genomic = _save(reference.features(shard), folder, number, "genomic")
     tasks = [(number, shard.protein_changes()) for number, shard in enumerate(shards)]
     embed = partial(_embed, embedder, folder)
-    blocks = genomic + run_tasks(embed, tasks, f"Embedding {name}", resume=folder.name)[0]
+    blocks = genomic + run_tasks(embed, tasks, f"Embedding {name}", resume=name)[0]
     return FeatureStore(folder, bounds, blocks, [n for block in blocks for n in block.names])
+
+
+def feature_groups(embedder: Embedder) -> dict[str, str]:
+    """Every feature that a model on this embedder can have, and its group."""
+    first = np.zeros(1, np.int32)
+    blocks = genomic_features({"gc": first, "kmer": first}, first)
+    blocks += embedder.embed(ProteinChanges(["MK"], first, first, np.array([ord("A")], np.uint8)))
+    return {name: block.group for block in blocks for name in block.names}
 
 
 def embedding_seconds(embedder: Embedder, *sets: Mutations) -> float:

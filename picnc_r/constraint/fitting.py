@@ -9,6 +9,7 @@ import pandas as pd
 
 from picnc_r.constraint import analysis
 from picnc_r.constraint.accuracy import accuracy_table, calibration_table
+from picnc_r.constraint.estimate import forewarn_of_forests
 from picnc_r.constraint.feature_store import compute_features
 from picnc_r.constraint.left_out import TrainingSet, grow_forests, held_out_scores
 from picnc_r.constraint.model import Model, protein_checksums
@@ -59,6 +60,7 @@ def fit(
     sites: TrainingSites,
     recipe: Recipe,
 ) -> Result:
+    forewarn_of_forests(engine, embedder, sites, recipe.forests)
     training, settings = training_set(embedder, reference, sites, recipe), recipe.forests
     tables: dict[str, pd.DataFrame] = {}
     jobs = [training.job(without=fold) for fold in (*training.all_folds, None)]

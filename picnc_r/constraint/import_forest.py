@@ -7,15 +7,14 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
+from picnc_r.constraint.feature_store import feature_groups
 from picnc_r.constraint.fitting import embedder_record
 from picnc_r.constraint.model import Model
 from picnc_r.constraint.options import Embedding
-from picnc_r.constraint.reference import genomic_features
 from picnc_r.engines.ranger_forest import trees_of
 from picnc_r.engines.trees import LEAF, Trees
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.tables import read_table
-from picnc_r.proteins.embedder import Embedder, ProteinChanges
 from picnc_r.proteins.loading import load_embedder
 from picnc_r.report.page import Section
 from picnc_r.running import journal
@@ -42,7 +41,7 @@ def import_forest(
     except RCallError as error:
         raise PicncError(f"Cannot import {forest}: {error}.") from None
     embedder = load_embedder(embedding.embedder, embedding.weights, embedding.device)
-    groups, mapping = _our_features(embedder), _mapping(list(saved["features"]), names)
+    groups, mapping = feature_groups(embedder), _mapping(list(saved["features"]), names)
     if len(unmatched := mapping["ranger"][~mapping["picnc"].isin(groups)]):
         raise PicncError(
             f"{len(unmatched)} features of {forest} are not ours: {first_few(unmatched, 600)}. "
@@ -67,13 +66,6 @@ def import_forest(
         {"model": model.save},
         {"model": model},
     )
-
-
-def _our_features(embedder: Embedder) -> dict[str, str]:
-    first = np.zeros(1, np.int32)
-    blocks = genomic_features({"gc": first, "kmer": first}, first)
-    blocks += embedder.embed(ProteinChanges(["MK"], first, first, np.array([ord("A")], np.uint8)))
-    return {name: block.group for block in blocks for name in block.names}
 
 
 def _mapping(theirs: list[str], names: Source | None) -> pd.DataFrame:

@@ -103,7 +103,7 @@ def in_batches(
     batches = [plan_batches(engine, training.data(j), training.plan(j), memory) for j in jobs]
     tasks = [(job, trees) for job, ranges in zip(jobs, batches, strict=True) for trees in ranges]
     task = partial(_on_batch, work, training)
-    parts = iter(run_tasks(task, tasks, what, threaded=True, resume=f"{what}-{engine.name}"))
+    parts = iter(run_tasks(task, tasks, what, threaded=True, resume=what))
     return [[next(parts) for _ in ranges] for ranges in batches]
 
 

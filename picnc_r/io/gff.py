@@ -108,7 +108,8 @@ def _identified(block: pa.Table) -> tuple[pd.DataFrame, pd.DataFrame]:
     parts["gene_name"] = attribute(coding, "gene_name", "gene").to_pandas()
     parts["other_code"] = flags(pc.not_equal(attribute(coding, "transl_table"), "1"))
     text = others["attributes"].combine_chunks()
-    holders = {key.lower(): attribute(text, key) for key in ("ID", "Parent", "Name")}
+    keys = {"id": ["ID"], "parent": ["Parent", "geneID"], "name": ["Name"]}  # gffread's geneID
+    holders = {column: attribute(text, *names) for column, names in keys.items()}
     return parts, pa.table({**holders, "type": others["type"]}).to_pandas()
 
 

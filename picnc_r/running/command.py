@@ -67,7 +67,7 @@ def _execute(
     name = _command_name(workflow)
     inputs = {option.name: option for option in options if option.is_path and option.name != "out"}
     for key, option in inputs.items():
-        _check_input(option, values[key])
+        _check_input(option, values[key], log.common)
     arguments = {key: _recorded(value, key in inputs) for key, value in values.items()}
     log.workspace = Workspace(_fingerprint(name, arguments, log.inputs))
     if log.common.keep_r:
@@ -111,7 +111,7 @@ def _command_name(workflow: Callable[..., Result]) -> str:
     return next((name for name in names if name.split()[-1] == word), word)
 
 
-def _check_input(option: Option, value: Any) -> None:
+def _check_input(option: Option, value: Any, common: Common) -> None:
     for item in value if isinstance(value, list | tuple) else [value]:
         if isinstance(item, str | os.PathLike):
             path, _ = split_member(item)
@@ -119,6 +119,8 @@ def _check_input(option: Option, value: Any) -> None:
                 raise PicncError(f"{option.flag}: there is no file {path}. Check the path.")
             if not (path.is_file() or path.is_dir()):
                 raise PicncError(f"{option.flag}: {path} is a pipe or device. Give a saved file.")
+            if common.out and path.resolve().is_relative_to(Path(common.out).resolve()):
+                raise PicncError(f"--out would replace the input {path}. Choose another folder.")
             journal.checksum(path)
 
 

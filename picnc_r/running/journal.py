@@ -103,6 +103,13 @@ def checksum(path: Path) -> None:
                 inputs[str(file.absolute())] = hashlib.file_digest(handle, "sha256").hexdigest()
 
 
+def state() -> str:
+    """A checksum of the files, packages and weights used so far, for naming resumable work."""
+    journal = active()
+    used = repr((journal.inputs, journal.steps, journal.details.get("embedder")))
+    return hashlib.sha256(used.encode()).hexdigest()[:10]
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"

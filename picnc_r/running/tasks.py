@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from picnc_r.errors import PicncError
 from picnc_r.running import journal
 from picnc_r.running.options import Common
-from picnc_r.running.workspace import written_whole
+from picnc_r.running.workspace import CHECKPOINT, written_whole
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -48,8 +48,8 @@ def run_tasks(
     run = partial(_run, function, description, workers, processes)
     if not resume:
         return run(items, lambda index, value: None)
-    folder = journal.active().workspace.folder
-    paths = [folder / f"{resume}-{index}.checkpoint" for index in range(len(items))]
+    folder, name = journal.active().workspace.folder, f"{resume}-{journal.state()}"
+    paths = [folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
     missing = [index for index, path in enumerate(paths) if not path.exists()]
     if len(missing) < len(items):
         journal.note(f"{description}: resuming after {len(items) - len(missing)} finished parts")

@@ -13,6 +13,8 @@ from typing import IO
 
 import platformdirs
 
+CHECKPOINT = ".checkpoint"
+
 
 def cache_folder(name: str) -> Path:
     folder = Path(os.environ.get("PICNC_CACHE") or platformdirs.user_cache_dir("picnc")) / name
@@ -70,7 +72,10 @@ class Workspace:
             weakref.finalize(self, _remove, self._folder, self._lock)
 
     def keep_for_resuming(self) -> None:
-        if self._lock:
+        """The run failed: keep the folder only if it holds finished work."""
+        if self._lock and self._folder:
+            if not any(self._folder.glob(f"*{CHECKPOINT}")):
+                shutil.rmtree(self._folder, ignore_errors=True)
             self._lock.close()
 
 

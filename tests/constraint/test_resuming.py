@@ -73,3 +73,10 @@ def test_a_cluster_that_loses_a_worker(options):
 def test_a_scheduler_address_that_is_none(options):
     with pytest.raises(picnc_r.PicncError, match="No Dask scheduler answers"):
         picnc_r.run(**options, scheduler="nonsense://127.0.0.1:1")
+
+
+def test_a_refused_run_leaves_no_scratch_files(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("PICNC_CACHE", str(tmp_path))
+    with pytest.raises(picnc_r.PicncError):
+        picnc_r.run(**options, min_tree_size=99)
+    assert not list(tmp_path.glob("work/*"))

@@ -133,3 +133,8 @@ def test_esm2_features_reach_the_forest_and_the_files(options, tmp_path):
     assert len(variants.merge(wide, on=["chrom", "pos", "alt", "esm_llr"])) == len(variants)
     proteins = pd.read_parquet(tmp_path / "a/features/proteins.parquet")
     assert proteins.shape == (variants["gene"].nunique(), 321)
+
+
+def test_overwrite_never_replaces_the_model_that_it_reads(finished, simulated):
+    with pytest.raises(PicncError, match="would replace the input"):
+        score(finished[1] / "model", simulated, out=finished[1], overwrite=True)

@@ -68,6 +68,11 @@ FORMS = {
         ("c1", "CDS", 6, 11, "+", 0, "Parent=t0"),
         *toy.GENE,
     ],
+    "gffread": [
+        *(("c1", "mRNA", 6, 17, "+", ".", f"ID={name};geneID=g") for name in ("t0", "t1")),
+        ("c1", "CDS", 9, 17, "+", 0, "Parent=t0"),
+        *toy.GENE,
+    ],
     "fasta tail": toy.gff_text(toy.GENE) + "##FASTA\n>c1\nACGT\n",
     "windows": "\ufeff##gff-version 3\r\n" + toy.gff_text(toy.GENE).replace("\n", "\r\n\r\n"),
     "alias": [("C1", *toy.GENE[0][1:])],
