@@ -84,7 +84,7 @@ def variances(tables: Tables) -> list[Section]:
         Section(
             "Is each term needed?",
             "Likelihood-ratio tests against the model without the term. A p below 0.05 says that "
-            "it is needed; p_chisq1 is the usual, more cautious chi-square figure.",
+            "it is needed; p_chisq1 is the plain chi-square figure, on one degree of freedom.",
             table=shown(tables["tests"]),
         ),
     ]

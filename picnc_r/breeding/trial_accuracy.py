@@ -10,7 +10,7 @@ from picnc_r.errors import PicncError
 from picnc_r.running import journal
 from picnc_r.running.tasks import generator
 
-FEWEST_RECORDS = 5  # for a correlation
+FEWEST_CONTRASTS = 4  # hidden records beyond one a fold, for a correlation
 _RESAMPLES = 1000
 _MEAN = "mean"
 
@@ -19,6 +19,7 @@ def accuracy_tables(
     hidden: pd.DataFrame, models: Sequence[str], seed: int
 ) -> dict[str, pd.DataFrame]:
     """Repeats reuse the same hybrids, so errors come from resampling hybrids, not from repeats."""
+    hidden = _within_folds(hidden, ["observed", *models])
     hybrid, names = pd.factorize(hidden["id"], sort=True)
     weights = generator(seed, "bootstrap").exponential(size=(len(names), 1 + _RESAMPLES))
     weights[:, 0] = 1  # the data as they are
@@ -28,8 +29,8 @@ def accuracy_tables(
         usable = {env: r for env, r in found.items() if r is not None}
         if not usable:
             raise PicncError(
-                f"{scheme} hides fewer than {FEWEST_RECORDS} differing records in every "
-                "environment, too few to measure accuracy."
+                f"{scheme} hides too few records together in any environment to measure accuracy. "
+                "Give fewer --folds, or use cv1."
             )
         if len(usable) < len(found):
             journal.note(
@@ -57,6 +58,16 @@ def accuracy_tables(
     )
 
 
+def _within_folds(hidden: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Values as differences from their fold's mean in their environment.
+
+    An environment's fitted mean falls when high records are hidden, which would bias r downwards.
+    """
+    cell = hidden.groupby(["scheme", "repeat", "fold", "env"]).ngroup()
+    shifted = hidden[columns] - hidden[columns].groupby(cell).transform("first")  # keeps exact ties
+    return hidden.assign(**(shifted - shifted.groupby(cell).transform("mean")))
+
+
 def _estimate(resampled: np.ndarray) -> tuple[float, float]:
     return resampled[0], resampled[1:].std(ddof=1)
 
@@ -66,15 +77,16 @@ def _correlations(
 ) -> np.ndarray | None:
     """Models by resamples: r over each repeat's hidden records, then the mean over repeats."""
     values, hybrid = rows[["observed", *models]].to_numpy(), rows["hybrid"].to_numpy()
-    found = []
+    fold, found = rows["fold"].to_numpy(), []
     for repeat in rows.groupby("repeat").indices.values():
-        if len(repeat) < FEWEST_RECORDS or not np.ptp(values[repeat, 0]):
+        repeat = repeat[np.bincount(fold[repeat])[fold[repeat]] > 1]
+        if len(repeat) - len(set(fold[repeat])) < FEWEST_CONTRASTS or not values[repeat, 0].any():
             continue
-        shifted, shares = (values[repeat] - values[repeat[0]]).T, weights[hybrid[repeat]]
+        centred, shares = values[repeat].T, weights[hybrid[repeat]]
         shares = shares / shares.sum(axis=0)
-        means = shifted @ shares
-        variances = shifted**2 @ shares - means**2
-        covariances = (shifted * shifted[0]) @ shares - means * means[0]
+        means = centred @ shares
+        variances = centred**2 @ shares - means**2
+        covariances = (centred * centred[0]) @ shares - means * means[0]
         spread = np.sqrt((variances * variances[0]).clip(0))
         found.append(np.divide(covariances, spread, out=0 * spread, where=spread > 0)[1:])
     return np.mean(found, axis=0) if found else None

@@ -110,6 +110,7 @@ FORMS = {
     "gap for missing": hapmap(["AA", "A/G", "GG", "--"]),
     "indels": hapmap(["+", "0", "-", "N"], "+/-"),
     "undeclared alleles": hapmap(["aa", "ag", "gg", "NA"], "NA"),
+    "wrong alleles": hapmap(["AA", "AG", "GG", "NN"], "C/A"),
     "wide": table(wide()),
     "centred": table(wide(-1), "g.tsv.gz", sep="\t"),
     "decimal commas": table(wide(), sep=";", decimal=",", encoding="utf-8-sig"),

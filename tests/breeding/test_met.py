@@ -147,9 +147,13 @@ def test_accuracy_is_within_environments_and_differences_are_paired():
     rng = np.random.default_rng(0)
     signal, env = rng.normal(size=400), np.tile([0, 1], 200)
     hidden = pd.DataFrame({"scheme": "cv1", "repeat": 1, "id": np.arange(400) // 2, "env": env})
-    hidden = hidden.assign(observed=50 * env + signal + rng.normal(size=400), a=50 * env + signal)
+    hidden = hidden.assign(observed=50 * env + signal + rng.normal(size=400), fold=hidden["id"] % 5)
+    hidden["a"] = 50 * env + signal - 9 * hidden["fold"]  # each fold's fit has its own mean
     tables = accuracy_tables(hidden.assign(b=hidden["a"] + rng.normal(0, 0.1, 400)), ["a", "b"], 1)
-    r = hidden.groupby("env").apply(lambda rows: rows["observed"].corr(rows["a"]))
+    centred = hidden[["observed", "a"]] - hidden.groupby(["env", "fold"])[
+        ["observed", "a"]
+    ].transform("mean")
+    r = centred.groupby(env).apply(lambda rows: rows["observed"].corr(rows["a"]))
     found = tables["accuracy"].query("model == 'a'")
     np.testing.assert_allclose(found["r"], r)
     np.testing.assert_allclose(found["se"], (1 - r**2) / 200**0.5, rtol=0.25)
@@ -209,3 +213,14 @@ def test_the_demo_goes_from_plots_to_crosses(tmp_path):
     assert (trial.mean_accuracy["r"] > 0.4).all()
     assert set(trial.crosses["parents_tested"]) == {0, 1, 2}
     assert "Best untested crosses" in (tmp_path / "met" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("engine", ["fast", "r"])
+def test_long_runs_with_workers_and_checkpoints_give_the_same_result(engine, monkeypatch):
+    settings = {"cv": "cv1", "repeats": 1, "folds": 2, "trees": 5, "dominance": False}
+    settings |= {"models": ["gblup", "bagging"], "engine": engine}
+    if engine == "r":
+        need_r("randomForest")
+    expected = met(**settings).held_out
+    monkeypatch.setattr("picnc_r.breeding.fitting._WORTH_PROCESSES_SECONDS", 0)
+    pd.testing.assert_frame_equal(met(**settings, threads=2).held_out, expected)

@@ -62,8 +62,10 @@ def _alleles(declared: str, present: np.ndarray) -> list[int]:
     letters = "" if declared in MISSING else declared.upper()
     listed = [_LETTERS.index(letter) for letter in letters if letter in _LETTERS]
     gaps_are_calls = present[_LETTERS.index("+")]
-    listed += [int(a) for a in np.flatnonzero(present) if a != _GAP or gaps_are_calls]
-    distinct = list(dict.fromkeys(listed))
+    called = [int(a) for a in np.flatnonzero(present) if a != _GAP or gaps_are_calls]
+    if not set(called) <= set(listed):  # the declaration is wrong, and would count a SNP twice
+        listed = [allele for allele in listed if present[allele]]
+    distinct = list(dict.fromkeys(listed + called))
     return distinct + [-1] * (2 - len(distinct))
 
 
