@@ -95,7 +95,8 @@ def published_protocol(folder):
         named = ranks[ranks["name"].str.contains("|".join(NAMED), case=False)]
         named = named[named["side"] == "maternal"].set_index("name")["rank"].to_dict()
         note = (
-            f"{best['predictable'].sum()} of {len(best)} predictable, "
+            f"{best['predictable'].sum()} of {len(best)} predictable "
+            f"({best['below_permuted'].sum()} by medians), "
             f"{(ranks['side'][:20] == 'maternal').sum()} of 20 maternal, ranks {named}"
         )
         step = f"diallel run --protocol {protocol}, maize roots"

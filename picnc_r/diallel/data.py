@@ -9,6 +9,7 @@ import pandas as pd
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.table import MISSING, Table
 from picnc_r.io.tables import read_table
+from picnc_r.io.value_columns import holds_words
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 
@@ -158,7 +159,14 @@ def _feature_columns(table: Table, positions: list[int], sheet: Table) -> list[i
     shared = [table.columns[i] for i in positions if table.columns[i].casefold() in described]
     if shared:
         journal.note(f"Not taken as features, since --samples has them: {first_few(shared)}")
-    return [i for i in positions if table.columns[i] not in shared]
+    kept = [i for i in positions if table.columns[i] not in shared]
+    if remarks := [i for i in kept if holds_words(table, i)]:
+        journal.note(
+            f"Not taken as features, being text: {first_few(table.columns[i] for i in remarks)}"
+        )
+    if len(remarks) == len(kept):
+        raise PicncError(f"{table.name} has no column of numbers.")
+    return [i for i in kept if i not in remarks]
 
 
 def _refuse_repeats(names: pd.Index, what: str, table: Table) -> None:

@@ -115,7 +115,8 @@ def ranked(screen: Screen, ranking: Ranking, repeats: int) -> Result:
         Section(
             "Which classes can be predicted",
             f"{passed}: the upper quartile of the best classifier's errors lies below the lower "
-            "quartile of its errors with labels shuffled among the hybrids. That rule is no "
+            "quartile of its errors with labels shuffled among the hybrids. By medians alone, "
+            f"{screen.features['below_permuted'].sum():,} would pass. Neither rule is a "
             f"significance test; over all features together, p = {screen.p:.2g}, where the least "
             f"that {repeats} repeats allow is {1 / (repeats + 1):.2g}.",
             partial(figures.errors, screen.features),
@@ -224,7 +225,8 @@ def combined(
     if len(heterosis):
         summary += f" Mean mid-parent heterosis is {heterosis['mid_heterosis'].mean():.3g}."
         tables["heterosis"] = heterosis
-        shown = heterosis.sort_values("mid_heterosis", ascending=False).iloc[:, :11]
+        shown = heterosis.sort_values("mid_heterosis", ascending=False)
+        shown = shown[["parent1", "parent2", "mean", *shown.filter(regex="^(mid|high)_(h|p$|per)")]]
         text = "Each hybrid against the mean of its parents (mid) and the higher of them (high)."
         sections.append(Section("Heterosis", text, table=shown, rows=10))
     else:

@@ -42,6 +42,10 @@ def inheritance_classes(diallel: Diallel, alpha: float, batch: Sequence[str]) ->
     genotypes = pd.factorize(samples["genotype"])[0]
     require_separable(genotypes, indicators(list(factors.values()), len(samples)), "--batch")
     described = samples[["genotype", "mother", "father"]].assign(**factors)
+    # limma decomposes the design again for each feature that has a missing value.
+    seconds = 1.5e-10 * np.isnan(levels).any(axis=0).sum() * len(levels) * genotypes.max() ** 2
+    if seconds > 10:
+        journal.note(f"With these missing values limma takes about {journal.duration(seconds)}.")
     fitted = limma.inheritance(levels, described, alpha, list(factors))
     journal.detail("limma", {name: fitted[name][0] for name in ("df_prior", "s2_prior")})
     journal.count("labels missing", np.isnan(fitted["labels"]).sum())

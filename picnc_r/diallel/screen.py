@@ -62,7 +62,7 @@ def _seconds_a_fold(
     forests = [forest_rules(hybrids.parents.width)] * ("rf" in classifiers)
     forests += [forest_rules(6)] * ("pls-rf" in classifiers)
     growing = sum(TREES * engine.seconds_a_tree(rows, rules) for rules in forests)
-    return 2 * growing + 5e-4 * len(classifiers)
+    return 2 * growing + 4e-4 * len(classifiers)
 
 
 def stratified_folds(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

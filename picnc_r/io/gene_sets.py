@@ -30,7 +30,13 @@ _ASPECT_SPELLINGS = {
     for letter, aspect in ASPECTS.items()
     for spelling in (letter, aspect, aspect.replace("_", " "), (aspect[0] + letter).upper())
 }
-_GENE_HEADINGS = ("gene", "gene_id", "gene-id", "gene stable id", "locus", "gene_name", "gene-name")
+
+
+def _spellings(*headings: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(h.replace(" ", gap) for h in headings for gap in ("-", "_", " ")))
+
+
+_GENE_HEADINGS = _spellings("gene", "gene id", "gene stable id", "locus", "gene name")
 
 
 def read_go(source: Source, evidence: Sequence[str]) -> pd.DataFrame:
@@ -51,9 +57,9 @@ def read_pathways(source: Source) -> pd.DataFrame:
     if path := _path_if(source, ".gmt"):
         return _gmt(path)
     table = read_table(source)
-    term = table.require("Pathway-id", "pathway_id", "pathway", "term")
+    term = table.require(*_spellings("Pathway id", "pathway", "term"))
     table.require(*_GENE_HEADINGS)
-    titles = table.text(table.find("Pathway-name", "pathway_name") or term)
+    titles = table.text(table.find(*_spellings("pathway name")) or term)
     plain = {title: html.unescape(re.sub(r"</?\w+>", "", title)) for title in set(titles)}
     rows = {"names": _gene_names(table), "term": table.labels(term), "aspect": "pathway"}
     return pd.DataFrame({**rows, "name": pd.Series(titles).map(plain)})[COLUMNS]
@@ -108,15 +114,17 @@ def _go_table(table: Table) -> pd.DataFrame:
         raise PicncError(
             f"{table.name} needs a column of genes and one of GO IDs, such as GO:0008152."
         )
-    known = (column.map(_ASPECT_SPELLINGS) for column in columns)
-    aspect = next((each.fillna("GO") for each in known if each.notna().mean() > 0.9), "GO")
+    aspects = (column for column in columns if column.isin(_ASPECT_SPELLINGS).mean() > 0.9)
+    aspect = next((column.map(_ASPECT_SPELLINGS).fillna("GO") for column in aspects), "GO")
     is_sgd_map = len(columns) == 7 and at == 5 and table.columns[0] == "1"
-    title = "5" if is_sgd_map else table.find("go_name", "term_name", "GO term name")
+    title = "5" if is_sgd_map else table.find(*_spellings("go name", "term name", "go term name"))
     names = _gene_names(table) if table.find(*_GENE_HEADINGS) else columns[int(at == 0)]
-    rows = pd.DataFrame({"names": names, "term": columns[at].str.findall(_GO_ID), "aspect": aspect})
-    rows = rows.assign(name=table.text(title) if title else None).explode("term")
-    rows = rows.dropna(subset="term").reset_index(drop=True)
-    return rows.assign(name=rows["name"].fillna(rows["term"]))[COLUMNS].astype("str")
+    cell, distinct = pd.factorize(columns[at])
+    terms = pd.Series(distinct).str.findall(_GO_ID).explode().dropna().astype("str")
+    rows = pd.DataFrame({"names": names, "cell": cell, "aspect": aspect})
+    rows = rows.assign(name=table.text(title) if title else "")
+    rows = rows.merge(terms.rename_axis("cell").reset_index(name="term"))
+    return rows.assign(name=rows["name"].mask(rows["name"] == "", rows["term"]))[COLUMNS]
 
 
 def _gmt(path: Path) -> pd.DataFrame:

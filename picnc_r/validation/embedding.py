@@ -1,5 +1,6 @@
 """Forests that predict gene properties from the protein embedding."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,9 @@ from picnc_r.running.tasks import generator, run_tasks
 
 FOLDS = 5
 FEWEST_GENES = 50
-_NODE_SIZE = 5  # with sqrt(p) features a split, ranger's defaults for regression
+# Coarser than ranger's defaults: ten times faster on yeast, for a loss in r of 0.004.
+_LEVELS = 32  # of each dimension
+_NODES = 250  # a node must hold more than one in this many genes to be split
 
 
 def read_embedding(path: Path, genes: pd.DataFrame) -> pd.DataFrame:
@@ -41,9 +44,10 @@ def property_forests(
     embedding: pd.DataFrame, properties: pd.DataFrame, engine: ForestEngine, trees: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Accuracy on held-out stretches of the genome, and each dimension's corrected importance."""
-    common, x = journal.active().common, embedding.to_numpy()
+    common, ranks = journal.active().common, embedding.rank(method="min") - 1
+    x = (ranks * _LEVELS // len(ranks)).to_numpy(np.float32)
     properties = properties.loc[embedding.index]
-    rules = TreeRules(mtry=int(np.sqrt(x.shape[1])), node_size=_NODE_SIZE)
+    rules = TreeRules(mtry=int(np.sqrt(x.shape[1])), node_size=max(5, len(x) // _NODES))
     seconds = sum((FOLDS + 1) * trees * engine.seconds_a_tree(n, rules) for n in properties.count())
     journal.note(
         f"Forests of {properties.shape[1]} gene properties take about "
@@ -75,7 +79,7 @@ def _forest(
     known = properties[name].notna().to_numpy()
     x, y = x[known], properties[name].to_numpy(float)[known]
     seed = int(generator(plan.seed, "gene forest", str(fold)).integers(2**31))
-    plan = ForestPlan(plan.trees, plan.rules, seed)
+    plan = replace(plan, seed=seed)
     if fold is None:
         return corrected_importance(engine, TrainingData.of_matrix(x, y), plan)
     # Neighbours are often tandem copies of one gene, so they are held out together.

@@ -10,7 +10,7 @@ from picnc_r.validation import figures
 from picnc_r.validation.gam import AdditiveModels
 
 LEVEL = 0.05
-_FEWEST_IN_SUMMARY = 30
+_FEWEST_IN_SUMMARY = 100
 _LENGTH = (
     "A long gene holds more variants and so is selected more often: the columns that end in "
     "_length compare genes of like length and number of variants."

@@ -15,10 +15,10 @@ from picnc_r.io.obo import Ontology, read_obo
 from picnc_r.io.table import Table
 from picnc_r.io.tables import read_table
 from picnc_r.io.text import split_member
+from picnc_r.io.value_columns import holds_words, numeric_columns
 from picnc_r.running import journal
 from picnc_r.running.options import AtLeast, File, Source
 from picnc_r.validation.gene_names import GeneNames
-from picnc_r.validation.scores import numeric_columns
 
 _GO_ROOTS = ("GO:0008150", "GO:0003674", "GO:0005575")
 _NOT_TISSUES = ("chr", "chrom", "chromosome", "start", "end", "strand", "length", "row", "id")
@@ -71,7 +71,8 @@ def read_expression(evidence: GeneEvidence, names: GeneNames, genes: pd.Index) -
         raise PicncError(f"--tissues: no --expression table has the columns {first_few(unknown)}.")
     properties = {}
     for label, table in zip(labels_of(evidence.expression, "expression"), tables, strict=True):
-        key = max(range(len(table.columns))[:3], key=lambda c: names.share_known(table.text(c)))
+        worded = [c for c in range(len(table.columns)) if c == 0 or holds_words(table, c)]
+        key = max(worded, key=lambda c: names.known(table.text(c)))
         rows = pd.Series(table.text(key), dtype="str")
         pairs = names.match(rows, table.name)
         used = rows[pairs["row"].unique()]
@@ -101,7 +102,7 @@ def _abundance(table: Table, key: int, tissues: Sequence[str]) -> pd.DataFrame:
     if chosen := [column for column in map(table.find, tissues) if column]:
         return pd.DataFrame(table.matrix(chosen))
     columns = numeric_columns(table, [table.columns[key], *_NOT_TISSUES])
-    values = pd.DataFrame(table.matrix(columns), columns=columns)
+    values = pd.DataFrame(table.matrix(columns), columns=columns).dropna(axis=1, how="all")
     # Beside measurements, a column of a few whole numbers is a class, such as the gene's age.
     is_whole = ~(values % 1 > 0).any()
     is_code = is_whole & (values.nunique() <= _MOST_CODES) & (not is_whole.all())

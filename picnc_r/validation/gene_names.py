@@ -28,8 +28,10 @@ class GeneNames:
         self._keys = self._keys[self._keys["key"] != ""].drop_duplicates()
         self._examples = [*table["gene"][:2], *(spellings[1][:2] if len(spellings) > 1 else [])]
 
-    def share_known(self, names: np.ndarray) -> float:
-        return _plain(pd.Series(names, dtype="str")).isin(self._keys["key"]).mean()
+    def known(self, names: np.ndarray) -> int:
+        return len(
+            _plain(pd.Series(pd.unique(names), dtype="str")).to_frame("key").merge(self._keys)
+        )
 
     def match(self, names: pd.Series, file: str) -> pd.DataFrame:
         """Positions of `row` and `gene`. A row's first known name counts; `|` joins them."""

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from picnc_r.errors import PicncError
 from picnc_r.io.run_folder import RECORD
-from picnc_r.io.table import MISSING, Table
 from picnc_r.io.tables import read_table, table_blocks
 from picnc_r.running import journal
 from picnc_r.running.options import Source
@@ -111,17 +110,3 @@ def polymorphism(scores: Scores) -> pd.DataFrame:
     return table.assign(**{"Pn/Ps": pn / ps, "Pn/(Pn+Ps)": pn / (pn + ps)}).dropna(
         axis=1, how="all"
     )
-
-
-def numeric_columns(table: Table, excluded: Sequence[str]) -> list[str]:
-    """The columns that are mostly numbers; a stray word in one is then an error, not a skip."""
-    unwanted, found = {name.casefold() for name in excluded}, []
-    for position, name in enumerate(table.columns):
-        cells = table.strings(position)
-        cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(MISSING))))[:1000]
-        numeric = pc.match_substring_regex(cells, "^[-+\N{MINUS SIGN}]?[.,]?\\d[-+\\d.,eE]*$")
-        if name.casefold() not in unwanted and (pc.mean(numeric).as_py() or 0) > 0.5:
-            found.append(name)
-    if not found:
-        raise PicncError(f"{table.name} has no column of values beside those that name its rows.")
-    return found

@@ -10,17 +10,18 @@ import pandas as pd
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.table import Table
 from picnc_r.io.tables import has_header, read_table
+from picnc_r.io.value_columns import numeric_columns
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 from picnc_r.validation.gene_evidence import labels_of
 from picnc_r.validation.gene_names import GeneNames
-from picnc_r.validation.scores import Scores, minor_frequencies, numeric_columns
+from picnc_r.validation.scores import Scores, minor_frequencies
 from picnc_r.variants.intervals import merged
 from picnc_r.variants.names import SequenceNames
 
 OBSERVED = "conserved"
 _CHROM, _POS = ("chrom", "chr", "chromosome"), ("pos", "position", "bp", "ps")
-_NOT_VALUES = (*_CHROM, *_POS, "id", "row", "gene", "aa_pos")
+_NOT_VALUES = (*_CHROM, *_POS, "id", "row", "gene", "aa_pos", "ref", "alt")
 _EFFECTS = ("effect", "beta", "slope")
 _NOT_EFFECTS = (*_NOT_VALUES, "se", "p", "pval", "pvalue", "p_value", "fdr", "maf", "af", "n")
 

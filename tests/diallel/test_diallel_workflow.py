@@ -9,6 +9,8 @@ from picnc_r import PicncError, diallel
 from picnc_r.diallel.data import read_diallel
 from picnc_r.diallel.parents import labelled_hybrids
 from picnc_r.diallel.ranking import order_without
+from picnc_r.diallel.screen import screen
+from picnc_r.engines.fast_forest import FastForest
 from picnc_r.showcase.diallel import PLANTED, simulate
 from tests.support import need_r
 
@@ -65,6 +67,16 @@ def test_held_out_hybrids_classes_do_not_reach_the_ranking():
         order_without(hybrids, np.where(hidden, value, labels), 1, hidden) for value in (-1, 2)
     )
     assert (first == second).all()
+
+
+def test_classes_that_are_noise_are_called_so():
+    data = read_diallel(*logs(lines=4, made=1))
+    names, p = data.samples["genotype"][data.samples["is_hybrid"]].unique(), []
+    for rng in map(np.random.default_rng, range(10)):
+        labels = pd.DataFrame(rng.integers(0, 3, (4, 12)).astype(float), columns=names)
+        hybrids = labelled_hybrids(data, labels, replicates=False)
+        p.append(screen(hybrids, labels.index, ["svm"], FastForest(), 20).p)
+    assert np.mean(np.array(p) <= 0.05) <= 0.1 < np.mean(p)
 
 
 def test_layout_order_and_threads_do_not_matter(tmp_path):
@@ -152,10 +164,12 @@ def test_raw_levels_shares_and_centred_logs_are_told_apart():
     assert np.nanmax(np.abs(normalised(centred)[1].to_numpy() - centred.to_numpy())) < 0.5
 
 
-def test_a_trait_left_in_the_profiles_is_no_feature():
+def test_a_trait_or_a_remark_in_the_profiles_is_no_feature():
     profiles, samples = logs()
-    result = diallel.normalise(profiles.assign(biomass=samples["biomass"].to_numpy()), samples)
-    assert "biomass" not in result.normalised
+    result = diallel.normalise(
+        profiles.assign(biomass=samples["biomass"].to_numpy(), remark="checked"), samples
+    )
+    assert list(result.normalised.columns[1:]) == list(profiles.columns)
 
 
 def changed(column, row, value):

@@ -143,7 +143,7 @@ def test_expression_leaves_out_columns_that_are_no_tissues(world, bare):
     untidy = rna.assign(
         gene=world[1]["gene_name"].str.lower(), note="kinase", age=np.arange(600) % 12
     )
-    result = validate(bare, expression=untidy[::-1])
+    result = validate(bare, expression=untidy.iloc[::-1, ::-1])
     pd.testing.assert_frame_equal(result.expression, validate(bare, expression=rna).expression)
     assert "'age'" in result.record["warnings"][0]
     breadth = result.expression.query("property == 'expression breadth'")["mean_all"]
