@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
+from picnc_r.diallel.long_tasks import run_estimated
 from picnc_r.diallel.parents import Labelled
 from picnc_r.diallel.ranking import order_without
 from picnc_r.diallel.regression import (
@@ -16,7 +17,7 @@ from picnc_r.diallel.regression import (
 )
 from picnc_r.diallel.trait import CHOSEN, Trait
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator, run_tasks
+from picnc_r.running.tasks import generator
 
 TRAINING_SHARE = 0.6
 # Five features are drawn from each of these stretches of the ranking.
@@ -38,7 +39,6 @@ CONTROLS = (
 )
 _SPLITS_A_TASK = 10
 _TESTED_ROWS = 1500  # rows times splits on which every shuffle is fitted
-_SECONDS_WORTH_PROCESSES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,21 +87,10 @@ def trait_accuracy(
         min(repeats, max(5, _TESTED_ROWS // rows)),
         common.seed,
     )
-    seconds = _seconds(trial, repeats)
-    journal.note(
-        f"Predicting {trait.name} in {repeats} splits takes about "
-        f"{journal.duration(seconds / common.cores)}."
-    )
     journal.detail("splits behind each p", trial.tested_splits)
     tasks = [range(repeats)[i : i + _SPLITS_A_TASK] for i in range(0, repeats, _SPLITS_A_TASK)]
-    is_long = seconds > _SECONDS_WORTH_PROCESSES
-    done = run_tasks(
-        partial(_splits, trial),
-        tasks,
-        "Predicting",
-        processes=is_long,
-        resume="trait" if is_long else None,
-    )
+    what, seconds = f"{trait.name} in {repeats} splits", _seconds(trial, repeats)
+    done = run_estimated(partial(_splits, trial), tasks, "Predicting", what, seconds)
     splits = [split for task in done for split in task]
     by_split = pd.DataFrame([{name: r[0] for name, r in split.items()} for split in splits])
     by_split = by_split.reindex(columns=[*MODELS, *CONTROLS])

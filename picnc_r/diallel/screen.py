@@ -9,15 +9,15 @@ import pandas as pd
 
 from picnc_r.diallel.classifiers import TREES, Fold, forest_rules
 from picnc_r.diallel.inheritance import learnable
+from picnc_r.diallel.long_tasks import run_estimated
 from picnc_r.diallel.options import Classifier
 from picnc_r.diallel.parents import Labelled
 from picnc_r.engines.forests import ForestEngine
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator, run_tasks
+from picnc_r.running.tasks import generator
 
 FOLDS = 3
 REPEATS = 25
-_SECONDS_WORTH_PROCESSES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +39,10 @@ def screen(
     patterns, pattern_of = np.unique(np.nan_to_num(labels, nan=9), axis=0, return_inverse=True)
     common, fits = journal.active().common, len(patterns) * repeats * FOLDS * 2
     seconds = fits * _seconds_a_fold(hybrids, classifiers, engine)
-    journal.note(
-        f"Classifying {len(targets):,} features takes {fits * len(classifiers):,} fits: about "
-        f"{journal.duration(seconds / common.cores)} and under 1 GB a core."
-    )
     task = partial(_errors, hybrids, classifiers, engine, repeats, common.seed)
-    is_long = seconds > _SECONDS_WORTH_PROCESSES
-    errors = run_tasks(
-        task,
-        list(np.where(patterns == 9, np.nan, patterns)),
-        "Classifying",
-        processes=is_long,
-        resume="screen" if is_long else None,
-    )
+    problems = list(np.where(patterns == 9, np.nan, patterns))
+    what = f"{len(targets):,} features in {fits * len(classifiers):,} fits"
+    errors = run_estimated(task, problems, "Classifying", what, seconds)
     return _judged(np.stack(errors)[pattern_of], features[targets], classifiers)
 
 

@@ -39,44 +39,58 @@ def _solve(factor: np.ndarray, vector: np.ndarray) -> None:
             vector[k] -= factor[i, k] * vector[i]
 
 
-@_compiled
 def linear_svm(x: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """The weights, then the intercept, that minimise |w|^2 / 2 + COST * hinge loss.
-
-    Mehrotra's predictor-corrector. Each row has two complementary pairs: its margin's surplus
-    with alpha, and its hinge loss with COST - alpha.
-    """
-    n, width = x.shape[0], x.shape[1] + 1
-    z = np.ones((n, width))
+    """The weights, then the intercept, that minimise |w|^2 / 2 + COST * hinge loss."""
+    z = np.ones((len(x), x.shape[1] + 1))
     z[:, :-1] = x
-    for i in range(n):
-        if not positive[i]:
-            z[i] *= -1.0
-    w, scaled = np.zeros(width), np.empty_like(z)
+    return _interior_point(z * (2.0 * positive - 1)[:, None])
+
+
+def separating_weights(x: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """One row of weights for each row of `sides`, which holds 1, -1, or 0 for a row left out."""
+    weights, z = np.zeros((len(sides), x.shape[1])), np.column_stack([x, np.ones(len(x))])
+    for problem in np.flatnonzero(sides.any(axis=1)):
+        side = sides[problem]
+        weights[problem] = _interior_point((z * side[:, None]).compress(side, axis=0))[:-1]
+    # Where the optimum is w = 0, what is left is rounding, and must not be ranked.
+    return weights * (np.ptp(weights @ x.T, axis=1, keepdims=True) > 0.1)
+
+
+@_compiled
+def _interior_point(z: np.ndarray) -> np.ndarray:
+    """Mehrotra's predictor-corrector on rows that end in 1 and are multiplied by their side.
+
+    Each row has two complementary pairs: its margin's surplus with alpha, and its hinge loss with
+    COST - alpha. It is all loops because Numba takes seconds to compile array expressions.
+    """
+    n, width = z.shape
+    w, scaled, weight, pull = np.zeros(width), np.zeros((n, width)), np.zeros(n), np.zeros(n)
     slack, dual = np.full((2, n), 2.0), np.full((2, n), COST / 2)
-    d_slack, d_dual, aim = np.zeros((2, n)), np.zeros((2, n)), np.empty((2, n))
-    weight, pull = np.empty(n), np.empty(n)
+    d_slack, d_dual, aim = np.zeros((2, n)), np.zeros((2, n)), np.zeros((2, n))
     for _ in range(60):
-        gap = (slack * dual).sum()
-        if gap < 1e-8 * (w[:-1] @ w[:-1] / 2 + COST * slack[1].sum()):
-            break
+        gap, objective = 0.0, 0.0
         for i in range(n):
+            gap += slack[0, i] * dual[0, i] + slack[1, i] * dual[1, i]
+            objective += COST * slack[1, i]
             weight[i] = 1.0 / (slack[0, i] / dual[0, i] + slack[1, i] / dual[1, i])
             for k in range(width):
                 scaled[i, k] = weight[i] * z[i, k]
         normal = z.T @ scaled
         for k in range(width - 1):
             normal[k, k] += 1.0
+            objective += w[k] * w[k] / 2
+        if gap < 1e-8 * objective:
+            break
         _factorise(normal)
-        margin, centre, step = z @ w, 0.0, 1.0
-        d_slack[:] = 0.0
-        for _stage in range(2):
+        margin, centre, step, d_w = z @ w, 0.0, 1.0, w
+        for stage in range(2):
             for i in range(n):
                 for s in range(2):
-                    aim[s, i] = (centre - d_slack[s, i] * d_dual[s, i]) / dual[s, i]
+                    aim[s, i] = stage * (centre - d_slack[s, i] * d_dual[s, i]) / dual[s, i]
                 pull[i] = dual[0, i] + weight[i] * (1.0 - margin[i] + aim[0, i] - aim[1, i])
             d_w = pull @ z
-            d_w[:-1] -= w[:-1]
+            for k in range(width - 1):
+                d_w[k] -= w[k]
             _solve(normal, d_w)
             moved, steepest = z @ d_w, 0.995
             for i in range(n):
@@ -89,38 +103,24 @@ def linear_svm(x: np.ndarray, positive: np.ndarray) -> np.ndarray:
             step, reached = 0.995 / steepest, 0.0
             for s in range(2):
                 for i in range(n):
-                    reached += (slack[s, i] + step * d_slack[s, i]) * (
-                        dual[s, i] + step * d_dual[s, i]
-                    )
+                    new_slack = slack[s, i] + step * d_slack[s, i]
+                    new_dual = dual[s, i] + step * d_dual[s, i]
+                    reached += new_slack * new_dual
+                    if stage:
+                        slack[s, i], dual[s, i] = new_slack, new_dual
             centre = (reached / gap) ** 3 * gap / (2 * n)
-        w += step * d_w
-        slack += step * d_slack
-        dual += step * d_dual
+        for k in range(width):
+            w[k] += step * d_w[k]
     return w
 
 
 @_compiled
-def separating_weights(x: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """One row of weights for each row of `sides`, which holds 1, -1, or 0 for a row left out."""
-    weights = np.zeros((len(sides), x.shape[1]))
-    for problem in range(len(sides)):
-        rows = np.flatnonzero(sides[problem])
-        if not len(rows):
-            continue
-        w = linear_svm(x[rows], sides[problem][rows] > 0)[:-1]
-        if np.ptp(x[rows] @ w) > 0.1:  # else the optimum is w = 0, and this is rounding
-            weights[problem] = w
-    return weights
-
-
-@_compiled
 def _regression(kernel: np.ndarray, y: np.ndarray, beta: np.ndarray) -> float:
-    """Fill `beta` with the dual coefficients and return the intercept.
+    """Fill the zeroed `beta` with the dual coefficients, and return the intercept.
 
     libsvm's pairwise steps (Fan, Chen and Lin 2005), on alpha - alpha* as one variable.
     """
     n, gradient = len(y), -y
-    beta[:] = 0.0
     # What the slope gains on raising or lowering each coefficient; huge at its bound.
     rise, fall = np.full(n, EPSILON), np.full(n, -EPSILON)
     while True:
@@ -156,18 +156,20 @@ def _regression(kernel: np.ndarray, y: np.ndarray, beta: np.ndarray) -> float:
 
 
 @_compiled
+def _regressions(kernel: np.ndarray, ys: np.ndarray, betas: np.ndarray, bias: np.ndarray) -> None:
+    for t in range(len(ys)):
+        bias[t, 0] = _regression(kernel, ys[t], betas[t])
+
+
 def regression_predictions(kernel: np.ndarray, traits: np.ndarray) -> np.ndarray:
     """Fit each row of `traits`, standardised, and predict; traits by predicted rows.
 
     `kernel` has a column for each training row. Its rows are those same ones, with ones on the
     diagonal, and then the rows to predict.
     """
-    n = kernel.shape[1]
-    betas, intercepts = np.zeros((len(traits), n)), np.empty((len(traits), 1))
-    for t, y in enumerate(traits):
-        mean, spread = y.mean(), y.std() * np.sqrt(n / (n - 1))
-        intercepts[t] = mean
-        if spread > 1e-12 * abs(mean):
-            intercepts[t] += spread * _regression(kernel[:n], (y - mean) / spread, betas[t])
-            betas[t] *= spread
-    return betas @ kernel[n:].T + intercepts
+    n, mean = kernel.shape[1], traits.mean(axis=1, keepdims=True)
+    spread = traits.std(axis=1, ddof=1, keepdims=True)
+    standard = (traits - mean) / np.where(spread > 1e-12 * np.abs(mean), spread, np.inf)
+    betas, intercepts = np.zeros(traits.shape), np.zeros((len(traits), 1))
+    _regressions(kernel[:n], standard, betas, intercepts)
+    return mean + spread * (betas @ kernel[n:].T + intercepts)

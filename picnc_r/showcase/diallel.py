@@ -74,7 +74,7 @@ def demonstrate(folder: Path, common: Common) -> list[Result]:
             batch="batch",
             trait="biomass",
             classifiers=["svm", "lda"],
-            repeats=25,
+            repeats=20,
             **common.into(folder / "diallel"),
         ),
         diallel.combining(samples, trait="biomass", **common.into(folder / "combining")),

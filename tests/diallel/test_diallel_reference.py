@@ -99,3 +99,10 @@ def test_combining_matches(name):
     both = expected.merge(result.effects, on=["effect", "parent1", "parent2"], validate="1:1")
     assert len(both) == len(expected) == len(result.effects)
     np.testing.assert_allclose(both["estimate_x"], both["estimate_y"], atol=1e-10)
+    if name == "grover_6x6":
+        printed = read(f"diallel/{name}/reference/published_effects")
+        ours = printed.drop(columns="estimate").merge(result.effects)
+        np.testing.assert_allclose(ours["estimate"], printed["estimate"], atol=6e-5)
+    else:
+        printed = read(f"diallel/{name}/reference/published_anova")
+        np.testing.assert_allclose(result.anova["sum_sq"], printed["sum_sq"], atol=0.006)

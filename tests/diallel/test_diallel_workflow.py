@@ -79,7 +79,7 @@ def test_classes_that_are_noise_are_called_so():
     assert np.mean(np.array(p) <= 0.05) <= 0.1 < np.mean(p)
 
 
-def test_layout_order_and_threads_do_not_matter(tmp_path):
+def test_layout_order_and_threads_do_not_matter(tmp_path, monkeypatch):
     need_r("limma")
     profiles, samples = logs(features=8)
     options = {"batch": "batch", "trait": "biomass", "repeats": 2, "quiet": True}
@@ -87,6 +87,7 @@ def test_layout_order_and_threads_do_not_matter(tmp_path):
     samples.loc[samples["mother"] == samples["father"], ["mother", "father"]] = ""
     samples.sample(frac=1, random_state=1).to_csv(tmp_path / "s.csv", sep=";", decimal=",")
     profiles.sample(frac=1, random_state=2).T.to_csv(tmp_path / "p.tsv.gz", sep="\t")
+    monkeypatch.setattr("picnc_r.diallel.long_tasks.LONG_SECONDS", 0)  # so, in processes
     untidy = diallel.run(tmp_path / "p.tsv.gz", tmp_path / "s.csv", threads=2, **options)
     for name in ("labels", "errors", "ranks", "accuracy", "predictions", "splits"):
         pd.testing.assert_frame_equal(untidy.tables[name], clean.tables[name])
