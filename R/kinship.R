@@ -45,5 +45,6 @@ kinship_sums <- function(dosages, method, heterozygosity = NULL, keep_fit = FALS
     codes[is.na(codes)] <- 0
     products <- products + tcrossprod(codes)
   }
-  list(products = products, scale = sum(scales), whole_markers = sum(whole), fit = if (keep_fit) fit)
+  if (!keep_fit) fit <- NULL
+  list(products = products, scale = sum(scales), whole_markers = sum(whole), fit = fit)
 }

@@ -10,7 +10,8 @@ picnc_greml <- function(y, kernels, x = NULL, start = NULL, uncorrected = TRUE) 
   scaled <- list(
     y = data$y / sqrt(unit), x = data$x, kernels = Map(`/`, data$kernels, sizes[-length(sizes)])
   )
-  if (is.null(start) && !is.null(plain) && sum(plain$theta * sizes) > 10 * unit) start <- plain$theta
+  collapsed <- is.null(plain) || sum(plain$theta * sizes) < 10 * unit
+  if (is.null(start) && !collapsed) start <- plain$theta
   theta <- if (is.null(start)) rep(100 / length(sizes), length(sizes)) else start * sizes / unit
   found <- bounded_greml(scaled, unname(theta))
 
@@ -81,7 +82,8 @@ matching_rows <- function(matrix, y, what) {
 
 reml_predictions <- function(data, variances, effects, py) {
   weights <- replace(numeric(length(data$all$y)), !is.na(data$all$y), py)
-  genetic <- Map(function(k, v) v * drop(k %*% weights), data$all$kernels, utils::head(variances, -1))
+  of_kernels <- utils::head(variances, -1)
+  genetic <- Map(function(k, v) v * drop(k %*% weights), data$all$kernels, of_kernels)
   stats::setNames(drop(data$all$x %*% effects) + Reduce(`+`, genetic), names(data$all$y))
 }
 

@@ -35,8 +35,8 @@ tree_predictors <- function(markers, y, factors, most_levels) {
   names(columns) <- colnames(markers, do.NULL = FALSE, prefix = "marker")
   for (name in names(factors)) {
     values <- as.factor(factors[[name]])
-    added <- list(values)
-    if (nlevels(values) > most_levels) added <- lapply(levels(values), function(l) 1 * (values == l))
+    indicator <- function(level) 1 * (values == level)
+    added <- if (nlevels(values) > most_levels) lapply(levels(values), indicator) else list(values)
     columns <- c(columns, stats::setNames(added, rep(name, length(added))))
   }
   known <- which(!is.na(y))

@@ -207,6 +207,9 @@ def test_a_saved_kinship_reads_back(tmp_path):
     np.testing.assert_allclose(matrix, result.additive.iloc[:, 1:], atol=1e-12)
     square = result.additive.set_index("id")
     np.testing.assert_allclose(read_kinship(square.iloc[:, ::-1])[1], matrix, atol=1e-12)
+    np.testing.assert_allclose(read_kinship(result.additive.iloc[:, ::-1])[1], matrix, atol=1e-12)
+    square.to_csv(tmp_path / "headless.txt", sep="\t", header=False)
+    np.testing.assert_allclose(read_kinship(tmp_path / "headless.txt")[1], matrix, atol=1e-12)
     assert np.linalg.eigvalsh(read_kinship(square.round(2))[1]).min() > -1e-12
     faults = {"square": square[:-1], "symmetric": square * np.tri(6), "distances": 3 - square}
     for message, faulty in faults.items():

@@ -16,18 +16,20 @@ _ROUNDING = 1e-3  # of the largest entry or eigenvalue: what a few printed decim
 
 def read_kinship(source: Source) -> tuple[pd.Index, np.ndarray]:
     table = read_table(source)
-    if len(table.columns) == len(table) + 2:  # no header, as TASSEL and GAPIT write it
+    names = table.columns.index(table.find("id") or table.columns[0])
+    others = [position for position in range(len(table.columns)) if position != names]
+    if len(table.columns) == len(table) + 2 and not table.find("id"):  # as TASSEL and GAPIT write
         table = read_table(source, header=False)
         ids = headings = pd.Index(table.labels(0))
     else:
-        ids, headings = pd.Index(table.labels(0)), pd.Index(table.columns[1:])
+        ids, headings = pd.Index(table.labels(names)), pd.Index(table.columns)[others]
     if len(table.columns) != len(ids) + 1:
         raise PicncError(
             f"{table.name} has {len(ids):,} rows and {len(table.columns) - 1:,} columns after the "
             "names. A kinship matrix is square, with the names in its first column."
         )
     require_distinct(ids, table.name, "individuals")
-    matrix = table.matrix(range(1, len(ids) + 1))[:, _column_order(ids, headings, table.name)]
+    matrix = table.matrix(others)[:, _column_order(ids, headings, table.name)]
     faults = np.argwhere(~(np.abs(matrix - matrix.T) <= _ROUNDING * np.nanmax(np.abs(matrix))))
     if len(faults):
         raise PicncError(
