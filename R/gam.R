@@ -16,7 +16,8 @@ picnc_gam <- function(data, response, splines, factors = character(), knots = 10
   names(frame) <- c("y", x, f)
   k <- pmin(knots, distinct[splines])
   curved <- k >= 3  # a cubic regression spline needs three knots
-  formula <- stats::reformulate(c(ifelse(curved, sprintf("s(%s, bs = \"cr\", k = %d)", x, k), x), f), "y")
+  smooths <- sprintf("s(%s, bs = \"cr\", k = %d)", x, k)
+  formula <- stats::reformulate(c(ifelse(curved, smooths, x), f), "y")
   fit <- if (large) {
     mgcv::bam(formula, data = frame, discrete = any(curved))
   } else {
@@ -31,7 +32,8 @@ picnc_gam <- function(data, response, splines, factors = character(), knots = 10
   }, ""))
   effects <- tables$p.table[match(coefficient, rownames(tables$p.table)), , drop = FALSE]
   terms <- data.frame(
-    term = c(splines, factors), kind = c(ifelse(curved, "spline", "linear"), rep("factor", length(f))),
+    term = c(splines, factors),
+    kind = c(ifelse(curved, "spline", "linear"), rep("factor", length(f))),
     df = tests[, 1], F = tests[, 2], p = tests[, 3], estimate = effects[, 1], se = effects[, 2],
     row.names = NULL
   )
@@ -54,8 +56,10 @@ gam_curve <- function(fit, frame, name, label, points = 50) {
     se <- abs(centred) * sqrt(stats::vcov(fit)[name, name])
     return(data.frame(x = grid[[name]], effect = centred * stats::coef(fit)[[name]], se = se))
   }
-  effect <- mgcv::predict.gam(fit, grid, type = "terms", se.fit = TRUE)
-  data.frame(
-    x = grid[[name]], effect = effect$fit[, label], se = effect$se.fit[, label], row.names = NULL
-  )
+  predicted <- mgcv::predict.gam(fit, grid, type = "terms", se.fit = TRUE)
+  effect <- unname(predicted$fit[, label])
+  if (inherits(fit, "bam")) { # which centres on the distinct values
+    effect <- effect - mean(stats::approx(grid[[name]], effect, frame[[name]], rule = 2)$y)
+  }
+  data.frame(x = grid[[name]], effect = effect, se = unname(predicted$se.fit[, label]))
 }
