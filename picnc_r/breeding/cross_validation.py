@@ -16,7 +16,7 @@ from picnc_r.engines.reml.choice import announce
 from picnc_r.engines.reml.model import RemlEngine, Term
 from picnc_r.engines.trial_trees import TreeModel
 from picnc_r.errors import PicncError
-from picnc_r.running.options import AtLeast
+from picnc_r.running.options import AtLeast, Common
 from picnc_r.running.tasks import generator
 
 ModelName = Literal["gblup", "additive", "gaussian", "bagging", "random-forest", "boosting"]
@@ -52,11 +52,11 @@ def cross_validate(
     ids: pd.Index,
     strata: np.ndarray,
     options: ValidationOptions,
-    seed: int,
+    common: Common,
 ) -> pd.DataFrame:
     """A row for each hidden record of each scheme and repeat, with a column for each model."""
     model, schemes = analysis.model, list(dict.fromkeys(options.cv))
-    plan = options.folds, options.repeats, seed
+    plan = options.folds, options.repeats, common.seed
     every = list(turns(model.individual, strata[analysis.rows], schemes, *plan))
     if idle := set(schemes) - {turn.scheme for turn in every}:
         raise PicncError(
@@ -69,7 +69,8 @@ def cross_validate(
         about = {"scheme": turn.scheme, "repeat": turn.repeat, "fold": turn.fold}
         records = {"id": ids[model.individual[test]], "env": analysis.envs[model.env[test]]}
         tables.append(pd.DataFrame({**about, **records, "observed": model.y[test]}))
-    seeds = [generator(seed, t.scheme, t.repeat, t.fold).integers(2**31 - 1) for t in every]
+    streams = (generator(common.tree_seed, t.scheme, t.repeat, t.fold) for t in every)
+    seeds = [stream.integers(2**31 - 1) for stream in streams]
     hidden = pd.concat(tables, ignore_index=True)
     for name, contender in contenders.models.items():
         resume = checkpoint_name(analysis, name)

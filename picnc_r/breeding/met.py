@@ -72,13 +72,13 @@ def met(
         for analysis, fit, rivals in zip(study.analyses, fits, contenders, strict=True):
             merits.append(Merit(analysis, fit, study.components))
             part = {
-                "predictions": _predictions(study, analysis, fit, rivals, common.seed),
+                "predictions": _predictions(study, analysis, fit, rivals, common.tree_seed),
                 "hybrids": _ranked(study, analysis, merits[-1]),
                 "environments": each_alone(analysis, engine),
                 "env_correlations": observed_correlations(analysis),
             }
             if validation.cv:
-                setting = population.ids, strata, validation, common.seed
+                setting = population.ids, strata, validation, common
                 part["held_out"] = cross_validate(analysis, rivals, *setting)
                 part |= accuracy_tables(part["held_out"], names, common.seed)
             parts.append(part)

@@ -57,6 +57,10 @@ class Forests:
     tree_sites: Annotated[int, "sites drawn for each tree", AtLeast(10)] = 50_000
     node_size: Annotated[int, "ranger's min.node.size", AtLeast(1)] = 100
     feature_share: Annotated[float, "share of the features tried at a split", AtLeast(0, 1)] = 1 / 3
+    without: Annotated[
+        Sequence[Literal["sift", "structure", "transposons", "mutagenesis", "protein"]],
+        "feature groups to leave out",
+    ] = ()
     tune: Annotated[bool, "choose trees and feature share on odd and even chromosomes"] = False
     ladder: Annotated[bool, "measure accuracy as feature groups are added"] = False
     importance: Annotated[bool, "measure each feature's corrected impurity importance"] = False

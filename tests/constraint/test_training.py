@@ -156,6 +156,11 @@ def test_tuning_ladder_and_importance(options, tmp_path):
     )
 
 
+def test_feature_groups_can_be_left_out(options):
+    model = picnc_r.train(**options, without=["sift", "transposons"]).model
+    assert list(model.features) == ["mutation_type", "gc", "kmer"]
+
+
 @pytest.mark.parametrize("negatives", ["unconserved", "variable"])
 def test_training_on_variable_sites(negatives, options):
     result = picnc_r.train(**options, negatives=negatives)
