@@ -18,7 +18,7 @@ FOREST = {"sites": "all", "folds": 2, "engine": "fast"}
 
 
 def call(name, options):
-    """A Python function on the synthetic embedder. Its value is the seconds of each long step."""
+    """A Python function on the synthetic embedder. Its value is the CPU seconds of each long step."""
     import picnc_r
     from picnc_r.running import journal
 
@@ -27,17 +27,17 @@ def call(name, options):
 
     @contextmanager
     def timed(description, total):
-        start = time.perf_counter()
+        start = time.process_time()
         with progress(description, total) as advance:
             yield advance
-        steps[description] = time.perf_counter() - start
+        steps[description] = time.process_time() - start
 
     journal.progress = timed
 
     def work():
         counts = getattr(picnc_r, name)(**options, quiet=True).record["counts"]
         sizes = [f"{counts[k]:,} {k}" for k in ("training sites", "alleles read") if k in counts]
-        return "; ".join(sizes + [f"{step} {s:.0f} s" for step, s in steps.items() if s >= 0.5])
+        return "; ".join(sizes + [f"{step} {s:.0f} CPU s" for step, s in steps.items() if s >= 0.5])
 
     return work
 

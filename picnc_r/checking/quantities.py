@@ -66,10 +66,11 @@ def compare(
         ours, name = values(refit), f"{what.table}: {columns[0]}" if what.columns else what.table
         spread = np.var([values(t) for t in reseeded], axis=0, ddof=1) if reseeded else 0 * ours
         for scope, part in _scopes(refit):
-            arrays = theirs[part], ours[part], spread[part]
             if what.each_row:
-                rows += _row_by_row(name, labels[part], *(a[:, 0] for a in arrays), what.least)
+                arrays = theirs[part, 0], ours[part, 0], spread[part, 0]
+                rows += _row_by_row(name, labels[part], *arrays, what.least)
             else:
+                arrays = theirs[part], ours[part], spread[part]
                 rows.append(_as_a_whole(name, scope, *arrays, what.least))
     return rows
 
