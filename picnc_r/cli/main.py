@@ -1,5 +1,6 @@
 """The `picnc` command: find the subcommand, call its function, and end with a clear status."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from picnc_r.registry import COMMANDS, load
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show
     status = execute(sys.argv[1:])
     if status == 130:
         sys.stderr.flush()

@@ -14,6 +14,7 @@ from picnc_r.io.tsv import FORMULA
 
 MISSING = ("", "NA", "N/A", "NaN", "nan", "na", "n/a", "#N/A", "NULL", "null", ".", "-")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_SUMMARY_ROWS = ("total", "grand total", "sum", "average")
 _MISSING_CODES = (-999.0, -9999.0)
 
 
@@ -85,6 +86,8 @@ class Table:
                 f"{self.name}: column {name!r} is blank in data rows {first_few(blank)}. "
                 "Fill those cells or remove the rows."
             )
+        if text[-1].casefold() in _SUMMARY_ROWS:
+            raise PicncError(f"{self.name} ends in a summary row, {text[-1]!r}. Remove that row.")
         return text
 
     def numbers(self, column: str | int) -> np.ndarray:

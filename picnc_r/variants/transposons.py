@@ -64,8 +64,9 @@ def load_transposons(path: Path, genome: Genome) -> Transposons:
     for number, label in enumerate([*CLASSES, "other (not used)"]):
         journal.count(f"transposons: {label}", (group == number).sum())
     if (group == len(CLASSES)).all():
+        seen = first_few(sorted(kinds)) or "no rows"
         raise PicncError(
-            f"{path} names no helitron, TIR, LINE or LTR element (it has {first_few(sorted(kinds))}"
+            f"{path} names no helitron, TIR, LINE or LTR element (it has {seen}"
             "). Give each row a class such as LTR/Copia, or leave out --transposons."
         )
     members = (group == number for number in range(len(CLASSES)))

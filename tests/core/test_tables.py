@@ -92,6 +92,11 @@ def test_what_cannot_be_read_says_why(content, message, tmp_path):
         read_table(tmp_path / "t.csv").numbers("y")
 
 
+def test_a_row_of_totals_is_no_individual():
+    with pytest.raises(PicncError, match="summary row"):
+        read_table(pd.DataFrame({"id": ["a", "Total"], "y": [1, 1]})).labels("id")
+
+
 def test_tassel_traits():
     folder = shared("breeding/maize282_hapmap")
     tassel, plain = read_table(folder / "mdp_traits.txt.gz"), read_table(folder / "traits.csv.gz")
