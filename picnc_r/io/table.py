@@ -97,7 +97,8 @@ class Table:
     def whole_numbers(self, column: str | int) -> np.ndarray:
         """A column of positions or counts, none of them missing."""
         values = self.numbers(column)
-        self._refuse(values != np.round(values), [column], "is not a whole number")
+        unfit = (values != np.round(values)) | (np.abs(values) > 2**53)
+        self._refuse(unfit, [column], "is not a whole number")
         return values.astype(np.int64)
 
     def matrix(self, columns: Sequence[str | int]) -> np.ndarray:
