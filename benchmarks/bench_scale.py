@@ -18,7 +18,7 @@ FOREST = {"sites": "all", "folds": 2, "engine": "fast"}
 
 
 def call(name, options):
-    """A Python function on the synthetic embedder. Its value is the CPU seconds of each long step."""
+    """A Python function on the synthetic embedder. Its value lists the long steps' costs."""
     import picnc_r
     from picnc_r.running import journal
 

@@ -17,6 +17,16 @@ HEADING = (
     + "|---" * 11
     + "|"
 )
+_UNITS_A_MB = 2**20 if sys.platform == "darwin" else 2**10
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print()
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss, end="")
+sys.exit(bool(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -42,23 +52,23 @@ def _timed(prepare, arguments):
     cpu, start = sum(os.times()[:4]), time.perf_counter()
     value = work()
     seconds, cpu = time.perf_counter() - start, sum(os.times()[:4]) - cpu
-    return Measurement(seconds, cpu, _peak_mb(resource.getrusage(resource.RUSAGE_SELF)), value)
+    return Measurement(seconds, cpu, _own_peak_mb(), value)
 
 
 def measure_command(*words):
     """A whole command, start-up included. The value is what it printed."""
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True)
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{words} failed")
-    cpu = usage.ru_utime + usage.ru_stime
-    return Measurement(time.perf_counter() - start, cpu, _peak_mb(usage), output)
+    launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, words)]
+    printed = subprocess.run(launch, stdout=subprocess.PIPE, text=True, check=True).stdout
+    output, _, costs = printed.rpartition("\n")
+    seconds, cpu, peak = map(float, costs.split())
+    return Measurement(seconds, cpu, peak / _UNITS_A_MB, output)
 
 
-def _peak_mb(usage):
-    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+def _own_peak_mb():
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / _UNITS_A_MB
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _UNITS_A_MB
 
 
 def report(step, ours, peer_name="", peer=None, note=""):
