@@ -66,21 +66,16 @@ def _fill(
     count: int,
     histogram: np.ndarray,
 ) -> None:
+    # Flat arrays and unsigned offsets leave each update at a load, a multiply and an add.
+    flat_codes, cells = codes.reshape(-1), histogram.reshape(-1)
+    width, stride = np.uint64(codes.shape[1]), np.uint64(histogram.shape[1])
     for group in range(0, count, GROUP):
-        c, h = candidates[group:], histogram[:, group:]
-        f0, f1, f2, f3, f4, f5, f6, f7 = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7]
+        c, h = candidates[group:], cells[group:]
+        features = (c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7])
         for i in range(len(rows)):
-            row, value = rows[i], values[i]
-            b0, b1, b2, b3 = codes[row, f0], codes[row, f1], codes[row, f2], codes[row, f3]
-            b4, b5, b6, b7 = codes[row, f4], codes[row, f5], codes[row, f6], codes[row, f7]
-            h[b0, 0] += value
-            h[b1, 1] += value
-            h[b2, 2] += value
-            h[b3, 3] += value
-            h[b4, 4] += value
-            h[b5, 5] += value
-            h[b6, 6] += value
-            h[b7, 7] += value
+            row, value = rows[i] * width, values[i]
+            for lane in range(GROUP):
+                h[flat_codes[row + features[lane]] * stride + np.uint64(lane)] += value
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
