@@ -39,7 +39,9 @@ def demo(
     common = Common(overwrite=overwrite, engine=engine, seed=seed, threads=threads, quiet=quiet)
     simulated = simulate_genome(home / "inputs" / "genome", seed)
     sizes = {"sites": 8000, "trees": 50, "tree_sites": 2000, "node_size": 20}
-    ranked = run(**simulated.files, **sizes, embedder=embedder, **common.into(home / "run"))
+    # The planted constraint varies within genes, which the paper's own labels hardly teach.
+    model = {"embedder": embedder, "negatives": "unconserved"}
+    ranked = run(**simulated.files, **sizes, **model, **common.into(home / "run"))
     vcf, scores = simulated.files["vcf"], home / "run" / "scores.tsv"
     results = [
         ranked,

@@ -36,9 +36,10 @@ def environment(tmp_path_factory):
 
 def test_the_demo_recovers_the_planted_signals(demo):
     result, folder = demo
-    assert result.recovery > 0.5
+    assert result.recovery > 0.7
     accuracy = pd.read_csv(folder / "prioritize" / "accuracy.tsv", sep="\t")
-    assert accuracy.query("weights == 'picnc'")["p"].min() < 0.05
+    best = accuracy.groupby("weights")[["r", "r_shuffled"]].max()
+    assert best.at["picnc", "r"] > max(best.at["equal", "r"], best.at["picnc", "r_shuffled"])
     with pytest.raises(picnc_r.PicncError, match="--overwrite"):
         picnc_r.demo(folder)
     with pytest.raises(picnc_r.PicncError, match="other files"):
