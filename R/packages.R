@@ -1,9 +1,3 @@
-# The installed version of a package, or NA.
-installed_version <- function(package) {
-  if (!nzchar(system.file(package = package))) return(NA_character_)
-  as.character(utils::packageVersion(package))
-}
-
 # Stops with the remedy unless a suggested package loads; returns its version.
 need_package <- function(package) {
   if (!requireNamespace(package, quietly = TRUE)) {
@@ -14,5 +8,5 @@ need_package <- function(package) {
     )
     stop(errorCondition(message, class = "picnc_missing_package"))
   }
-  invisible(installed_version(package))
+  invisible(as.character(utils::packageVersion(package)))
 }

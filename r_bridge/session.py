@@ -31,7 +31,6 @@ _FOR_CONDA = (
 )
 
 _lock = threading.RLock()  # R is single-threaded
-_HOUSEKEEPING = {"installed_version", "need_package"}
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def _library_path_kept() -> Iterator[None]:
 
 def call(function: str, /, **arguments: Any) -> Reply:
     """Call a function of R/ with converted arguments. User text only ever travels as data."""
-    observer = None if function in _HOUSEKEEPING else _observer.get()
+    observer = None if function == "need_package" else _observer.get()
     keep = None
     if observer and observer.keep_in:
         keep = str(observer.keep_in / f"{time.time_ns()}.{os.getpid()}-{function}.rds")
@@ -134,9 +133,9 @@ def observed_by(observer: Observer) -> Iterator[None]:
 
 
 def package_version(package: str) -> str | None:
-    """The installed version of an R package ('base' for R itself); None if it or R is absent."""
+    """The version of an R package ('base' for R itself); None if it cannot load or R is absent."""
     try:
-        return call("installed_version", package=package).value[0]
+        return require_package(package)
     except RUnavailableError:
         return None
 

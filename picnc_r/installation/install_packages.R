@@ -1,5 +1,5 @@
 # Installs those of the packages named on the command line that are missing. Never fails.
-is_absent <- function(package) !nzchar(system.file(package = package))
+is_absent <- function(package) !suppressMessages(requireNamespace(package, quietly = TRUE))
 wanted <- Filter(is_absent, commandArgs(trailingOnly = TRUE))
 if (!length(wanted)) quit()
 cat("Installing the R packages", paste(wanted, collapse = ", "), "\n")

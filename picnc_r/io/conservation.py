@@ -73,7 +73,7 @@ def read_bigwig(path: Path, name: str, places: np.ndarray) -> np.ndarray:
         mine = slice(*np.searchsorted(places, [window, window + _BIGWIG_WINDOW]))
         start, end = int(places[mine][0]), int(places[mine][-1]) + 1
         try:
-            values[mine] = np.nan_to_num(track.values(name, start, end))[places[mine] - start]
+            values[mine] = track.values(name, start, end, fillna=0)[places[mine] - start]
         except Exception as error:
             raise PicncError(f"{path} is truncated or damaged: {error}") from None
     return values

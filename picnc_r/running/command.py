@@ -80,6 +80,8 @@ def _execute(
         log.workspace.keep_for_resuming()
         if isinstance(error, RBridgeError):
             raise PicncError(str(error)) from error
+        if _hides_an_interrupt(error):
+            raise KeyboardInterrupt from None
         raise
     files = dict(result.files)
     if log.r.keep_in and any(log.r.keep_in.iterdir()):
@@ -102,6 +104,14 @@ def _execute(
     }
     objects = {**result.objects, "r_objects": log.r.fits, "workspace": log.workspace}
     return dataclasses.replace(result, files=files, record=record, objects=objects)
+
+
+def _hides_an_interrupt(error: BaseException) -> bool:
+    """Ctrl-C while a Numba kernel hands back its arrays arrives wrapped in a SystemError."""
+    cause = error.__cause__ or error.__context__
+    return cause is not None and (
+        isinstance(cause, KeyboardInterrupt) or _hides_an_interrupt(cause)
+    )
 
 
 def _command_name(workflow: Callable[..., Result]) -> str:
