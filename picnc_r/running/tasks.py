@@ -1,6 +1,7 @@
 """Run independent tasks on threads, local processes or a Dask cluster."""
 
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -160,8 +161,9 @@ def _finished_on_cluster(
         client = distributed.Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise PicncError(f"No Dask scheduler answers at {scheduler}: {error}") from None
-    with client:
+    with client, warnings.catch_warnings():
         # Submitted, not scattered: the scheduler can then replace whatever a lost worker held.
+        warnings.filterwarnings("ignore", "Sending large graph")
         shared = client.submit(pickle.loads, distributed.protocol.pickle.dumps(_Task.of(function)))
         futures = {
             client.submit(_on_cluster_worker, shared, pickle.dumps(item), pure=False): index
@@ -195,7 +197,7 @@ class _Task:
 
 
 def _heard(outcome: tuple[Any, list[str]]) -> Any:
-    value, warnings = outcome
-    for warning in warnings:
+    value, warned = outcome
+    for warning in warned:
         journal.warn(warning)
     return value

@@ -12,7 +12,6 @@ from picnc_r.errors import PicncError, first_few
 from picnc_r.running.workspace import cache_folder
 
 _CELLS_A_BLOCK = 8_000_000
-MARKER_COLUMNS = ("marker", "chrom", "pos", "ref", "alt")
 
 
 @dataclass(frozen=True, eq=False)
