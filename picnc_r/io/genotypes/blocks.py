@@ -16,7 +16,7 @@ _CELLS_A_BLOCK = 8_000_000
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    markers: pd.DataFrame  # MARKER_COLUMNS; what a file does not say is '' or 0
+    markers: pd.DataFrame  # marker, chrom, pos, ref, alt; '' or 0 where a file does not say
     dosages: np.ndarray  # markers by individuals: float32 copies of `alt`, NaN where missing
 
     def __len__(self) -> int:
