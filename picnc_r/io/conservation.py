@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from picnc_r.errors import PicncError
 from picnc_r.io.lines import flags, leading_fields, line_blocks, refuse_lines
+from picnc_r.io.table import PLAIN_NUMBER
 from picnc_r.io.tables import has_header, table_blocks
 from picnc_r.io.text import suffix
 from picnc_r.running.options import Source
 
-_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _NEUTRAL, _REJECTED = ("tree_size", "neutral", "N"), ("rs", "rejected", "gerp")
 _BIGWIG_WINDOW = 1 << 22
 
@@ -45,7 +45,7 @@ def read_rates(path: Path, places: np.ndarray, length: int) -> np.ndarray:
         lines = pc.ascii_trim_whitespace(encoded.dictionary)
         fields = leading_fields(pc.ascii_split_whitespace(lines, max_splits=1), 2, lines, path)
         for column, field in enumerate(fields):
-            bad = ~flags(pc.match_substring_regex(field, _NUMBER))
+            bad = ~flags(pc.match_substring_regex(field, PLAIN_NUMBER))
             refuse_lines(bad, lines, path, "is not two numbers, N and RS")
             values[mine, column] = field.cast(pa.float32()).to_numpy()[encoded.indices.to_numpy()]
         seen += len(block)

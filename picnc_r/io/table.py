@@ -13,7 +13,7 @@ from picnc_r.errors import PicncError, first_few
 from picnc_r.io.tsv import FORMULA
 
 MISSING = ("", "NA", "N/A", "NaN", "nan", "na", "n/a", "#N/A", "NULL", "null", ".", "-")
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SUMMARY_ROWS = ("total", "grand total", "sum", "average")
 _MISSING_CODES = (-999.0, -9999.0)
 
@@ -143,7 +143,7 @@ class Table:
         if ambiguous:
             problem = "may have a decimal mark or a thousands mark. Save numbers as 1234.5"
             self._refuse(marked[where], columns, problem)
-        bad = ~matches(_NUMBER) & text.is_valid().to_numpy(zero_copy_only=False)
+        bad = ~matches(PLAIN_NUMBER) & text.is_valid().to_numpy(zero_copy_only=False)
         if bad.any():
             problem = "is not a plain number. Write numbers as 1234.5, and NA where missing"
             self._refuse(bad[where], columns, problem)
