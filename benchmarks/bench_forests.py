@@ -64,8 +64,8 @@ def save_features(folder):
 
 
 def fold_of(folder):
-    from picnc_r.engines.forests import ForestPlan, TrainingData
-    from picnc_r.engines.growing import TreeRules
+    from picnc_r.engines.forest.batches import ForestPlan, TrainingData
+    from picnc_r.engines.forest.growing import TreeRules
 
     fold = dict(np.load(folder / "fold.npz"))
     data = TrainingData(fold["x"].__getitem__, fold["x"].shape[1], fold["y"], fold["weights"])
@@ -75,7 +75,8 @@ def fold_of(folder):
 def grow(folder, engine):
     from dataclasses import replace
 
-    from picnc_r.engines.forests import forest_engine, grow_forest
+    from picnc_r.engines.forest.batches import grow_forest
+    from picnc_r.engines.forest.choice import forest_engine
 
     _, data, plan = fold_of(folder)
     engine = forest_engine(engine)
@@ -91,7 +92,7 @@ def predict(folder, trees):
 
 
 def plain_ranger(folder):
-    from picnc_r.engines.forests import draw_batch
+    from picnc_r.engines.forest.batches import draw_batch
     from picnc_r.running.options import Common
 
     fold, data, plan = fold_of(folder)

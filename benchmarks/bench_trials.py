@@ -80,7 +80,7 @@ def large(folder):
 
 def drops(every):
     """The water-deficit yields at every so many markers, and each record's fold of hybrids."""
-    from picnc_r.engines.trial_trees import TreeData
+    from picnc_r.engines.forest.trials import TreeData
     from picnc_r.io.genotypes.reading import read_genotypes
 
     genotypes = read_genotypes([DROPS / "genotypes.csv.gz"])
@@ -96,7 +96,7 @@ def drops(every):
 def tree_fits(method, in_r, trees, every, folds):
     from dataclasses import replace
 
-    from picnc_r.engines.trial_trees import TreeModel
+    from picnc_r.engines.forest.trials import TreeModel
     from picnc_r.running import journal
     from picnc_r.running.options import Common
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from r_bridge.session import r_package_folder, r_sources
 
-_NOT_NEEDED = {"commands.R", "results.R"}  # they drive and read runs, and fit nothing
+_NOT_NEEDED = {"commands.R", "results.R", "methods.R"}  # they drive and read runs, and fit nothing
 _MARK = "# {functions}\n"
 
 

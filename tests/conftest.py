@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -15,6 +16,7 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     """Tests never read or fill the user's own cache."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     cache = os.environ["PICNC_CACHE"] = tempfile.mkdtemp(prefix="picnc-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
 

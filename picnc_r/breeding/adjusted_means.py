@@ -8,6 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from picnc_r.errors import PicncError, first_few
+from picnc_r.stats.two_way import ROUNDING, GroupMeans
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,34 +21,21 @@ class AdjustedMeans:
 def adjusted_means(
     ids: np.ndarray, design: pd.DataFrame, y: np.ndarray, where: str
 ) -> AdjustedMeans:
-    """Genotypes are absorbed, so the system is only as large as the design."""
     genotype, names = pd.factorize(ids, sort=True)
-    plots, contrasts = np.bincount(genotype), [np.empty((len(y), 0))]
+    contrasts = [np.empty((len(y), 0))]
     for name, levels in _finest(design).items():
         level, labels = pd.factorize(levels, sort=True)
         _require_connected(genotype, level, labels, f"{where}, the levels of {name!r}")
         contrasts.append(np.r_[np.eye(len(labels) - 1), -np.ones((1, len(labels) - 1))][level])
-    columns = np.column_stack([y, *contrasts])
-    means = (coo_array((np.ones(len(y)), (genotype, np.arange(len(y))))) @ columns) / plots[:, None]
-    within = columns - means[genotype]
-    values, vectors = np.linalg.eigh(within[:, 1:].T @ within[:, 1:])
-    informed = values > 1e-10 * values.max(initial=1)
-    if np.abs(means[:, 1:] @ vectors[:, ~informed]).max(initial=0) > 1e-7:
+    fit = GroupMeans(y, genotype, np.hstack(contrasts))
+    if not np.allclose(fit.unknown_shifts, 0, atol=ROUNDING):
         raise PicncError(
             f"{where}, the factors {first_few(design.columns)} are confounded with one another or "
             "with the genotypes. Drop one from --design, or nest it, as in rep:block."
         )
-    root = vectors[:, informed] / np.sqrt(values[informed])
-    effects = root @ (root.T @ (within[:, 1:].T @ within[:, 0]))
-    errors, freedom = within[:, 0] - within[:, 1:] @ effects, len(y) - len(names) - informed.sum()
-    variance = errors @ errors / freedom if freedom else np.nan
-    table = {
-        "id": names,
-        "blue": means[:, 0] - means[:, 1:] @ effects,
-        "se": np.sqrt(variance * (1 / plots + ((means[:, 1:] @ root) ** 2).sum(axis=1))),
-        "n_plots": plots,
-    }
-    return AdjustedMeans(pd.DataFrame(table), int(freedom), float(variance))
+    se = np.sqrt(fit.variance * fit.unscaled_variances(fit.picker(slice(None))))
+    table = pd.DataFrame({"id": names, "blue": fit.means, "se": se, "n_plots": fit.counts})
+    return AdjustedMeans(table, fit.df, float(fit.variance))
 
 
 def _finest(design: pd.DataFrame) -> pd.DataFrame:
@@ -72,9 +60,3 @@ def _require_connected(
             f"{' | '.join(groups)}{' | ...' * (count > 5)}. Their genotypes cannot be compared. "
             "Include the checks that link them, or drop that factor from --design."
         )
-
-
-def fences(values: np.ndarray) -> tuple[float, float]:
-    """Tukey's: 1.5 interquartile ranges beyond the quartiles."""
-    lower, upper = np.quantile(values, [0.25, 0.75])
-    return lower - 1.5 * (upper - lower), upper + 1.5 * (upper - lower)

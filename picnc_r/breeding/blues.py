@@ -8,22 +8,20 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from picnc_r.breeding import sections
-from picnc_r.breeding.adjusted_means import AdjustedMeans, adjusted_means, fences
-from picnc_r.breeding.analyses import joint_labels, read_traits
+from picnc_r.breeding.adjusted_means import AdjustedMeans, adjusted_means
+from picnc_r.breeding.layout import joint_labels, read_traits
 from picnc_r.breeding.options import IdColumn, Traits
 from picnc_r.breeding.records import id_column
-from picnc_r.errors import first_few
+from picnc_r.breeding.reports.means import means_sections, means_summary
 from picnc_r.io.table import Table
 from picnc_r.io.tables import read_table
-from picnc_r.report.page import Section
 from picnc_r.running import journal
 from picnc_r.running.command import command
 from picnc_r.running.options import Source
 from picnc_r.running.result import Result
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    pass
 
 _COLUMNS = ["env", "id", "blue", "se", "n_plots", "trait"]
 
@@ -62,7 +60,7 @@ def blues(
         "outliers": pd.concat(outliers, ignore_index=True),
         "environments": pd.DataFrame(summaries),
     }
-    return Result(_summary(tables, drop_outliers), tables, _sections(tables))
+    return Result(means_summary(tables, drop_outliers), tables, means_sections(tables))
 
 
 def _warn_of_reused_labels(plots: pd.DataFrame, factors: pd.DataFrame) -> None:
@@ -85,7 +83,9 @@ def _warn_of_reused_labels(plots: pd.DataFrame, factors: pd.DataFrame) -> None:
 
 
 def _outliers(rows: pd.DataFrame) -> pd.DataFrame:
-    low, high = fences(rows["value"].to_numpy())
+    """Beyond Tukey's fences: 1.5 interquartile ranges from the quartiles."""
+    lower, upper = np.quantile(rows["value"], [0.25, 0.75])
+    low, high = lower - 1.5 * (upper - lower), upper + 1.5 * (upper - lower)
     listed = rows.assign(data_row=rows.index + 1, low=low, high=high)
     listed = listed[["env", "id", "data_row", "value", "low", "high", "trait"]]
     return listed[~rows["value"].between(low, high)]
@@ -121,45 +121,3 @@ def _with_descriptions(
                 means[name] = means[key].map(pairs.set_index("key")["value"])
                 break
     return means
-
-
-def _summary(tables: sections.Tables, dropped: bool) -> str:
-    means, environments, outliers = tables["blues"], tables["environments"], len(tables["outliers"])
-    journal.count("outlying plots dropped" if dropped else "outlying plots kept", outliers)
-    if len(bare := environments.loc[environments["df"] == 0, "env"].unique()):
-        journal.warn(f"No replication is left for standard errors in {first_few(bare)}")
-    fate = "were dropped" if dropped else "were kept; --drop-outliers removes them"
-    return (
-        f"{len(means):,} adjusted means for {means['id'].nunique():,} genotypes in "
-        f"{means['env'].nunique()} environment(s), each with a connected design."
-        + f" {outliers:,} outlying plots {fate}."
-        * bool(outliers)
-    )
-
-
-def _sections(tables: sections.Tables) -> list[Section]:
-    def draw(figure: "Figure") -> None:
-        for axes, rows in sections.panels(
-            figure, sections.each_analysis(tables["blues"]), across=1
-        ):
-            names, values = zip(*rows.groupby("env")["blue"], strict=True)
-            axes.boxplot(values, flierprops={"markersize": 3})
-            axes.set_xticks(np.arange(len(names)) + 1, names, rotation=90 * (len(names) > 8))
-            axes.set(ylabel="Adjusted mean")
-
-    return [
-        Section(
-            "Environments",
-            "Repeatability is the share of the variance among adjusted means that is not plot "
-            "error. An environment near 0 says little about the genotypes.",
-            draw,
-            sections.shown(tables["environments"]),
-            rows=80,
-        ),
-        Section(
-            "Outlying plots",
-            "Plots beyond 1.5 interquartile ranges of their environment. Check them against the "
-            "field book: an outstanding genotype can land here too.",
-            table=sections.shown(tables["outliers"]),
-        ),
-    ]

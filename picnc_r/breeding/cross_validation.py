@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.breeding.analyses import Analysis
-from picnc_r.breeding.fitting import Split, checkpoint_name, held_out, run_fits
+from picnc_r.breeding.fitting import checkpoint_name, run_fits
+from picnc_r.breeding.prediction import Split, held_out
 from picnc_r.breeding.schemes import turns
 from picnc_r.breeding.tree_models import TreeInputs
+from picnc_r.engines.forest.trials import TreeModel
 from picnc_r.engines.reml.choice import announce
 from picnc_r.engines.reml.model import RemlEngine, Term
-from picnc_r.engines.trial_trees import TreeModel
 from picnc_r.errors import PicncError
 from picnc_r.running.options import AtLeast, Common
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
 
 ModelName = Literal["gblup", "additive", "gaussian", "bagging", "random-forest", "boosting"]
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.breeding.analyses import Analysis
-from picnc_r.breeding.fitting import Split, correlation
+from picnc_r.breeding.prediction import Split
 from picnc_r.errors import PicncError
 from picnc_r.io.table import Table
+from picnc_r.stats.prediction import correlation
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,6 @@ def accuracies(y: np.ndarray, folds: list[Fold], predicted: list[np.ndarray]) ->
     rows = []
     for validation, pairs in by_validation.items():
         observed, values = map(np.concatenate, zip(*pairs, strict=True))
-        within = pd.Series([correlation(*pair) for pair in pairs]).mean()
-        rows.append((validation, len(observed), correlation(observed, values), within))
+        within = pd.Series([float(correlation(*pair)) for pair in pairs]).mean()
+        rows.append((validation, len(observed), float(correlation(observed, values)), within))
     return pd.DataFrame(rows, columns=["validation", "n", "r", "r_within"])

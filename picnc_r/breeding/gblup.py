@@ -6,11 +6,12 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from picnc_r.breeding import sections
-from picnc_r.breeding.analyses import Analysis, lay_out
+from picnc_r.breeding.analyses import Analysis
 from picnc_r.breeding.crosses import cross_tables
-from picnc_r.breeding.fitting import fitted_values, held_out, run_fits, steady_rounding
+from picnc_r.breeding.estimates import estimate
+from picnc_r.breeding.fitting import run_fits, steady_rounding
 from picnc_r.breeding.folds import FoldColumns, accuracies
+from picnc_r.breeding.layout import lay_out
 from picnc_r.breeding.merit import Merit
 from picnc_r.breeding.options import (
     Crosses,
@@ -22,8 +23,10 @@ from picnc_r.breeding.options import (
     RecordOptions,
 )
 from picnc_r.breeding.population import load_population
+from picnc_r.breeding.prediction import fitted_values, held_out
 from picnc_r.breeding.records import read_records
-from picnc_r.breeding.study import Study, estimate, set_up
+from picnc_r.breeding.reports import sections
+from picnc_r.breeding.study import Study, set_up
 from picnc_r.engines.reml.choice import announce, reml_engine
 from picnc_r.engines.reml.model import Fit, RemlEngine
 from picnc_r.running.command import command

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.breeding.options import MarkerOptions
-from picnc_r.engines.bit_products import count_bits
+from picnc_r.engines.kinship.bit_products import count_bits
 from picnc_r.io.genotypes.blocks import Block
 from picnc_r.running.tasks import on_threads, slices
 

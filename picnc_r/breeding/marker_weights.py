@@ -1,23 +1,18 @@
-"""Read marker weights, find their markers in the genotypes, and make weighted kernels."""
+"""Find the weighted markers among the genotypes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.engines.kinship import add_products, symmetric
+from picnc_r.breeding.weight_table import place_keys, read_weights
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.genotypes.blocks import Block, RowStore, block_length, marker_table
+from picnc_r.io.genotypes.blocks import Block, RowStore
 from picnc_r.io.genotypes.panels import allele_pairs
-from picnc_r.io.table import MISSING, Table
-from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.options import Source
-from picnc_r.running.tasks import slices
 from picnc_r.variants.names import SequenceNames
-
-_NAME_COLUMNS = ("marker", "id", "snp", "rs", "rs#", "name")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +25,11 @@ class WeightMatcher:
     """Keeps the weighted markers of a stream: by position and alleles first, then by name."""
 
     def __init__(self, source: Source, scores: Sequence[str]) -> None:
-        table = _read(source)
-        self._name = table.name
-        self._markers, self._weights = _one_row_a_marker(table, _score_columns(table, scores))
+        self._name, self._markers, self._weights = read_weights(source, scores)
         placed, named = self._markers["pos"] > 0, self._markers["marker"] != ""
         self._placed = np.flatnonzero(placed)
         self._positions = pd.Index(self._markers["pos"][placed].unique())
-        self._places = _places(self._markers[placed], self._markers["chrom"][placed])
+        self._places = place_keys(self._markers[placed], self._markers["chrom"][placed])
         self._named = np.flatnonzero(named & ~self._markers["marker"].duplicated(keep=False))
         self._names = pd.Index(self._markers["marker"].iloc[self._named])
         self._sequences = SequenceNames(
@@ -68,7 +61,7 @@ class WeightMatcher:
             }
             near = np.flatnonzero(self._positions.get_indexer(markers["pos"]) >= 0)
             if len(near):
-                places = _places(markers.iloc[near], markers["chrom"].iloc[near].map(spelling))
+                places = place_keys(markers.iloc[near], markers["chrom"].iloc[near].map(spelling))
                 rows[near] = np.r_[self._placed, -1][self._places.get_indexer(places)]
         return rows
 
@@ -99,89 +92,8 @@ class WeightMatcher:
         return WeightedMarkers(weights, self._store.array())
 
 
-def _places(markers: pd.DataFrame, chrom: pd.Series) -> pd.Index:
-    return pd.Index(chrom + ":" + markers["pos"].astype(str) + ":" + allele_pairs(markers))
-
-
 def _described(markers: pd.DataFrame) -> list[str]:
     return [
         f"{m.marker} {m.chrom}:{m.pos} {m.ref}/{m.alt}".strip() if m.pos else m.marker
         for m in markers.head(3).itertuples()
     ]
-
-
-def _read(source: Source) -> Table:
-    table = read_table(source)
-    if len(table.columns) == 2 and pd.notna(pd.to_numeric(table.columns[1], errors="coerce")):
-        return read_table(source, header=False)
-    return table
-
-
-def _score_columns(table: Table, scores: Sequence[str]) -> pd.DataFrame:
-    if not scores:
-        lone = table.columns[1] if len(table.columns) == 2 else None
-        scores = [table.find("weight", "picnc") or lone or table.require("weight", "picnc")]
-    return pd.DataFrame({score: _weights(table, score) for score in scores})
-
-
-def _weights(table: Table, score: str) -> np.ndarray:
-    direction, _, column = score.partition(":")
-    if direction in ("high", "low") and column:
-        ranks = pd.Series(table.numbers(column)).rank(pct=True, ascending=direction == "high")
-        return ranks.to_numpy()
-    truths = pd.Series(table.text(score)).str.upper()
-    if truths.isin(["TRUE", "FALSE"]).any():
-        return truths.map({"TRUE": 1.0, "FALSE": 0.0}).to_numpy(float)
-    values = table.numbers(score)
-    if score.casefold() in ("sift", "sift_score"):
-        journal.note(f"Marker weights: {score} is weighted as 1 - SIFT score, and 0 where missing")
-        values = 1 - np.nan_to_num(values, nan=1)
-    if (values < 0).any():
-        raise PicncError(
-            f"{table.name}: {score!r} gives negative weights, as in data row "
-            f"{np.argmax(values < 0) + 1}. To weight by rank, give --scores high:{score} if high "
-            f"values matter most, or --scores low:{score}."
-        )
-    return values
-
-
-def _one_row_a_marker(table: Table, weights: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    placed = all(table.find(column) for column in ("chrom", "pos", "ref", "alt"))
-    name = table.find(*_NAME_COLUMNS) or (None if placed else table.columns[0])
-    names = table.text(name) if name else np.full(len(table), "")
-    markers = marker_table(np.where(pd.Series(names).isin(MISSING) & placed, "", names))
-    if placed:
-        known = {column: table.text(column) for column in ("chrom", "ref", "alt")}
-        markers = markers.assign(pos=table.whole_numbers("pos"), **known)
-    keys = _places(markers, markers["chrom"]) if placed else pd.Index(markers["marker"])
-    by_marker = weights.groupby(keys.to_numpy(), sort=False)
-    highest = by_marker.max()
-    conflicts = highest.index[(highest > by_marker.min()).any(axis=1)]
-    # An allele in two genes has two scores, and matters as much as the higher says.
-    if len(conflicts) and not table.find("gene", "transcript"):
-        raise PicncError(
-            f"{table.name} gives different weights to {first_few(conflicts)}. Keep one of each."
-        )
-    return markers[~keys.duplicated()].reset_index(drop=True), highest.reset_index(drop=True)
-
-
-def prioritised(weights: np.ndarray, percentile: float) -> np.ndarray:
-    """Which markers keep a weight: those at or above R's default quantile, ties included."""
-    return (weights >= np.nanquantile(weights, percentile / 100)) & (weights > 0)
-
-
-def scaled_dosages(dosages: np.ndarray, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return dosages[rows] * np.sqrt(weights[rows])[:, None]
-
-
-def weighted_kernels(
-    dosages: np.ndarray, weights: np.ndarray, percentiles: Sequence[float]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """X W X' / sum(w) and its markers for each falling percentile, adding each marker once."""
-    lower, included = np.zeros((dosages.shape[1],) * 2), np.zeros(len(weights), bool)
-    for percentile in percentiles:
-        chosen = prioritised(weights, percentile)
-        added, included = np.flatnonzero(chosen & ~included), chosen
-        for part in slices(len(added), block_length(dosages.shape[1]) // 2):
-            add_products(scaled_dosages(dosages, weights, added[part]), lower)
-        yield symmetric(lower) / weights[chosen].sum(), np.flatnonzero(chosen)

@@ -6,12 +6,14 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from picnc_r.breeding import relationships, trial_report
-from picnc_r.breeding.analyses import Analysis, joint_labels, lay_out
+from picnc_r.breeding import relationships
+from picnc_r.breeding.analyses import Analysis
 from picnc_r.breeding.cross_validation import Contenders, ValidationOptions, cross_validate
 from picnc_r.breeding.crosses import cross_tables, ranked
 from picnc_r.breeding.environments import each_alone, observed_correlations
-from picnc_r.breeding.fitting import fitted_values, steady_rounding
+from picnc_r.breeding.estimates import estimate
+from picnc_r.breeding.fitting import steady_rounding
+from picnc_r.breeding.layout import joint_labels, lay_out
 from picnc_r.breeding.merit import Merit
 from picnc_r.breeding.options import (
     Crosses,
@@ -23,13 +25,15 @@ from picnc_r.breeding.options import (
     RecordOptions,
 )
 from picnc_r.breeding.population import load_population
+from picnc_r.breeding.prediction import fitted_values
 from picnc_r.breeding.records import read_records
-from picnc_r.breeding.study import Study, estimate, set_up, terms_of
+from picnc_r.breeding.reports.trial import trial_sections, trial_summary
+from picnc_r.breeding.study import Study, set_up, terms_of
 from picnc_r.breeding.tree_models import TreeInputs, marker_halves
 from picnc_r.breeding.trial_accuracy import accuracy_tables
+from picnc_r.engines.forest.trials import TREES, TreeModel
 from picnc_r.engines.reml.choice import reml_engine
 from picnc_r.engines.reml.model import Fit, RemlEngine, Term
-from picnc_r.engines.trial_trees import TREES, TreeModel
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.table import Table
 from picnc_r.running.command import command
@@ -84,7 +88,7 @@ def met(
             parts.append(part)
         tables |= {name: study.stacked(part[name] for part in parts) for name in parts[0]}
         tables |= cross_tables(study, merits, crosses)
-    summary, report = trial_report.summary(tables), trial_report.report(tables)
+    summary, report = trial_summary(tables), trial_sections(tables)
     return Result(summary, tables, report, objects=r_objects)
 
 

@@ -10,17 +10,14 @@ import pandas as pd
 from picnc_r.breeding.analyses import Analysis
 from picnc_r.breeding.fitting import checkpoint_name, run_fits
 from picnc_r.breeding.folds import Fold, accuracies
-from picnc_r.breeding.marker_weights import (
-    WeightedMarkers,
-    prioritised,
-    scaled_dosages,
-    weighted_kernels,
-)
-from picnc_r.engines.kinship import Subjects
+from picnc_r.breeding.marker_weights import WeightedMarkers
+from picnc_r.breeding.weighted_kernels import prioritised, scaled_dosages, weighted_kernels
+from picnc_r.engines.kinship.subjects import Subjects
 from picnc_r.engines.reml.choice import announce
 from picnc_r.engines.reml.model import Refitter, RemlEngine, Term, WarmStart
 from picnc_r.running.options import Common
-from picnc_r.running.tasks import generator, slices
+from picnc_r.running.seeds import generator
+from picnc_r.running.tasks import slices
 
 GENOME_ONLY, EQUAL = "none", "equal"
 

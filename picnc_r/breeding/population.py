@@ -13,7 +13,9 @@ from picnc_r.breeding.options import KernelOptions, MarkerOptions
 from picnc_r.breeding.quality import QualityControl
 from picnc_r.breeding.records import Records
 from picnc_r.breeding.relationships import Relationship
-from picnc_r.engines.kinship import CentredProducts, Subjects, kinship_engine
+from picnc_r.engines.kinship.choice import kinship_engine
+from picnc_r.engines.kinship.fast import CentredProducts
+from picnc_r.engines.kinship.subjects import Subjects
 from picnc_r.engines.room import require_room
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.genotypes.blocks import RowStore

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from picnc_r.engines.kinship import Subjects
+from picnc_r.engines.kinship.subjects import Subjects
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.table import Table
 from picnc_r.io.tables import read_table

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from picnc_r.engines.kinship import Subjects
+from picnc_r.engines.kinship.subjects import Subjects
 from picnc_r.errors import PicncError
 from picnc_r.running.tasks import slices
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
+from picnc_r.stats.prediction import stratified_folds
 
 # The share of a hybrid's environments that is hidden when its fold's turn comes.
 HIDDEN_SHARES = {"cv1": 1.0, "cv2-50": 0.5, "cv2-25": 0.25}
@@ -32,16 +33,10 @@ def turns(
     stratum = np.unique(strata[first], return_inverse=True)[1]
     for scheme in schemes:
         for repeat in range(1, repeats + 1):
-            fold = _dealt(stratum, folds, generator(seed, "folds", repeat))[hybrid]
+            fold = stratified_folds(stratum, folds, generator(seed, "folds", repeat))[hybrid]
             chosen = _chosen(hybrid, HIDDEN_SHARES[scheme], generator(seed, scheme, repeat))
             for number in np.unique(fold[chosen]):
                 yield Turn(scheme, repeat, int(number) + 1, chosen & (fold == number))
-
-
-def _dealt(stratum: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
-    """Dealt like cards, stratum after stratum, so each fold gets its share of each."""
-    order = np.lexsort((rng.random(len(stratum)), stratum))
-    return np.argsort(order) % folds
 
 
 def _chosen(hybrid: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:

@@ -7,9 +7,9 @@ import pandas as pd
 
 from picnc_r.breeding.analyses import Analysis
 from picnc_r.breeding.population import Population
+from picnc_r.engines.forest.trials import TreeData, TreeModel
 from picnc_r.engines.reml.model import Model
 from picnc_r.engines.room import require_room
-from picnc_r.engines.trial_trees import TreeData, TreeModel
 from picnc_r.errors import PicncError, first_few
 from picnc_r.running import journal
 from picnc_r.running.tasks import slices

@@ -8,7 +8,7 @@ import pandas as pd
 
 from picnc_r.errors import PicncError
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
 
 FEWEST_CONTRASTS = 4  # hidden records beyond one a fold, for a correlation
 _RESAMPLES = 1000

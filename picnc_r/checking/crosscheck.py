@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.checking.quantities import QUANTITIES, compare
-from picnc_r.engines.trial_trees import TREES
+from picnc_r.engines.forest.trials import TREES
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.run_folder import read_record
 from picnc_r.io.tables import read_table

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from picnc_r.engines.trial_trees import TREES
+from picnc_r.engines.forest.trials import TREES
 from picnc_r.io.table import Table
 
 _RELATIVE = 1e-4  # the engines' promise: of a variance, or of the predictions' SD

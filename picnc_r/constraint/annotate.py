@@ -7,7 +7,6 @@ from picnc_r.constraint.estimate import announce_embedding
 from picnc_r.constraint.options import Embedding, GenomeInputs, VcfFile
 from picnc_r.constraint.reference import load_reference
 from picnc_r.io.vcf import Vcf
-from picnc_r.proteins.loading import load_embedder
 from picnc_r.report.variants import annotation_sections
 from picnc_r.running.command import command
 from picnc_r.running.result import Result
@@ -16,7 +15,7 @@ from picnc_r.running.result import Result
 @command
 def annotate(inputs: GenomeInputs, vcf: VcfFile, embedding: Embedding) -> Result:
     """Give each nonsynonymous variant of a VCF its consequence and PICNC's features."""
-    embedder = load_embedder(embedding.embedder, embedding.weights, embedding.device)
+    embedder = embedding.load()
     calls = Vcf(Path(vcf))
     reference = load_reference(inputs, calls)
     variants = nonsynonymous_variants(calls, reference)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from picnc_r.constraint.feature_store import embedding_seconds, feature_groups
 from picnc_r.constraint.options import Forests
 from picnc_r.constraint.sites import TrainingSites
-from picnc_r.engines.fast_forest import FastForest
-from picnc_r.engines.forests import (
+from picnc_r.engines.forest.batches import (
     ForestEngine,
     ForestPlan,
     TrainingData,
@@ -14,7 +13,8 @@ from picnc_r.engines.forests import (
     draws_a_tree,
     plan_batches,
 )
-from picnc_r.engines.growing import TreeRules
+from picnc_r.engines.forest.fast import FastForest
+from picnc_r.engines.forest.growing import TreeRules
 from picnc_r.proteins.embedder import Embedder
 from picnc_r.running import journal
 from picnc_r.variants.mutations import Mutations

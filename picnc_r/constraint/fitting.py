@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.constraint import analysis
 from picnc_r.constraint.accuracy import accuracy_table, calibration_table
 from picnc_r.constraint.estimate import forewarn_of_forests
 from picnc_r.constraint.feature_store import compute_features
+from picnc_r.constraint.importance import importance_tables
+from picnc_r.constraint.ladder import ladder_table
 from picnc_r.constraint.left_out import TrainingSet, grow_forests, held_out_scores
 from picnc_r.constraint.model import Model, protein_checksums
+from picnc_r.constraint.model_files import save_model
 from picnc_r.constraint.options import Embedding, Forests, Labels
 from picnc_r.constraint.reference import ALWAYS_SPLIT, OPTIONAL_GROUPS, Reference
-from picnc_r.constraint.sites import TrainingSites, draw_training_sites, survey_table
-from picnc_r.engines.forests import ForestEngine
+from picnc_r.constraint.sites import TrainingSites, draw_training_sites
+from picnc_r.constraint.survey import survey_table
+from picnc_r.constraint.tuning import require_folds_to_tune, tuned, tuning_table
+from picnc_r.engines.forest.batches import ForestEngine
 from picnc_r.io.stored_table import StoredTable
 from picnc_r.proteins.embedder import Embedder
 from picnc_r.report.training import training_sections
@@ -49,7 +54,7 @@ def prepare_sites(
     polymorphic = variants.polymorphic if variants else None
     sites = draw_training_sites(coding, conservation, polymorphic, labels, recipe.common.seed)
     if recipe.forests.tune:
-        analysis.require_folds_to_tune(len(sites.folds.names))
+        require_folds_to_tune(len(sites.folds.names))
     return conservation, sites
 
 
@@ -65,19 +70,15 @@ def fit(
     tables: dict[str, pd.DataFrame] = {}
     jobs = [training.job(without=fold) for fold in (*training.all_folds, None)]
     if settings.tune:
-        tables["tuning"] = analysis.tuning_table(engine, training)
-        jobs = analysis.tuned(jobs, tables["tuning"])
+        tables["tuning"] = tuning_table(engine, training)
+        jobs = tuned(jobs, tables["tuning"])
     forests = grow_forests(engine, training, jobs, "Left-out forests")
     scores = held_out_scores(training, jobs, forests)
     accuracy = accuracy_table(training, scores)
     if settings.ladder:
-        tables["ladder"] = analysis.ladder_table(
-            engine, training, None if settings.tune else accuracy
-        )
+        tables["ladder"] = ladder_table(engine, training, None if settings.tune else accuracy)
     if settings.importance:
-        tables["importance"], tables["group_importance"] = analysis.importance_tables(
-            engine, training
-        )
+        tables["importance"], tables["group_importance"] = importance_tables(engine, training)
     tables = {
         "accuracy": accuracy,
         "calibration": calibration_table(training, scores),
@@ -105,7 +106,7 @@ def fit(
         f"sites alone, the AUC is {overall['auc_aligned']:.3f}.",
         {**tables, "held_out": _held_out_table(sites, training, scores)},
         training_sections(tables, scores, training.site_class, sites.survey),
-        {"model": model.save},
+        {"model": partial(save_model, model)},
         {"model": model},
     )
 

@@ -1,6 +1,7 @@
 """The `import-forest` command."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +11,12 @@ import pandas as pd
 from picnc_r.constraint.feature_store import feature_groups
 from picnc_r.constraint.fitting import embedder_record
 from picnc_r.constraint.model import Model
+from picnc_r.constraint.model_files import save_model
 from picnc_r.constraint.options import Embedding
-from picnc_r.engines.ranger_forest import trees_of
-from picnc_r.engines.trees import LEAF, Trees
+from picnc_r.engines.forest.ranger import trees_of
+from picnc_r.engines.forest.trees import LEAF, Trees
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.tables import read_table
-from picnc_r.proteins.loading import load_embedder
 from picnc_r.report.page import Section
 from picnc_r.running import journal
 from picnc_r.running.command import command
@@ -40,7 +41,7 @@ def import_forest(
         saved = ranger.saved_forest(str(Path(forest).absolute()))
     except RCallError as error:
         raise PicncError(f"Cannot import {forest}: {error}.") from None
-    embedder = load_embedder(embedding.embedder, embedding.weights, embedding.device)
+    embedder = embedding.load()
     groups, mapping = feature_groups(embedder), _mapping(list(saved["features"]), names)
     if len(unmatched := mapping["ranger"][~mapping["picnc"].isin(groups)]):
         raise PicncError(
@@ -63,7 +64,7 @@ def import_forest(
         f"Imported {len(trees):,} trees on {len(features):,} features.",
         {"features": mapping},
         [Section("Features", "The forest's features, and ours for each.", table=mapping)],
-        {"model": model.save},
+        {"model": partial(save_model, model)},
         {"model": model},
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 from picnc_r.constraint.estimate import announce_forests
 from picnc_r.constraint.feature_store import FeatureStore
 from picnc_r.constraint.options import Forests
-from picnc_r.engines.forests import (
+from picnc_r.engines.forest.batches import (
     Batch,
     ForestEngine,
     ForestPlan,
@@ -18,10 +18,11 @@ from picnc_r.engines.forests import (
     draw_batch,
     plan_batches,
 )
-from picnc_r.engines.growing import TreeRules
-from picnc_r.engines.trees import Trees
+from picnc_r.engines.forest.growing import TreeRules
+from picnc_r.engines.forest.trees import Trees
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator, on_threads, run_tasks, slices
+from picnc_r.running.seeds import generator
+from picnc_r.running.tasks import on_threads, run_tasks, slices
 from picnc_r.variants.conservation import SiteClass
 
 Part = TypeVar("Part")

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
+from picnc_r.proteins.embedder import Embedder
+from picnc_r.proteins.loading import load_embedder
 from picnc_r.running.options import AtLeast, File, Source
 
 VcfFile = Annotated[File, "variants: VCF or BCF"]
@@ -36,6 +38,9 @@ class Embedding:
     embedder: Annotated[Literal["esm2", "unirep", "none"], "protein model"] = "esm2"
     weights: Annotated[str | None, "its folder or, for ESM-2, its name on the hub"] = None
     device: Device = "cpu"
+
+    def load(self) -> Embedder:
+        return load_embedder(self.embedder, self.weights, self.device)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,10 @@ import pandas as pd
 
 from picnc_r.constraint.annotation import Annotation
 from picnc_r.constraint.left_out import in_row_blocks
+from picnc_r.constraint.loads import sample_loads
 from picnc_r.constraint.model import Model
-from picnc_r.constraint.targets import edit_targets, sample_loads
-from picnc_r.engines.trees import Trees
+from picnc_r.constraint.targets import edit_targets
+from picnc_r.engines.forest.trees import Trees
 from picnc_r.io.scored_vcf import write_scored_sites, write_scored_vcf
 from picnc_r.io.vcf import Vcf
 from picnc_r.report.variants import annotation_sections, score_sections

@@ -8,9 +8,8 @@ from picnc_r.constraint.fitting import Recipe, fit, prepare_sites
 from picnc_r.constraint.options import ConservationFiles, GenomeInputs, Shortlist, VcfFile
 from picnc_r.constraint.ranking import rank
 from picnc_r.constraint.reference import load_reference
-from picnc_r.engines.forests import forest_engine
+from picnc_r.engines.forest.choice import forest_engine
 from picnc_r.io.vcf import Vcf
-from picnc_r.proteins.loading import load_embedder
 from picnc_r.running.command import command
 from picnc_r.running.result import Result
 
@@ -24,8 +23,7 @@ def run(
     listing: Shortlist,
 ) -> Result:
     """Train on a genome's monomorphic sites, then rank its nonsynonymous variants."""
-    engine, embedding = forest_engine(recipe.common.engine), recipe.embedding
-    embedder = load_embedder(embedding.embedder, embedding.weights, embedding.device)
+    engine, embedder = forest_engine(recipe.common.engine), recipe.embedding.load()
     calls = Vcf(Path(vcf))
     reference = load_reference(inputs, calls)
     variants = nonsynonymous_variants(calls, reference)

@@ -8,7 +8,8 @@ import numpy as np
 
 from picnc_r.constraint.annotation import annotate_changes, nonsynonymous_variants
 from picnc_r.constraint.estimate import announce_embedding
-from picnc_r.constraint.model import Model, load_model
+from picnc_r.constraint.model import Model
+from picnc_r.constraint.model_files import load_model
 from picnc_r.constraint.options import Device, GenomeInputs, Labels, Shortlist
 from picnc_r.constraint.ranking import rank
 from picnc_r.constraint.reference import load_reference

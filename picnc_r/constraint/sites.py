@@ -7,9 +7,11 @@ import pandas as pd
 
 from picnc_r.constraint.folds import Folds, make_folds
 from picnc_r.constraint.options import Labels
+from picnc_r.constraint.survey import MOST_SAMPLED, sample_sites, survey_sites
 from picnc_r.errors import PicncError
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator, slices
+from picnc_r.running.seeds import generator
+from picnc_r.running.tasks import slices
 from picnc_r.variants.coding import Coding
 from picnc_r.variants.conservation import Conservation, SiteClass
 from picnc_r.variants.mutations import NONSYNONYMOUS, Mutations
@@ -20,7 +22,6 @@ NEGATIVES = {
     "unconserved": [SiteClass.UNALIGNED, SiteClass.VARIABLE],
 }
 _SITES_A_BLOCK = 3_000_000
-_MOST_FOR_EVALUATION = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ def draw_training_sites(
     changeable &= np.repeat(coding.usable, 3 * np.diff(coding.column("end_codon"), prepend=0))
     blocks = slices(len(changeable), _SITES_A_BLOCK)
     site_class = np.concatenate([conservation.classes(block) for block in blocks]) * changeable
-    survey = _survey(conservation, site_class, polymorphic, seed)
+    survey = survey_sites(conservation, site_class, polymorphic, seed)
     if polymorphic is not None:
         site_class[polymorphic] = SiteClass.UNKNOWN
     for kind in list(SiteClass)[1:]:
@@ -56,11 +57,13 @@ def draw_training_sites(
     )
     stream = generator(seed, "training sites")
     most = len(site_class) if labels.sites == "all" else labels.sites
-    sites = _sample(is_labelled[site_class], most, stream)
+    sites = sample_sites(is_labelled[site_class], most, stream)
     _require_both_classes(site_class[sites], "in the genome", conservation, labels)
     if not is_labelled[SiteClass.VARIABLE]:
-        extra = min(max(len(sites) // 2, 1000), _MOST_FOR_EVALUATION)
-        sites = np.sort(np.append(sites, _sample(site_class == SiteClass.VARIABLE, extra, stream)))
+        extra = min(max(len(sites) // 2, 1000), MOST_SAMPLED)
+        sites = np.sort(
+            np.append(sites, sample_sites(site_class == SiteClass.VARIABLE, extra, stream))
+        )
     folds = _folds(coding, site_class, labels.folds)
     site_class = site_class[sites]
     labelled, fold = (
@@ -73,11 +76,6 @@ def draw_training_sites(
     journal.count("training sites", labelled.sum())
     mutations = Mutations(coding, sites, _random_changes(coding, sites, stream))
     return TrainingSites(mutations, site_class, labelled, folds, survey)
-
-
-def _sample(eligible: np.ndarray, most: int, stream: np.random.Generator) -> np.ndarray:
-    sites = np.flatnonzero(eligible)
-    return np.sort(stream.choice(sites, most, replace=False)) if len(sites) > most else sites
 
 
 def _random_changes(coding: Coding, sites: np.ndarray, stream: np.random.Generator) -> np.ndarray:
@@ -117,29 +115,3 @@ def _require_both_classes(
         missing, remedy = f"conserved site ({rule})", "Lower --min-tree-size"
     also = ", or use fewer --folds or more --sites" * ("fold" in where)
     raise PicncError(f"There is no {missing} to train on {where}; {seen}. {remedy}{also}.")
-
-
-def _survey(
-    conservation: Conservation, site_class: np.ndarray, polymorphic: np.ndarray | None, seed: int
-) -> pd.DataFrame:
-    """N and RS at up to 100,000 sites of each kind: the paper's Figure 1."""
-    known, stream = site_class != SiteClass.UNKNOWN, generator(seed, "survey")
-    kinds = {"monomorphic": known}
-    if polymorphic is not None:
-        kinds = {"monomorphic": known & ~polymorphic, "polymorphic": known & polymorphic}
-    parts = []
-    for kind, eligible in kinds.items():
-        sites = _sample(eligible, _MOST_FOR_EVALUATION, stream)
-        part = pd.DataFrame(conservation.scores[sites], columns=["tree_size", "rs"])
-        parts.append(part.assign(sites=kind, site_class=site_class[sites], total=eligible.sum()))
-    return pd.concat(parts, ignore_index=True)
-
-
-def survey_table(survey: pd.DataFrame) -> pd.DataFrame:
-    shares = {
-        kind.name.lower(): survey["site_class"] == kind
-        for kind in (SiteClass.CONSERVED, SiteClass.UNALIGNED)
-    }
-    by_kind = survey.assign(**shares).groupby("sites")
-    means = by_kind[["tree_size", "rs", *shares]].mean().astype(float)
-    return means.assign(n=by_kind["total"].first(), sampled=by_kind.size()).reset_index()

@@ -7,9 +7,8 @@ from picnc_r.constraint.estimate import announce_embedding
 from picnc_r.constraint.fitting import Recipe, fit, prepare_sites
 from picnc_r.constraint.options import ConservationFiles, GenomeInputs
 from picnc_r.constraint.reference import load_reference
-from picnc_r.engines.forests import forest_engine
+from picnc_r.engines.forest.choice import forest_engine
 from picnc_r.io.vcf import Vcf
-from picnc_r.proteins.loading import load_embedder
 from picnc_r.running.command import command
 from picnc_r.running.options import File
 from picnc_r.running.result import Result
@@ -25,8 +24,7 @@ def train(
     recipe: Recipe,
 ) -> Result:
     """Train forests that predict conservation at coding sites, leaving out each chromosome."""
-    engine, embedding = forest_engine(recipe.common.engine), recipe.embedding
-    embedder = load_embedder(embedding.embedder, embedding.weights, embedding.device)
+    engine, embedder = forest_engine(recipe.common.engine), recipe.embedding.load()
     calls = Vcf(Path(vcf)) if vcf else None
     reference = load_reference(inputs, None)
     variants = read_variants(calls, reference.coding) if calls else None

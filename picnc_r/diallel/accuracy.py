@@ -17,7 +17,8 @@ from picnc_r.diallel.regression import (
 )
 from picnc_r.diallel.trait import CHOSEN, Trait
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
+from picnc_r.stats.prediction import correlation, permutation_p
 
 TRAINING_SHARE = 0.6
 # Five features are drawn from each of these stretches of the ranking.
@@ -147,11 +148,8 @@ def _split(trial: _Trial, split: int) -> dict[str, np.ndarray]:
 
 
 def _correlations(predicted: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """Pearson's r of each row; 0 where a model predicts one value for all."""
-    x, y = (values - values.mean(axis=1, keepdims=True) for values in (predicted, observed))
-    xx, yy = (x * x).sum(axis=1), (y * y).sum(axis=1)
-    varies = (xx > 1e-14 * yy) & (yy > 0)
-    return (x * y).sum(axis=1) / np.sqrt(np.where(varies, xx * yy, np.inf))
+    """Test rows that are all alike count as a failure to predict, so every split has an r."""
+    return np.nan_to_num(correlation(observed, predicted))
 
 
 def _summarised(
@@ -159,17 +157,16 @@ def _summarised(
 ) -> pd.DataFrame:
     fitted = [name for name in MODELS if any(name in split for split in tested)]
     means = pd.DataFrame({m: np.mean([s[m] for s in tested if m in s], axis=0) for m in fitted})
-    real, shuffled = means.iloc[0], means.iloc[1:]
+    real, shuffled = means.to_numpy()[0], means.to_numpy()[1:]
     # Against each shuffle's best model (Westfall and Young), so that trying nine is not free.
-    luckiest = shuffled.max(axis=1).to_numpy()[:, None]
-    p = (1 + (luckiest >= real.to_numpy() - 1e-12).sum(axis=0)) / len(means)
+    p = permutation_p(real, shuffled.max(axis=1, keepdims=True))
     gain = by_split[[*POOLS, "all"]].sub(by_split["gca"], axis=0)
     # Splits overlap, so the variance of their mean never falls below this (Nadeau and Bengio).
     overlap = 1 / gain.count() + (len(trial.hybrid_of_row) - trial.trained) / trial.trained
     table = {
         "r": by_split.mean(),
         "p": pd.Series(p, fitted),
-        "p_alone": (1 + (shuffled >= real - 1e-12).sum()) / len(means),
+        "p_alone": pd.Series(permutation_p(real, shuffled), fitted),
         "r_q1": by_split.quantile(0.25),
         "r_median": by_split.median(),
         "r_q3": by_split.quantile(0.75),

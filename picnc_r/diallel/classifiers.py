@@ -8,8 +8,8 @@ import numpy as np
 
 from picnc_r.diallel.options import Classifier
 from picnc_r.diallel.svm import linear_svm
-from picnc_r.engines.forests import ForestEngine, ForestPlan, TrainingData, grow_forest
-from picnc_r.engines.growing import TreeRules
+from picnc_r.engines.forest.batches import ForestEngine, ForestPlan, TrainingData, grow_forest
+from picnc_r.engines.forest.growing import TreeRules
 
 TREES = 500
 PLS_LDA_COMPONENTS = 2

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.diallel import findings, griffing, steps
-from picnc_r.diallel.data import factor_codes, parent_names, read_diallel, rows_where
+from picnc_r.diallel.columns import factor_codes, parent_names, rows_where
+from picnc_r.diallel.data import read_diallel
+from picnc_r.diallel.heterosis import heterosis
 from picnc_r.diallel.inheritance import announce_limma, inheritance_classes
 from picnc_r.diallel.normalisation import normalised
 from picnc_r.diallel.options import (
@@ -20,13 +22,13 @@ from picnc_r.diallel.options import (
     TransformOption,
     Validation,
 )
-from picnc_r.diallel.two_way import indicators
 from picnc_r.errors import PicncError
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.command import command
 from picnc_r.running.options import AtLeast, Common, Source
 from picnc_r.running.result import Result
+from picnc_r.stats.two_way import indicators
 
 
 @command
@@ -155,4 +157,4 @@ def combining(
     used = plots.for_method(method)
     journal.detail("method", method)
     effects, anova = griffing.combining_effects(used), griffing.combining_anova(used)
-    return findings.combined(trait, method, effects, anova, griffing.heterosis(plots))
+    return findings.combined(trait, method, effects, anova, heterosis(plots))

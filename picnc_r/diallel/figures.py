@@ -7,12 +7,11 @@ import pandas as pd
 
 from picnc_r.diallel.accuracy import CONTROLS
 from picnc_r.diallel.parents import SIDES
-from picnc_r.report.page import COLOURS
+from picnc_r.report.figures import COLOURS, GREY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_GREY = "#999999"
 _MOST_NAMES = 30  # on one axis
 _MOST_MARKS = 400  # of features; more are thinned evenly
 
@@ -24,7 +23,7 @@ def _thinned(table: pd.DataFrame) -> pd.DataFrame:
 def medians(samples: pd.DataFrame, figure: "Figure") -> None:
     figure.set_figheight(2.6)
     axes, place = figure.subplots(), pd.factorize(samples["genotype"])[0]
-    axes.plot(place - 0.15, samples["before"], ".", color=_GREY, label="before")
+    axes.plot(place - 0.15, samples["before"], ".", color=GREY, label="before")
     axes.plot(place + 0.15, samples["after"], ".", label="after")
     axes.set(xlabel="genotypes", ylabel="median log level", xticks=[])
     figure.legend(loc="outside right upper")
@@ -37,7 +36,7 @@ def labels(table: pd.DataFrame, balanced: np.ndarray, figure: "Figure") -> None:
     axes = figure.subplots()
     image = axes.imshow(
         table.to_numpy()[order].T,
-        cmap=colormaps["RdBu_r"].resampled(5).with_extremes(bad=_GREY),
+        cmap=colormaps["RdBu_r"].resampled(5).with_extremes(bad=GREY),
         vmin=-2.5,
         vmax=2.5,
         aspect="auto",
@@ -54,7 +53,7 @@ def labels(table: pd.DataFrame, balanced: np.ndarray, figure: "Figure") -> None:
 def errors(features: pd.DataFrame, figure: "Figure") -> None:
     table = _thinned(features.sort_values(["error", "permuted"], ignore_index=True))
     axes = figure.subplots()
-    axes.plot(table["permuted"], ".", color=_GREY, label="permuted labels")
+    axes.plot(table["permuted"], ".", color=GREY, label="permuted labels")
     axes.plot(table["error"][table["predictable"]], "o", markersize=4, label="predictable")
     axes.plot(table["error"][~table["predictable"]], "x", markersize=4, label="not predictable")
     axes.set(xlabel="balanced features", ylabel="median error", xticks=[])
@@ -73,7 +72,7 @@ def ranks(table: pd.DataFrame, figure: "Figure") -> None:
 
 def stability(table: pd.DataFrame, sides: pd.DataFrame, figure: "Figure") -> None:
     (left, right), table = figure.subplots(1, 2), _thinned(table)
-    left.vlines(table["rank"], table["left_out_best"], table["left_out_worst"], color=_GREY, lw=0.6)
+    left.vlines(table["rank"], table["left_out_best"], table["left_out_worst"], color=GREY, lw=0.6)
     left.plot(table["rank"], table["left_out_median"], ".", markersize=3)
     left.set(xlabel="rank with all hybrids", ylabel="rank with one left out")
     for side in SIDES:
@@ -92,23 +91,23 @@ def accuracy(by_split: pd.DataFrame, figure: "Figure") -> None:
         medianprops={"color": "black"},
     )
     for name, box in zip(groups, boxes["boxes"], strict=True):
-        box.set_facecolor(_GREY if name in CONTROLS else COLOURS[4 if name == "gca" else 5])
+        box.set_facecolor(GREY if name in CONTROLS else COLOURS[4 if name == "gca" else 5])
     names = [name.replace("_", ", ", 1).replace("_", " ") for name in groups]
     axes.set_xticks(range(1, len(names) + 1), names, rotation=35, ha="right")
-    axes.axhline(0, color=_GREY, linewidth=0.6)
+    axes.axhline(0, color=GREY, linewidth=0.6)
     axes.set(ylabel="r, predicted with observed", ylim=(-1.05, 1.05))
 
 
 def combining(general: pd.DataFrame, specific: pd.DataFrame, figure: "Figure") -> None:
     left, right = figure.subplots(1, 2)
     left.errorbar(general["estimate"], range(len(general)), xerr=2 * general["se"], fmt="o", ms=4)
-    left.axvline(0, color=_GREY, linewidth=0.6)
+    left.axvline(0, color=GREY, linewidth=0.6)
     left.set(xlabel="GCA")
     left.invert_yaxis()
     grid = specific.pivot(index="parent1", columns="parent2", values="estimate")
     reach = max(specific["estimate"].abs().max(), 1e-6)
     image = right.imshow(grid, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
-    right.set_facecolor(_GREY)
+    right.set_facecolor(GREY)
     figure.colorbar(image, label="SCA")
     axes = (
         (left.yaxis, general["parent1"]),

@@ -8,7 +8,8 @@ import pandas as pd
 
 from picnc_r.diallel import figures
 from picnc_r.diallel.accuracy import Accuracy
-from picnc_r.diallel.inheritance import CLASSES, Inheritance, class_counts, is_balanced
+from picnc_r.diallel.balance import CLASSES, class_counts, is_balanced
+from picnc_r.diallel.inheritance import Inheritance
 from picnc_r.diallel.normalisation import OUTLIER_LIMIT, Normalised
 from picnc_r.diallel.ranking import TOP, Ranking
 from picnc_r.diallel.screen import Screen
@@ -69,7 +70,7 @@ def classified(classes: Inheritance) -> Result:
         "tests": classes.tests,
         "classes": table.reset_index(),
     }
-    return Result(summary, tables, [section], objects={"fit": classes.fit})
+    return Result(summary, tables, [section])
 
 
 def _none_balanced(labels: pd.DataFrame) -> str:

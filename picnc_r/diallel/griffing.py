@@ -1,4 +1,4 @@
-"""Griffing's (1956) combining abilities with fixed effects, and heterosis.
+"""Griffing's (1956) combining abilities with fixed effects.
 
 Least squares on the crosses' adjusted means gives his formulas for each of the four methods
 when the diallel is complete, and still applies when it is partial or a factorial.
@@ -12,9 +12,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import fdtrc, stdtr
 
-from picnc_r.diallel.two_way import fit_two_way, group_sums, require_separable
 from picnc_r.errors import PicncError, first_few
 from picnc_r.running import journal
+from picnc_r.stats.two_way import GroupMeans, fit_two_way, require_separable
 
 # Method: (keeps the parents themselves, tells reciprocal crosses apart).
 METHODS = {1: (True, True), 2: (True, False), 3: (False, True), 4: (False, False)}
@@ -52,18 +52,13 @@ class Plots:
         return Plots(self.parents[used], codes, self.values[kept], self.design[kept])
 
 
-class CrossMeans:
-    """Each cross's mean, adjusted for the design, and any linear function of those means."""
+class CrossMeans(GroupMeans):
+    """Each cross's mean, adjusted for the design, and tests of any linear function of them."""
 
     def __init__(self, plots: Plots) -> None:
         self.crosses, cell = np.unique(plots.crosses, axis=1, return_inverse=True)
         require_separable(cell, plots.design, "--design")
-        fit = fit_two_way(plots.values[:, None], cell, plots.design)
-        self.plots, self.df, self.rss = np.bincount(cell), int(fit.df[0]), (fit.residuals**2).sum()
-        average = sparse.diags_array(1 / self.plots) @ group_sums(cell)
-        self.means = average @ (plots.values - fit.shift[0])
-        self.variance = self.rss / self.df if self.df else np.nan
-        self._exposure, self._design_unscaled = average @ plots.design, fit.unscaled[0]
+        super().__init__(plots.values, cell, plots.design)
         self._position = {tuple(cross): i for i, cross in enumerate(self.crosses.T)}
 
     def find(self, mothers: np.ndarray, fathers: np.ndarray) -> np.ndarray:
@@ -71,14 +66,9 @@ class CrossMeans:
             [self._position.get(c, -1) for c in zip(mothers, fathers, strict=True)], int
         )
 
-    def picker(self, cells: np.ndarray) -> sparse.csr_array:
-        return sparse.eye_array(len(self.means), format="csr")[cells]
-
     def tested(self, weights: sparse.csr_array | np.ndarray) -> pd.DataFrame:
         """Estimate, standard error and p of each row of weights on the means."""
-        exposure = weights @ self._exposure
-        unscaled = (weights * weights) @ (1 / self.plots)
-        unscaled += ((exposure @ self._design_unscaled) * exposure).sum(axis=1)
+        unscaled = self.unscaled_variances(weights)
         table = pd.DataFrame({"estimate": weights @ self.means})
         table["se"] = np.sqrt(unscaled * self.variance)
         t = table["estimate"] / table["se"].where(unscaled > 1e-12)
@@ -152,27 +142,3 @@ def combining_anova(plots: Plots) -> pd.DataFrame:
     table["F"] = table["mean_sq"].iloc[:-1] / table["mean_sq"].iloc[-1]
     table["p"] = fdtrc(table["df"], table["df"].iloc[-1], table["F"])
     return table[table["df"] > 0].reset_index(drop=True)
-
-
-def heterosis(plots: Plots) -> pd.DataFrame:
-    """Each hybrid against the mean, the higher and the lower of its parents, where both grew."""
-    cells = CrossMeans(plots)
-    mothers, fathers = cells.crosses
-    selves = np.stack([cells.find(mothers, mothers), cells.find(fathers, fathers)])
-    hybrids = np.flatnonzero((mothers != fathers) & (selves >= 0).all(axis=0))
-    selves = selves[:, hybrids]
-    low, high = map(cells.picker, np.take_along_axis(selves, cells.means[selves].argsort(0), 0))
-    table = pd.DataFrame(
-        {
-            "parent1": plots.parents[mothers[hybrids]],
-            "parent2": plots.parents[fathers[hybrids]],
-            "mean": cells.means[hybrids],
-        }
-    )
-    for name, base in {"mid": (low + high) / 2, "high": high, "low": low}.items():
-        gain = cells.tested(cells.picker(hybrids) - base)
-        level = table[f"{name}_parent"] = pd.Series(base @ cells.means)
-        table[f"{name}_heterosis"] = gain["estimate"]
-        table[f"{name}_percent"] = 100 * gain["estimate"] / level.where(level > 0)
-        table[f"{name}_p"] = gain["p"]
-    return table

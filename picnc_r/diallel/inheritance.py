@@ -9,20 +9,16 @@ import pandas as pd
 
 from picnc_r.diallel.data import Diallel
 from picnc_r.diallel.normalisation import fitting_transform
-from picnc_r.diallel.two_way import indicators, require_separable
 from picnc_r.errors import PicncError, first_few
 from picnc_r.running import journal
+from picnc_r.stats.two_way import indicators, require_separable
 from r_bridge import limma, session
-
-CLASSES = np.arange(-2, 3)
-BALANCE_LIMIT = 0.75
 
 
 @dataclass(frozen=True, eq=False)
 class Inheritance:
     labels: pd.DataFrame  # features by hybrids; NaN where a genotype has no value
     tests: pd.DataFrame
-    fit: Any  # limma's object, in R
 
 
 def announce_limma() -> None:
@@ -51,7 +47,7 @@ def inheritance_classes(diallel: Diallel, alpha: float, batch: Sequence[str]) ->
     journal.count("labels missing", np.isnan(fitted["labels"]).sum())
     hybrids = fitted["crosses"]["genotype"].to_numpy()
     labels = pd.DataFrame(fitted["labels"], features.rename("feature"), hybrids)
-    return Inheritance(labels, _tests(fitted, features), fitted["fit"])
+    return Inheritance(labels, _tests(fitted, features))
 
 
 def _require_testable(samples: pd.DataFrame, name: str) -> None:
@@ -88,23 +84,3 @@ def _tests(fitted: dict[str, Any], features: pd.Index) -> pd.DataFrame:
     tests = contrasts.take(np.repeat(contrasts.index, len(features))).reset_index(drop=True)
     tests["feature"] = features.take(np.tile(np.arange(len(features)), len(contrasts)))
     return tests.assign(**{name: fitted[name].ravel("F") for name in ("diff", "t", "p", "p_bh")})
-
-
-def class_counts(labels: np.ndarray) -> np.ndarray:
-    """Hybrids in each class, features by classes."""
-    return (labels[:, :, None] == CLASSES).sum(axis=1)
-
-
-def is_balanced(labels: np.ndarray) -> np.ndarray:
-    """Whether the commonest class of each feature covers under three quarters of its hybrids."""
-    counts = class_counts(labels)
-    return counts.max(axis=1) < BALANCE_LIMIT * counts.sum(axis=1)
-
-
-def learnable(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which features can be learnt, and their labels less any class that only one hybrid has."""
-    counts = class_counts(labels)
-    features = np.flatnonzero(is_balanced(labels) & ((counts > 1).sum(axis=1) > 1))
-    kept = labels[features]
-    alone = ((kept[:, :, None] == CLASSES) & (counts[features, None, :] == 1)).any(axis=2)
-    return features, np.where(alone, np.nan, kept)

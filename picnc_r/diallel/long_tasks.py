@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from picnc_r.running import journal
-from picnc_r.running.tasks import Item, Value, run_tasks
-
-LONG_SECONDS = 20
+from picnc_r.running.tasks import is_long, run_tasks
+from picnc_r.running.workers import Item, Value
 
 
 def run_estimated(
@@ -13,5 +12,5 @@ def run_estimated(
 ) -> list[Value]:
     wait = journal.duration(seconds / journal.active().common.cores)
     journal.note(f"{verb} {what} takes about {wait}.")
-    is_long = seconds > LONG_SECONDS
-    return run_tasks(function, items, verb, processes=is_long, resume=verb if is_long else None)
+    long = is_long(seconds)
+    return run_tasks(function, items, verb, processes=long, resume=verb if long else None)

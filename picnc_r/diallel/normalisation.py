@@ -8,9 +8,9 @@ import pandas as pd
 
 from picnc_r.diallel.data import Diallel
 from picnc_r.diallel.options import Transform
-from picnc_r.diallel.two_way import fit_two_way, indicators, require_separable
 from picnc_r.errors import PicncError
 from picnc_r.running import journal
+from picnc_r.stats.two_way import fit_two_way, indicators, require_separable
 
 OUTLIER_LIMIT = 4
 _LARGEST_LOG = 50

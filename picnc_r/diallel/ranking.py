@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
-from picnc_r.diallel.inheritance import CLASSES, learnable
+from picnc_r.diallel.balance import CLASSES, learnable
 from picnc_r.diallel.parents import SIDES, Labelled
 from picnc_r.diallel.svm import separating_weights
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator, run_tasks
+from picnc_r.running.seeds import generator
+from picnc_r.running.tasks import run_tasks
 
 PAIRINGS = 5  # of replicates, averaged so that one draw does not decide the ranks
 TOP = 20

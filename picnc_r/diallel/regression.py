@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from picnc_r.diallel.svm import regression_predictions
+from picnc_r.diallel.svr import regression_predictions
 
 _PENALTIES = np.logspace(-2, 3, 16)
 

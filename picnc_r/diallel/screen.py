@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from picnc_r.diallel.balance import learnable
 from picnc_r.diallel.classifiers import TREES, Fold, forest_rules
-from picnc_r.diallel.inheritance import learnable
 from picnc_r.diallel.long_tasks import run_estimated
 from picnc_r.diallel.options import Classifier
 from picnc_r.diallel.parents import Labelled
-from picnc_r.engines.forests import ForestEngine
+from picnc_r.engines.forest.batches import ForestEngine
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
+from picnc_r.stats.prediction import permutation_p, stratified_folds
 
 FOLDS = 3
 REPEATS = 25
@@ -56,13 +57,6 @@ def _seconds_a_fold(
     return 2 * growing + 4e-4 * len(classifiers)
 
 
-def stratified_folds(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold, with every class dealt evenly."""
-    folds = np.empty(len(classes), int)
-    folds[np.lexsort((rng.random(len(classes)), classes))] = np.arange(len(classes)) % FOLDS
-    return folds
-
-
 def _errors(
     hybrids: Labelled,
     classifiers: Sequence[Classifier],
@@ -84,7 +78,7 @@ def _errors(
         pairs = hybrids.pairs(rng)[:, rows]
         features, reduced = hybrids.parents.matrix(pairs), hybrids.parents.reduced(pairs)
         for version, classes in enumerate((real[place], real[shuffle][place])):
-            folds = stratified_folds(classes, rng)
+            folds = stratified_folds(classes, FOLDS, rng)
             wrong = np.empty((len(classes), len(classifiers)))
             for test in folds == np.arange(FOLDS)[:, None]:
                 forest_seed = int(rng.integers(2**31))
@@ -114,5 +108,5 @@ def _judged(errors: np.ndarray, features: pd.Index, classifiers: Sequence[Classi
     best["predictable"] = best["error_q3"] < best["permuted_q1"] - 1e-12
     best["below_permuted"] = median[:, 0].min(axis=1) < median[:, 1].min(axis=1) - 1e-12
     real, permuted = errors.mean(axis=(0, 3))
-    p = (1 + np.sum(permuted <= np.median(real) + 1e-12)) / (1 + len(permuted))
+    p = permutation_p(-np.median(real), -permuted)
     return Screen(table, best.reset_index(drop=True), float(p))

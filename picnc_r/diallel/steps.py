@@ -5,14 +5,15 @@ import pandas as pd
 
 from picnc_r.diallel import findings
 from picnc_r.diallel.accuracy import trait_accuracy
+from picnc_r.diallel.balance import learnable
 from picnc_r.diallel.data import Diallel
-from picnc_r.diallel.inheritance import learnable
 from picnc_r.diallel.options import TraitTest, Validation
 from picnc_r.diallel.parents import labelled_hybrids
 from picnc_r.diallel.ranking import order_without, ranking
 from picnc_r.diallel.screen import REPEATS, screen
 from picnc_r.diallel.trait import Trait, predict_crosses, read_trait
-from picnc_r.engines.forests import ForestEngine, forest_engine
+from picnc_r.engines.forest.batches import ForestEngine
+from picnc_r.engines.forest.choice import forest_engine
 from picnc_r.running import journal
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result

@@ -13,10 +13,10 @@ from picnc_r.diallel.regression import (
     parental_blocks,
     support_vector_regression,
 )
-from picnc_r.diallel.two_way import fit_two_way, indicators, require_separable
 from picnc_r.errors import PicncError, first_few
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
+from picnc_r.stats.two_way import fit_two_way, indicators, require_separable
 
 FEWEST_HYBRIDS = 8  # a 60/40 split then leaves three to correlate
 CHOSEN = 5

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from isal import isal_zlib
 
-from picnc_r.io.arrow_text import as_bytes, joined
+from picnc_r.io.arrow_text import as_bytes, constant, joined
 from picnc_r.io.text import BGZF_END
-from picnc_r.io.vcf import Vcf
+from picnc_r.io.vcf import Vcf, VcfBlock
 from picnc_r.running.tasks import slices
 
 _KEY = "PICNC"
@@ -31,9 +32,28 @@ def write_scored_vcf(vcf: Vcf, scores: pd.Series, path: Path) -> None:
         for block, alleles, rows in vcf.blocks_with(scores.index.to_numpy()):
             values = np.full(len(block.alleles.record), np.nan)
             values[alleles] = scores.iloc[rows].round(6)
-            yield block.with_info(_KEY, values)
+            yield _with_scores(block, values)
 
     _write_bgzf(text(), path)
+
+
+def _with_scores(block: VcfBlock, values: np.ndarray) -> bytes:
+    """The block's lines, with one number an allele in INFO, in place of any earlier score."""
+    record, first = block.alleles.record, np.flatnonzero(block.alleles.number == 1)
+    text = pa.array(values, from_pandas=True).cast(pa.large_string()).fill_null(".")
+    lists = pa.LargeListArray.from_arrays(np.append(first, len(record)), text)
+    info = block.fields[7]
+    if pc.any(pc.match_substring(info, f"{_KEY}=")).as_py():
+        info = pc.ascii_ltrim(pc.replace_substring_regex(info, f"(^|;){_KEY}=[^;]*", ""), ";")
+    has_value = np.bincount(record, ~np.isnan(values)) > 0
+    bare = pc.less_equal(pc.binary_length(pc.ascii_trim(info, ".")), 0)
+    added = joined(f"{_KEY}=", pc.binary_join(lists, constant(",")))
+    info = pc.if_else(
+        has_value,
+        pc.if_else(bare, added, joined(info, added, between=";")),
+        pc.if_else(bare, constant("."), info),
+    )
+    return as_bytes(joined(*block.fields[:7], info, *block.fields[8:], between="\t"))
 
 
 def write_scored_sites(scores: pd.DataFrame, genome_order: np.ndarray, path: Path) -> None:

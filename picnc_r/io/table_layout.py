@@ -4,6 +4,11 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+
+from picnc_r.errors import PicncError
+from picnc_r.io import table_layout as layout
+from picnc_r.running import journal
 
 _DELIMITERS = "\t;, "
 
@@ -55,3 +60,31 @@ def find_start(rows: Sequence[Sequence[str]]) -> int:
         elif filled[index] > widest / 2 or (len(rows[index]) == 2 and rows[index][1]):
             return index
     return start
+
+
+HEAD_LINES = 60
+
+
+def header_row(rows: Sequence[Sequence[str]], path: Path) -> int:
+    start = layout.find_start(rows)
+    if any(any(row) and not row[0].startswith(("#", "!")) for row in rows[:start]):
+        journal.note(f"{path}: took the first {start} line(s) as a title above the table")
+    return start
+
+
+def column_names(first_row: Sequence[str], width: int, header: bool, path: Path) -> list[str]:
+    if not header:
+        return [str(position + 1) for position in range(width)]
+    names = [name[1:] if name[:2] in ("'=", "'@", "'+", "'-") else name for name in first_row]
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if len(names) == width - 1:  # R's write.table gives row names no heading
+        names.insert(0, "")
+    if len(names) != width:
+        raise PicncError(f"{path}: the header has {len(names)} fields but most rows have {width}.")
+    names[0] = names[0].removeprefix("#") or row_names_heading(names)
+    return names
+
+
+def row_names_heading(names: Sequence[str]) -> str:
+    return "row" if "id" in map(str.casefold, names) else "id"

@@ -1,16 +1,17 @@
 """Open a user's file, compressed or not, and turn what goes wrong into our own error."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import pandas as pd
 from isal import isal_zlib
 from xopen import xopen
 
-from picnc_r.errors import PicncError
-from picnc_r.running.options import File
+from picnc_r.errors import PicncError, first_few
+from picnc_r.running.options import File, Source
 
 _BGZF_START = b"\x1f\x8b\x08\x04"
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -66,3 +67,25 @@ def open_text(path: Path) -> Iterator[IO[str]]:
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     with reading(path), xopen(path, "rb", threads=0) as handle:
         yield handle
+
+
+def chosen_member(members: Mapping[Any, Any], member: str | None, path: Path, kind: str) -> Any:
+    if member is None and len(members) == 1:
+        return next(iter(members.values()))
+    if member not in members:
+        raise PicncError(
+            f"{path} holds the {kind}s {first_few(members, 12)}. "
+            f"Name one of them, as in {path}::{next(iter(members))}"
+        )
+    return members[member]
+
+
+def file_labels(sources: Sequence[Source], fallback: str) -> list[str]:
+    """A distinct short name for each file."""
+    stems = [fallback if isinstance(source, pd.DataFrame) else _stem(source) for source in sources]
+    return [f"{stem} {i + 1}" if stems.count(stem) > 1 else stem for i, stem in enumerate(stems)]
+
+
+def _stem(source: File) -> str:
+    path, member = split_member(source)
+    return member or Path(path.name.removesuffix(".gz")).stem

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from numba import njit
 
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.arrow_text import as_bytes, constant, joined
 from picnc_r.io.lines import (
     captured,
     flags,
@@ -155,24 +154,6 @@ class VcfBlock:
         offsets, record = lists.offsets.to_numpy(), self.alleles.record
         place = offsets[record] + item
         return values[np.where(place < offsets[record + 1], place, -1)]
-
-    def with_info(self, key: str, values: np.ndarray) -> bytes:
-        """The block's lines, with one number an allele in INFO; `key` is replaced if present."""
-        record, first = self.alleles.record, np.flatnonzero(self.alleles.number == 1)
-        text = pa.array(values, from_pandas=True).cast(pa.large_string()).fill_null(".")
-        lists = pa.LargeListArray.from_arrays(np.append(first, len(record)), text)
-        info = self.fields[7]
-        if pc.any(pc.match_substring(info, f"{key}=")).as_py():
-            info = pc.ascii_ltrim(pc.replace_substring_regex(info, f"(^|;){key}=[^;]*", ""), ";")
-        has_value = np.bincount(record, ~np.isnan(values)) > 0
-        bare = pc.less_equal(pc.binary_length(pc.ascii_trim(info, ".")), 0)
-        added = joined(f"{key}=", pc.binary_join(lists, constant(",")))
-        info = pc.if_else(
-            has_value,
-            pc.if_else(bare, added, joined(info, added, between=";")),
-            pc.if_else(bare, constant("."), info),
-        )
-        return as_bytes(joined(*self.fields[:7], info, *self.fields[8:], between="\t"))
 
 
 @njit(cache=True, nogil=True)

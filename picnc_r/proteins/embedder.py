@@ -8,8 +8,6 @@ import numpy as np
 
 from picnc_r.engines.features import FeatureBlock
 
-STOP = ord("*")
-
 
 @dataclass(frozen=True, eq=False)
 class ProteinChanges:

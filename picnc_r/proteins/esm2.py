@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from picnc_r.engines.features import FeatureBlock
-from picnc_r.proteins.embedder import STOP, ProteinChanges
+from picnc_r.proteins.embedder import ProteinChanges
 from picnc_r.proteins.esm2_cache import RecordCache, embeddings_at, make_record
 from picnc_r.proteins.esm2_files import DEFAULT_MODEL, find_checkpoint
-from picnc_r.proteins.residues import AMINO_ACIDS, letters, token_table
+from picnc_r.proteins.residues import AMINO_ACIDS, STOP, letters, token_table
 from picnc_r.proteins.workers import need_same_weights, once_a_process
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
+STOP = ord("*")
 
 
 def letters(protein: str) -> np.ndarray:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from picnc_r.proteins.embedder import STOP
 from picnc_r.proteins.products import Linear, one_core
-from picnc_r.proteins.residues import letters, token_table
+from picnc_r.proteins.residues import STOP, letters, token_table
 from picnc_r.proteins.unirep_files import LAYERS, VOCABULARY, WIDTH
 
 _TILE_ROWS = {"cpu": 192, "cuda": 2**17}

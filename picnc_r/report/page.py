@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from picnc_r.report.figures import COLOURS
+
 if TYPE_CHECKING:
     import jinja2
     from matplotlib.figure import Figure
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#F0E442")
 _STYLE: Any = {
     "axes.prop_cycle": f"cycler('color', {COLOURS})",
     "axes.spines.top": False,

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from picnc_r.report.page import COLOURS, Section
+from picnc_r.report.figures import COLOURS, GREY
+from picnc_r.report.page import Section
 from picnc_r.variants.conservation import SiteClass
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def _measures(table: pd.DataFrame, by: str, figure: "Figure") -> None:
     axes = figure.subplots()
     for column, label in _MEASURES.items():
         axes.plot(table[column].to_numpy(), "o-" if by == "features" else "o", label=label)
-    axes.axhline(0.5, color="#aaa", linewidth=1)
+    axes.axhline(0.5, color=GREY, linewidth=1)
     labels = [name if len(name) <= 22 else name[:21] + "…" for name in table[by]]
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 70 else {}
     axes.set_xticks(range(len(table)), labels, **slant)
@@ -79,7 +80,7 @@ def _calibration(
     table: pd.DataFrame, scores: np.ndarray, site_class: np.ndarray, figure: "Figure"
 ) -> None:
     left, right = figure.subplots(1, 2)
-    left.plot([0, 1], [0, 1], color="#aaa", linewidth=1)
+    left.plot([0, 1], [0, 1], color=GREY, linewidth=1)
     left.plot(table["predicted"], table["observed"], "o-")
     left.set(xlabel="Score", ylabel="Share conserved")
     for kind in (SiteClass.CONSERVED, SiteClass.UNALIGNED, SiteClass.VARIABLE):

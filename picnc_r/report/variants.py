@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from picnc_r.report.page import COLOURS, Section
+from picnc_r.report.figures import COLOURS, GREY
+from picnc_r.report.page import Section
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,7 +20,7 @@ def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) ->
 
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
-        for counts, colour in ((kept, COLOURS[0]), (skipped.sort_values(ascending=False), "#aaa")):
+        for counts, colour in ((kept, COLOURS[0]), (skipped.sort_values(ascending=False), GREY)):
             bars = axes.barh(
                 counts.index.str.replace("_", " ") if len(counts) else [], counts, color=colour
             )

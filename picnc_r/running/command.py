@@ -2,33 +2,27 @@
 
 import dataclasses
 import functools
-import hashlib
 import inspect
-import json
-import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import picnc_r
 from picnc_r.errors import PicncError
 from picnc_r.io.run_folder import FORMAT_VERSION, RunFolder
-from picnc_r.io.text import split_member
 from picnc_r.registry import COMMANDS
 from picnc_r.running import journal
+from picnc_r.running.arguments import check_input, fingerprint, recorded
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
 from picnc_r.running.signature import Option, call_with, options_of
 from picnc_r.running.workspace import Workspace
 from r_bridge.errors import RBridgeError
 from r_bridge.replay import write_replay
-
-_NO_EFFECT_ON_RESULT = {"out", "overwrite", "threads", "scheduler", "quiet"}
 
 
 def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
@@ -67,9 +61,9 @@ def _execute(
     name = _command_name(workflow)
     inputs = {option.name: option for option in options if option.is_path and option.name != "out"}
     for key, option in inputs.items():
-        _check_input(option, values[key], log.common)
-    arguments = {key: _recorded(value, key in inputs) for key, value in values.items()}
-    log.workspace = Workspace(_fingerprint(name, arguments, log.inputs))
+        check_input(option, values[key], log.common)
+    arguments = {key: recorded(value, key in inputs) for key, value in values.items()}
+    log.workspace = Workspace(fingerprint(name, arguments, log.inputs))
     if log.common.keep_r:
         log.r.keep_in = log.workspace.folder / "r"
         log.r.keep_in.mkdir(exist_ok=True)
@@ -119,40 +113,3 @@ def _command_name(workflow: Callable[..., Result]) -> str:
     names = (name for name, (home, _) in COMMANDS.items() if home == module)
     word = workflow.__name__.replace("_", "-")
     return next((name for name in names if name.split()[-1] == word), word)
-
-
-def _check_input(option: Option, value: Any, common: Common) -> None:
-    for item in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(item, str | os.PathLike):
-            path, _ = split_member(item)
-            if not path.exists():
-                raise PicncError(f"{option.flag}: there is no file {path}. Check the path.")
-            if not (path.is_file() or path.is_dir()):
-                raise PicncError(f"{option.flag}: {path} is a pipe or device. Give a saved file.")
-            if common.out and path.resolve().is_relative_to(Path(common.out).resolve()):
-                raise PicncError(f"--out would replace the input {path}. Choose another folder.")
-            journal.checksum(path)
-
-
-def _recorded(value: Any, is_input: bool) -> Any:
-    if isinstance(value, list | tuple):
-        return [_recorded(item, is_input) for item in value]
-    if isinstance(value, pd.DataFrame):
-        digest = hashlib.sha256(pd.util.hash_pandas_object(value).to_numpy().tobytes())
-        digest.update(repr(list(value.columns)).encode())
-        return {"dataframe": list(value.shape), "sha256": digest.hexdigest()}
-    if isinstance(value, str | os.PathLike):
-        return str(Path(value).absolute()) if is_input else str(value)
-    return value
-
-
-def _fingerprint(name: str, arguments: Mapping[str, Any], inputs: Mapping[str, str]) -> str:
-    settings = {key: arguments[key] for key in arguments.keys() - _NO_EFFECT_ON_RESULT}
-    text = json.dumps([name, settings, inputs, _code_checksum()], sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-
-@functools.cache
-def _code_checksum() -> str:
-    sources = sorted(Path(picnc_r.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -9,7 +9,7 @@ import pandas as pd
 from picnc_r import diallel
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
 
 PLANTED = ("M1", "M2", "M3")
 

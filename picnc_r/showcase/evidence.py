@@ -7,7 +7,7 @@ import pandas as pd
 
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
 from picnc_r.validation.validate import validate
 
 _TISSUES = ("leaf", "root", "seed", "stem", "flower")

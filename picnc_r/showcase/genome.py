@@ -13,18 +13,17 @@ import pandas as pd
 from scipy.special import expit
 
 from picnc_r.io.tsv import write_tsv
-from picnc_r.running.tasks import generator
+from picnc_r.proteins.residues import AMINO_ACIDS, STOP
+from picnc_r.running.seeds import generator
 from picnc_r.variants.genetic_code import (
     BASES,
     COMPLEMENT,
     PLACE_VALUE,
     RESIDUE_OF_CODON,
     START_CODON,
-    STOP,
     UNKNOWN_RESIDUE,
 )
 
-_AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 _SENSE = np.flatnonzero(~np.isin(RESIDUE_OF_CODON, [STOP, UNKNOWN_RESIDUE]))
 _STOPS = np.flatnonzero(RESIDUE_OF_CODON == STOP)
 _BASES_OF_CODON = (np.arange(125)[:, None] // PLACE_VALUE % 5).astype(np.uint8)
@@ -82,7 +81,7 @@ def simulate_genome(
     texts = (fasta, ["##gff-version 3", *models], repeats, _vcf_lines(effects, rng))
     for option, lines in zip(names, texts, strict=False):
         files[option].write_text("\n".join(lines) + "\n")
-    write_tsv(pd.concat(sift)[["transcript", "aa_pos", "ref_aa", *_AMINO_ACIDS]], files["sift"])
+    write_tsv(pd.concat(sift)[["transcript", "aa_pos", "ref_aa", *AMINO_ACIDS]], files["sift"])
     return SimulatedGenome(
         files, pd.DataFrame(levels.items(), columns=["gene", "constraint"]), effects
     )
@@ -99,7 +98,7 @@ def _gene(rng: np.random.Generator) -> _Gene:
         level + 1.5 * np.isin(residues, list(b"WCGPHYDR")) - 1 + rng.normal(size=len(codons))
     )
     sift = expit(-2 - 6 * (by_residue[:, None] - 0.5) + rng.normal(size=(len(codons), 20))).round(2)
-    table = pd.DataFrame(sift, columns=list(_AMINO_ACIDS))
+    table = pd.DataFrame(sift, columns=list(AMINO_ACIDS))
     table = table.assign(
         aa_pos=np.arange(len(codons)) + 1, ref_aa=list(residues.tobytes().decode())
     )

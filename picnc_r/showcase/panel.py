@@ -13,7 +13,7 @@ from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.io.tsv import write_tsv
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
 
 _CONSTRAINED_SHARE, _CAUSAL = 0.04, 12
 _HERITABILITY = 0.7

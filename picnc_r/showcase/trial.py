@@ -11,7 +11,7 @@ from picnc_r.breeding.met import met
 from picnc_r.io.tsv import write_tsv
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
-from picnc_r.running.tasks import generator
+from picnc_r.running.seeds import generator
 from picnc_r.showcase.panel import for_many_fits, standard
 
 _LINES, _TESTERS, _HYBRIDS, _MARKERS, _SETS, _CHECKS = 50, 8, 140, 600, 3, 3

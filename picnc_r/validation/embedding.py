@@ -7,18 +7,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from picnc_r.engines.forests import (
+from picnc_r.engines.forest.batches import (
     ForestEngine,
     ForestPlan,
     TrainingData,
     corrected_importance,
     grow_forest,
 )
-from picnc_r.engines.growing import TreeRules
+from picnc_r.engines.forest.growing import TreeRules
 from picnc_r.errors import PicncError
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
-from picnc_r.running.tasks import generator, run_tasks
+from picnc_r.running.seeds import generator
+from picnc_r.running.tasks import is_long, run_tasks
+from picnc_r.stats.prediction import correlation
 
 FOLDS = 5
 FEWEST_GENES = 50
@@ -55,11 +57,12 @@ def property_forests(
     )
     jobs = [(name, fold) for name in properties for fold in (*range(FOLDS), None)]
     task = partial(_forest, x, properties, engine, ForestPlan(trees, rules, common.seed))
-    done = run_tasks(task, jobs, "Gene forests", processes=engine.name != "fast" and seconds > 20)
+    processes = engine.name != "fast" and is_long(seconds)
+    done = run_tasks(task, jobs, "Gene forests", processes=processes)
     parts, accuracy, importance = dict(zip(jobs, done, strict=True)), [], []
     for name, values in properties.items():
         predicted = np.concatenate([parts[name, fold] for fold in range(FOLDS)])
-        r, n = np.corrcoef(predicted, values.dropna())[0, 1], len(predicted)
+        r, n = float(correlation(values.dropna().to_numpy(), predicted)), len(predicted)
         low, high = np.tanh(np.arctanh(r) + np.array([-1.96, 1.96]) / np.sqrt(n - 3))
         accuracy.append({"property": name, "n": n, "r": r, "low": low, "high": high})
         own = {"property": name, "feature": embedding.columns, "importance": parts[name, None]}

@@ -13,7 +13,7 @@ import pandas as pd
 from numba import njit
 from scipy import sparse
 
-from picnc_r.validation.gene_evidence import GeneSets
+from picnc_r.validation.gene_sets import GeneSets
 from picnc_r.validation.propensity import propensity
 from picnc_r.validation.selection import Selection
 

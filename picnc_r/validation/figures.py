@@ -5,20 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from picnc_r.report.page import COLOURS
+from picnc_r.report.figures import COLOURS, GREY, panel_grid
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-_GREY = "#999999"
-_PANELS_A_ROW = 3
-
-
-def _panels(figure: "Figure", count: int) -> list["Axes"]:
-    rows, columns = -(-count // _PANELS_A_ROW), min(count, _PANELS_A_ROW)
-    figure.set_figheight(0.6 + 2.6 * rows)
-    return [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
 def _colours(scores: pd.Series) -> dict[str, str]:
@@ -35,8 +25,8 @@ def _legend(figure: "Figure", colours: dict[str, str]) -> None:
 def differences(table: pd.DataFrame, figure: "Figure") -> None:
     groups, colours = table.groupby("property", sort=False), _colours(table["score"])
     levels = np.unique(table["percentile"].dropna())
-    for axes, (name, rows) in zip(_panels(figure, len(groups)), groups, strict=True):
-        axes.axhline(0, color=_GREY, linewidth=0.6)
+    for axes, (name, rows) in zip(panel_grid(figure, len(groups)), groups, strict=True):
+        axes.axhline(0, color=GREY, linewidth=0.6)
         for shift, (score, own) in enumerate(rows.groupby("score", sort=False)):
             if own["percentile"].notna().all():
                 x = np.searchsorted(levels, own["percentile"]) + 0.04 * shift
@@ -77,7 +67,7 @@ def additive(terms: pd.DataFrame, curves: pd.DataFrame, figure: "Figure") -> Non
     colours = _colours(terms["score"])
     groups = list(curves.groupby("term", sort=False)) if len(curves) else []
     opened = terms[(terms["kind"] == "factor") & ~terms["term"].isin(["chrom", "aligned"])]
-    panels = _panels(figure, len(groups) + bool(len(opened)))
+    panels = panel_grid(figure, len(groups) + bool(len(opened)))
     for axes, (term, rows) in zip(panels, groups, strict=False):
         for score, own in rows.groupby("score", sort=False):
             band = own["effect"] - 2 * own["se"], own["effect"] + 2 * own["se"]
@@ -89,7 +79,7 @@ def additive(terms: pd.DataFrame, curves: pd.DataFrame, figure: "Figure") -> Non
         for shift, (score, own) in enumerate(opened.groupby("score", sort=False)):
             x = tissues.get_indexer(own["term"]) + 0.1 * shift
             axes.errorbar(x, own["estimate"], 2 * own["se"], fmt="o", color=colours[score])
-        axes.axhline(0, color=_GREY, linewidth=0.6)
+        axes.axhline(0, color=GREY, linewidth=0.6)
         axes.set_xticks(range(len(tissues)), tissues)
         axes.set(ylabel="effect on the score", xlim=(-0.5, len(tissues)))
     _legend(figure, colours)
@@ -107,7 +97,7 @@ def enrichment(table: pd.DataFrame, terms: pd.Series, figure: "Figure") -> None:
             faces = np.where(own[f"fdr{ending}"] < 0.05, colour, "none")
             y = titles.index.get_indexer(own["term"])
             axes.scatter(own[f"ratio{ending}"], y, s=22, facecolors=faces, edgecolors=colour)
-        axes.axvline(1, color=_GREY, linewidth=0.6)
+        axes.axvline(1, color=GREY, linewidth=0.6)
         axes.set_xscale("symlog", linthresh=1)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(xlabel="selected over expected", xlim=(-0.1, None))
@@ -119,7 +109,7 @@ def enrichment(table: pd.DataFrame, terms: pd.Series, figure: "Figure") -> None:
 
 
 def forests(accuracy: pd.DataFrame, importance: pd.DataFrame, figure: "Figure") -> None:
-    left, right = _panels(figure, 2)
+    left, right = panel_grid(figure, 2)
     colours = _colours(accuracy["property"])
     reach = [accuracy["r"] - accuracy["low"], accuracy["high"] - accuracy["r"]]
     left.barh(accuracy["property"], accuracy["r"], xerr=reach, color=list(colours.values()))

@@ -1,49 +1,22 @@
 """What is known about sites: other scores, frequencies, eQTL effects and open chromatin."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated
-
 import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.table import Table
-from picnc_r.io.tables import has_header, read_table
+from picnc_r.io.tables import read_table
+from picnc_r.io.text import file_labels
 from picnc_r.io.value_columns import numeric_columns
 from picnc_r.running import journal
-from picnc_r.running.options import Source
-from picnc_r.validation.gene_evidence import labels_of
 from picnc_r.validation.gene_names import GeneNames
+from picnc_r.validation.options import SiteEvidence
+from picnc_r.validation.places import CHROM, POS, at_sites, in_regions
 from picnc_r.validation.scores import Scores, minor_frequencies
-from picnc_r.variants.intervals import merged
-from picnc_r.variants.names import SequenceNames
 
 OBSERVED = "conserved"
-_CHROM, _POS = ("chrom", "chr", "chromosome"), ("pos", "position", "bp", "ps")
-_NOT_VALUES = (*_CHROM, *_POS, "id", "row", "gene", "aa_pos", "ref", "alt")
+_NOT_VALUES = (*CHROM, *POS, "id", "row", "gene", "aa_pos", "ref", "alt")
 _EFFECTS = ("effect", "beta", "slope")
 _NOT_EFFECTS = (*_NOT_VALUES, "se", "p", "pval", "pvalue", "p_value", "fdr", "maf", "af", "n")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SiteEvidence:
-    other_scores: Annotated[
-        Source | None, "outside scores, by chrom pos [ref alt] or by gene aa_pos [alt_aa]"
-    ] = None
-    compare: Annotated[
-        Sequence[str], "further columns of either table to test (default: all outside scores)"
-    ] = ()
-    lower: Annotated[Sequence[str], "those of them in which lower means more constrained"] = ()
-    shared_sites: Annotated[bool, "use only the sites that have every score"] = False
-    frequencies: Annotated[Source | None, "chrom pos [ref alt] maf, from another panel"] = None
-    eqtl: Annotated[Source | None, "chrom, pos and a column of effects for each tissue"] = None
-    chromatin: Annotated[Sequence[Source], "BED files of accessible regions, one a tissue"] = ()
-
-    @property
-    def needs_places(self) -> bool:
-        tables = (self.other_scores, self.frequencies, self.eqtl, *self.chromatin)
-        return any(table is not None for table in tables)
 
 
 def compared_scores(scores: Scores, evidence: SiteEvidence, names: GeneNames) -> pd.DataFrame:
@@ -61,7 +34,7 @@ def compared_scores(scores: Scores, evidence: SiteEvidence, names: GeneNames) ->
     for name in wanted:
         turn = sign.get(name.casefold(), 1)
         if outside and outside.find(name):
-            values = _at_sites(outside, {name: turn * outside.numbers(name)}, scores, names)[name]
+            values = at_sites(outside, {name: turn * outside.numbers(name)}, scores, names)[name]
             table[f"other {name}" if name in table else name] = values
         elif name not in sites:
             raise PicncError(f"--compare: neither --scores nor --other-scores has {name!r}.")
@@ -86,90 +59,16 @@ def site_covariates(
     if evidence.frequencies is not None:
         table = read_table(evidence.frequencies)
         maf = minor_frequencies(table.numbers(table.require("maf", "af", "freq")), table.name)
-        numbers["maf"] = _at_sites(table, {"maf": maf}, scores, names, either_way=True)["maf"]
+        numbers["maf"] = at_sites(table, {"maf": maf}, scores, names, either_way=True)["maf"]
     if evidence.eqtl is not None:
         table = read_table(evidence.eqtl)
         effect = table.find(*_EFFECTS)
         columns = [effect] if effect else numeric_columns(table, _NOT_EFFECTS)
         sizes = {f"eQTL {name}": np.abs(table.numbers(name)) for name in columns}
-        numbers = numbers.join(_at_sites(table, sizes, scores, names, either_way=True))
-    labels = labels_of(evidence.chromatin, "chromatin")
+        numbers = numbers.join(at_sites(table, sizes, scores, names, either_way=True))
+    labels = file_labels(evidence.chromatin, "chromatin")
     factors = {
-        f"open {label}": _in_regions(source, scores)
+        f"open {label}": in_regions(source, scores)
         for label, source in zip(labels, evidence.chromatin, strict=True)
     }
     return numbers.dropna(axis=1, how="all"), pd.DataFrame(factors, scores.sites.index)
-
-
-def _sequences(table: Table, column: str | int, scores: Scores) -> np.ndarray:
-    """Each row's sequence, as a code of the scores' column `chrom`; -1 if it is not there."""
-    if not {"chrom", "pos"} <= set(scores.sites):
-        raise PicncError(f"{scores.name} needs the columns chrom and pos to match {table.name}.")
-    names = SequenceNames(scores.sites["chrom"].cat.categories, scores.name, table.name)
-    row, distinct = pd.factorize(table.labels(column))
-    codes = np.array([names.index(name) for name in distinct])[row]
-    names.conclude()
-    return codes
-
-
-def _at_sites(
-    table: Table,
-    values: dict[str, np.ndarray],
-    scores: Scores,
-    names: GeneNames,
-    either_way: bool = False,
-) -> pd.DataFrame:
-    """A table's values at the scored sites; the largest, where several rows match."""
-    sites = scores.sites
-    if table.find(*_CHROM) or not (table.find("aa_pos") and "aa_pos" in sites):
-        rows, alleles = np.arange(len(table)), ["ref", "alt"]
-        theirs = {"chrom": _sequences(table, table.require(*_CHROM), scores)}
-        theirs["pos"] = table.whole_numbers(table.require(*_POS))
-    else:
-        genes = pd.Series(table.labels(table.require("gene", "gene_name", "transcript")))
-        pairs = names.match(genes, table.name)
-        rows, alleles = pairs["row"].to_numpy(), ["alt_aa"]
-        theirs = {"gene": pairs["gene"].to_numpy(), "aa_pos": table.whole_numbers("aa_pos")[rows]}
-    first, second = theirs
-    ours = {first: sites[first].cat.codes, second: sites[second].fillna(-1).astype(np.int64)}
-    alleles = list(filter(table.find, sites.columns.intersection(alleles)))
-    spellings = pd.Index(sorted({a.upper() for n in alleles for a in sites[n].cat.categories}))
-    for name in alleles:
-        own = sites[name].cat
-        ours[name] = spellings.get_indexer(own.categories.str.upper())[own.codes]
-        theirs[name] = spellings.get_indexer(table.strings(name).to_pandas().str.upper())[rows]
-    given = pd.DataFrame(theirs).join(pd.DataFrame(np.column_stack([*values.values()])[rows]))
-    if either_way and {"ref", "alt"} <= set(theirs):
-        given = pd.concat([given, given.rename(columns={"ref": "alt", "alt": "ref"})])
-    largest = given.groupby(list(theirs), as_index=False, sort=False).max()
-    found = pd.DataFrame(ours).merge(largest, how="left")[list(range(len(values)))]
-    matched = int(found.notna().any(axis=1).sum())
-    if not matched:
-        raise PicncError(
-            f"{table.name} matches no variant of {scores.name} by {', '.join(theirs)}. Use the "
-            "same assembly, with positions counted from 1."
-        )
-    journal.count(f"variants found in {table.name}", matched)
-    journal.note(f"{table.name}: values for {matched:,} of {len(sites):,} variants")
-    return found.set_axis(list(values), axis=1)
-
-
-def _in_regions(source: Source, scores: Scores) -> np.ndarray:
-    table = read_table(source, header=has_header(source))
-    if len(table.columns) < 3:
-        raise PicncError(f"{table.name} is not BED: it needs a sequence, a start and an end.")
-    offset = _sequences(table, 0, scores) << 40  # lays the sequences end to end
-    starts, ends = offset + table.whole_numbers(1), offset + table.whole_numbers(2)
-    if (backwards := np.flatnonzero(ends < starts) + 1).size:
-        raise PicncError(
-            f"{table.name}: the end precedes the start in rows {first_few(backwards)}."
-        )
-    sites = scores.sites
-    at = (sites["chrom"].cat.codes.to_numpy(np.int64) << 40) + sites["pos"].to_numpy(np.int64)
-    inside = np.searchsorted(merged(starts, ends), at - 1, side="right") % 2 == 1
-    journal.count(f"variants inside {table.name}", inside.sum())
-    if inside.all() or not inside.any():
-        journal.warn(
-            f"{table.name} covers {'every' if inside.any() else 'no'} variant: not tested."
-        )
-    return inside

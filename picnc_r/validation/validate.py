@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from picnc_r.engines.forests import forest_engine
+from picnc_r.engines.forest.choice import forest_engine
 from picnc_r.errors import PicncError
 from picnc_r.running import journal
 from picnc_r.running.command import command
@@ -19,17 +19,15 @@ from picnc_r.validation import findings
 from picnc_r.validation.differences import frequency_drops, property_differences
 from picnc_r.validation.embedding import FEWEST_GENES, property_forests, read_embedding
 from picnc_r.validation.enrichment import enrichment
+from picnc_r.validation.expression import read_expression
 from picnc_r.validation.gam import additive_models
-from picnc_r.validation.gene_evidence import (
-    GeneEvidence,
-    GeneSets,
-    read_expression,
-    read_gene_sets,
-)
 from picnc_r.validation.gene_names import GeneNames
-from picnc_r.validation.scores import Scores, polymorphism, read_scores
+from picnc_r.validation.gene_sets import GeneSets, read_gene_sets
+from picnc_r.validation.options import GeneEvidence, SiteEvidence
+from picnc_r.validation.polymorphism import polymorphism
+from picnc_r.validation.scores import Scores, read_scores
 from picnc_r.validation.selection import Selection, overlaps, selections
-from picnc_r.validation.site_evidence import SiteEvidence, compared_scores, site_covariates
+from picnc_r.validation.site_evidence import compared_scores, site_covariates
 from r_bridge import session
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
+from picnc_r.proteins.residues import STOP
 from picnc_r.running import journal
 from picnc_r.running.tasks import slices
 from picnc_r.variants import intervals
@@ -19,7 +20,6 @@ from picnc_r.variants.genetic_code import (
     COMPLEMENT,
     RESIDUE_OF_CODON,
     START_CODON,
-    STOP,
     UNKNOWN,
     UNKNOWN_CODON,
     codon_numbers,

@@ -6,7 +6,7 @@ import numpy as np
 
 BASES = "ACGT"
 UNKNOWN = 4
-STOP, UNKNOWN_RESIDUE = ord("*"), ord("X")
+UNKNOWN_RESIDUE = ord("X")
 COMPLEMENT = np.array([3, 2, 1, 0, UNKNOWN], np.uint8)
 NOT_DNA = 255
 

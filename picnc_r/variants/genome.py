@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError, first_few
+from picnc_r.errors import PicncError, require_distinct
 from picnc_r.io.fasta import fasta_pieces
 from picnc_r.running import journal
 from picnc_r.variants.genetic_code import BASE_OF_LETTER, NOT_DNA, UNKNOWN
@@ -71,8 +71,6 @@ def load_genome(path: Path) -> Genome:
         lengths = np.diff([*offsets, file.tell()]) - len(_GAP)
     if not lengths.sum():
         raise PicncError(f"{path} holds no sequence.")
-    repeated = pd.Index(names)[pd.Index(names).duplicated()]
-    if len(repeated):
-        raise PicncError(f"{path} names several sequences {first_few(repeated)}. Rename them.")
+    require_distinct(names, str(path), "sequences")
     checksums = [digest.hexdigest()[:20] for digest in digests]
     return Genome(path, packed, names, lengths, np.array(offsets), checksums)

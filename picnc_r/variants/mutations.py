@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.proteins.embedder import ProteinChanges
+from picnc_r.proteins.residues import STOP
 from picnc_r.variants.coding import Coding
 from picnc_r.variants.genetic_code import (
     BASES,
     COMPLEMENT,
     PLACE_VALUE,
     RESIDUE_OF_CODON,
-    STOP,
     UNKNOWN_RESIDUE,
     changed_codons,
 )

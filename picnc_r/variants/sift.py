@@ -11,6 +11,7 @@ from picnc_r.io.sift import database_files, sift_of_table, sift_of_vcf
 from picnc_r.io.table import Table
 from picnc_r.io.tables import table_blocks
 from picnc_r.io.vcf import Vcf, is_vcf
+from picnc_r.proteins.residues import AMINO_ACIDS
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 from picnc_r.variants.coding import Coding
@@ -19,7 +20,6 @@ from picnc_r.variants.genome import sequence_numbers
 from picnc_r.variants.mutations import Mutations
 from picnc_r.variants.names import SequenceNames
 
-_AMINO_ACIDS = list("ACDEFGHIKLMNPQRSTVWY")
 _STEPS = 10_000  # scores are kept to four decimals
 _OWN_TRANSCRIPT = 1 << 14
 _MOST_MISFITS = 0.2
@@ -79,9 +79,9 @@ class Sift:
         rows = np.flatnonzero((gene >= 0) & fits)
         sites = (3 * codon[rows, None] + np.arange(3)).ravel()
         which, mutations = Mutations.all_nonsynonymous(coding, sites)
-        by_letter = np.full((len(table), len(_AMINO_ACIDS) + 1), np.nan)  # the last is for stops
-        by_letter[:, :-1] = table.matrix(_AMINO_ACIDS)
-        column = pd.Index(map(ord, _AMINO_ACIDS)).get_indexer(mutations.residues[1])
+        by_letter = np.full((len(table), len(AMINO_ACIDS) + 1), np.nan)  # the last is for stops
+        by_letter[:, :-1] = table.matrix(list(AMINO_ACIDS))
+        column = pd.Index(map(ord, AMINO_ACIDS)).get_indexer(mutations.residues[1])
         scores = by_letter[rows[which // 3], column]
         self._keep(mutations[~np.isnan(scores)], scores[~np.isnan(scores)], True)
 

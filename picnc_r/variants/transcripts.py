@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.gff import read_gene_models
+from picnc_r.io.gene_models import read_gene_models
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.options import Source

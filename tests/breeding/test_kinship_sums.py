@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r.breeding.imputation import imputed
 from picnc_r.breeding.options import MarkerOptions
-from picnc_r.engines.bit_products import add_call_products
+from picnc_r.engines.kinship.bit_products import add_call_products
 from picnc_r.io.genotypes.blocks import Block, marker_table
 from tests.breeding.helpers import ENGINES, dosage_table, options, vanraden, vitezica
 

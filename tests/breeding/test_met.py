@@ -10,7 +10,7 @@ import picnc_r
 from picnc_r import PicncError
 from picnc_r.breeding.schemes import turns
 from picnc_r.breeding.trial_accuracy import accuracy_tables
-from picnc_r.engines.trial_trees import TREES, TreeData, TreeModel
+from picnc_r.engines.forest.trials import TREES, TreeData, TreeModel
 from picnc_r.running.options import Common
 from picnc_r.showcase.trial import demonstrate
 from tests.breeding.helpers import dense_reml, hybrid_trial, options, vanraden, vitezica
@@ -222,5 +222,5 @@ def test_long_runs_with_workers_and_checkpoints_give_the_same_result(engine, mon
     if engine == "r":
         need_r("randomForest")
     expected = met(**settings).held_out
-    monkeypatch.setattr("picnc_r.breeding.fitting._WORTH_PROCESSES_SECONDS", 0)
+    monkeypatch.setattr("picnc_r.running.tasks._LONG_SECONDS", 0)
     pd.testing.assert_frame_equal(met(**settings, threads=2).held_out, expected)

@@ -13,7 +13,7 @@ from distributed import LocalCluster
 
 import picnc_r
 from picnc_r.constraint import feature_store
-from picnc_r.engines.fast_forest import FastForest
+from picnc_r.engines.forest.fast import FastForest
 from tests.support import PICNC, picnc
 
 LONG = {"trees": 2000, "tree_sites": 3000, "node_size": 5}

@@ -11,16 +11,16 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import SVC, SVR
 
+from picnc_r.diallel.balance import is_balanced, learnable
 from picnc_r.diallel.classifiers import Fold
 from picnc_r.diallel.data import read_diallel
-from picnc_r.diallel.inheritance import is_balanced, learnable
 from picnc_r.diallel.parents import labelled_hybrids
 from picnc_r.diallel.ranking import scaled_ranks
 from picnc_r.diallel.regression import parental_blocks, support_vector_regression
-from picnc_r.diallel.screen import stratified_folds
 from picnc_r.diallel.svm import linear_svm, separating_weights
-from picnc_r.engines.fast_forest import FastForest
+from picnc_r.engines.forest.fast import FastForest
 from picnc_r.showcase.diallel import simulate
+from picnc_r.stats.prediction import stratified_folds
 from tests.support import need_r, rscript
 
 seeds = st.integers(0, 10_000)
@@ -158,6 +158,6 @@ def test_balance_and_lone_classes():
 @given(st.lists(st.integers(2, 9), min_size=2, max_size=5), seeds)
 def test_every_training_set_has_every_class(sizes, seed):
     classes = np.repeat(np.arange(len(sizes)), sizes)
-    folds = stratified_folds(classes, np.random.default_rng(seed))
+    folds = stratified_folds(classes, 3, np.random.default_rng(seed))
     assert all(set(classes[folds != fold]) == set(classes) for fold in range(3))
     assert set(folds) == {0, 1, 2}

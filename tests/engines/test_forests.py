@@ -7,19 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from picnc_r.engines.binning import find_cuts, to_bins
-from picnc_r.engines.draws import draw_rows
-from picnc_r.engines.fast_forest import FastForest
-from picnc_r.engines.forests import (
+from picnc_r.engines.forest.batches import (
     ForestPlan,
     TrainingData,
     corrected_importance,
     draw_batch,
     grow_forest,
 )
-from picnc_r.engines.growing import Grower, TreeRules
-from picnc_r.engines.ranger_forest import RangerForest, trees_of
-from picnc_r.engines.trees import LEAF
+from picnc_r.engines.forest.binning import find_cuts, to_bins
+from picnc_r.engines.forest.draws import draw_rows
+from picnc_r.engines.forest.fast import FastForest
+from picnc_r.engines.forest.growing import Grower, TreeRules
+from picnc_r.engines.forest.ranger import RangerForest, trees_of
+from picnc_r.engines.forest.trees import LEAF
 from picnc_r.running import journal
 from picnc_r.running.options import Common
 from r_bridge import session

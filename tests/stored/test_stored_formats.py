@@ -6,13 +6,13 @@ import pandas as pd
 import pytest
 
 import picnc_r
-from picnc_r.constraint import model
+from picnc_r.constraint import model_files
 from picnc_r.io import run_folder
 from picnc_r.io.tables import read_table
 from tests.variants import toy
 
 HERE = Path(__file__).parent
-VERSIONS = range(1, max(model.FORMAT_VERSION, run_folder.FORMAT_VERSION) + 1)
+VERSIONS = range(1, max(model_files.FORMAT_VERSION, run_folder.FORMAT_VERSION) + 1)
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -6,7 +6,7 @@ import pysam
 import pytest
 
 from picnc_r.io.conservation import read_rates
-from picnc_r.io.gff import read_gene_models
+from picnc_r.io.gene_models import read_gene_models
 from picnc_r.io.sift import sift_of_table, sift_of_vcf
 from picnc_r.io.tables import read_table
 from picnc_r.io.transposons import transposon_blocks

@@ -1,14 +1,13 @@
 """What every genotype reader gives: individuals' names, then markers a block at a time."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError, first_few
+from picnc_r.errors import PicncError, require_distinct
 from picnc_r.running.workspace import cache_folder
 
 _CELLS_A_BLOCK = 8_000_000
@@ -36,15 +35,6 @@ class Genotypes:
 
     def __post_init__(self) -> None:
         require_distinct(self.ids, self.name, "individuals")
-
-
-def require_distinct(names: Iterable[str], source: str, what: str) -> None:
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise PicncError(
-            f"{source} names these {what} more than once: {first_few(repeated)}. "
-            "Rename them, or keep one of each."
-        )
 
 
 def block_length(individuals: int) -> int:

@@ -5,8 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError, first_few
-from picnc_r.io.genotypes.blocks import require_distinct
+from picnc_r.errors import PicncError, first_few, require_distinct
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.options import Source

@@ -14,9 +14,11 @@ from picnc_r.io.genotypes.hapmap import is_hapmap, read_hapmap
 from picnc_r.io.genotypes.numeric import Coding, MarkersIn, columns_from_names, read_numeric
 from picnc_r.io.genotypes.panels import joined
 from picnc_r.io.genotypes.plink import read_plink
+from picnc_r.io.genotypes.vcf_calls import read_vcf_calls
 from picnc_r.io.table import Table
 from picnc_r.io.tables import table_blocks
 from picnc_r.io.text import split_member, suffix
+from picnc_r.io.vcf import is_vcf
 from picnc_r.running.options import Source
 
 
@@ -39,9 +41,7 @@ def _read(
 ) -> Genotypes:
     if not isinstance(source, pd.DataFrame):
         path, _ = split_member(source)
-        if suffix(path) in (".vcf", ".bcf"):
-            from picnc_r.io.genotypes.vcf_calls import read_vcf_calls
-
+        if is_vcf(path):
             return read_vcf_calls(path)
         if suffix(path) in (".bed", ".bim", ".fam"):
             return read_plink(path)

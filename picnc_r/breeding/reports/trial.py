@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from picnc_r.breeding import sections
-from picnc_r.breeding.sections import Tables, each_analysis, panels, shown
-from picnc_r.report.page import COLOURS, Section
+from picnc_r.breeding.reports import sections
+from picnc_r.breeding.reports.sections import Tables, each_analysis, panels, shown
+from picnc_r.report.figures import COLOURS
+from picnc_r.report.page import Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-def summary(tables: Tables) -> str:
+def trial_summary(tables: Tables) -> str:
     cells = tables["predictions"]
     text = (
         f"Predicted {cells['id'].nunique():,} genotypes in {cells['env'].nunique()} environments "
@@ -31,7 +32,7 @@ def summary(tables: Tables) -> str:
     return text
 
 
-def report(tables: Tables) -> list[Section]:
+def trial_sections(tables: Tables) -> list[Section]:
     return [
         sections.best(tables["hybrids"], "genotypes, over environments"),
         *sections.crosses(tables),

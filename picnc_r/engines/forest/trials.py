@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.engines.choice import uses_r
-from picnc_r.engines.draws import draw_rows
-from picnc_r.engines.growing import Grower, TreeRules
-from picnc_r.engines.trees import LEAF, Trees
+from picnc_r.engines.forest.draws import draw_rows
+from picnc_r.engines.forest.growing import Grower, TreeRules
+from picnc_r.engines.forest.trees import LEAF, Trees
 from picnc_r.errors import PicncError
 from picnc_r.running.options import Engine
-from picnc_r.running.tasks import generator, on_threads, slices
+from picnc_r.running.seeds import generator
+from picnc_r.running.tasks import on_threads, slices
 from r_bridge import gbm, random_forest
 
 TREES = {"bagging": 500, "random-forest": 500, "boosting": 250}

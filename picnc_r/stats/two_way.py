@@ -12,6 +12,8 @@ from scipy import sparse
 
 from picnc_r.errors import PicncError
 
+ROUNDING = 1e-7
+
 
 @dataclass(frozen=True, eq=False)
 class TwoWay:
@@ -22,6 +24,7 @@ class TwoWay:
     leverage: np.ndarray
     df: np.ndarray  # residual degrees of freedom
     unscaled: np.ndarray  # covariance of the nuisance effects, over the residual variance
+    aliased: np.ndarray  # columns: the combinations of those effects that the data cannot show
 
 
 def indicators(factors: Sequence[np.ndarray], rows: int) -> np.ndarray:
@@ -57,14 +60,38 @@ def fit_two_way(values: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) ->
         leverage=1 / size.T + ((x @ unscaled) * x).sum(axis=2),
         df=seen.sum(axis=0) - (sums @ seen > 0).sum(axis=0) - estimable.sum(axis=1),
         unscaled=unscaled,
+        aliased=axes * ~estimable[:, None, :],
     )
+
+
+class GroupMeans:
+    """Each group's mean, adjusted for the nuisance factors, and the variances of those means."""
+
+    def __init__(self, values: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) -> None:
+        fit = fit_two_way(values[:, None], groups, nuisance)
+        self.counts, self.df = np.bincount(groups), int(fit.df[0])
+        self.variance = (fit.residuals**2).sum() / self.df if self.df else np.nan
+        sums = group_sums(groups)
+        self.means = sums @ (values - fit.shift[0]) / self.counts
+        self._exposure, self._unscaled = sums @ nuisance / self.counts[:, None], fit.unscaled[0]
+        # How far each mean moves with the effects that the data cannot show.
+        self.unknown_shifts = self._exposure @ fit.aliased[0]
+
+    def picker(self, groups: np.ndarray | slice) -> sparse.csr_array:
+        """A row of weights for each of these groups, that takes its mean alone."""
+        return sparse.eye_array(len(self.means), format="csr")[groups]
+
+    def unscaled_variances(self, weights: sparse.csr_array | np.ndarray) -> np.ndarray:
+        """Of each row of weights on the means, over the residual variance."""
+        exposure = weights @ self._exposure
+        of_nuisance = ((exposure @ self._unscaled) * exposure).sum(axis=1)
+        return (weights * weights) @ (1 / self.counts) + of_nuisance
 
 
 def require_separable(groups: np.ndarray, nuisance: np.ndarray, option: str) -> None:
     """Refuse a design in which some difference between genotypes is a difference of batches."""
-    rows = len(groups)
-    within = rows - len(np.unique(groups)) - fit_two_way(np.zeros((rows, 1)), groups, nuisance).df
-    if nuisance.size and within[0] < np.linalg.matrix_rank(nuisance - nuisance.mean(axis=0)):
+    unknown = GroupMeans(np.zeros(len(groups)), groups, nuisance).unknown_shifts
+    if not np.allclose(unknown, unknown[0], atol=ROUNDING):
         raise PicncError(
             f"{option} is confounded with genotype: some of its levels share no genotype with the "
             "others, so their effects cannot be told apart. Analyse those sets separately, with "

@@ -8,7 +8,7 @@ variance of class indicators, so classes and regression need only this one searc
 import numpy as np
 from numba import njit
 
-from picnc_r.engines.draws import uniform
+from picnc_r.engines.forest.draws import uniform
 
 GROUP = 8  # candidates whose histograms fill together: one cache line a bin
 _ROWS_IN_CACHE = 512

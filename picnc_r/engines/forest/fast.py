@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from picnc_r.engines.binning import find_cuts, to_bins
-from picnc_r.engines.forests import Batch
-from picnc_r.engines.growing import Grower, TreeRules
-from picnc_r.engines.trees import Trees
+from picnc_r.engines.forest.batches import Batch
+from picnc_r.engines.forest.binning import find_cuts, to_bins
+from picnc_r.engines.forest.growing import Grower, TreeRules
+from picnc_r.engines.forest.trees import Trees
 from picnc_r.running.tasks import on_threads, slices
 
 _CELLS_A_TASK = 8_000_000

@@ -1,30 +1,22 @@
-"""The paper's studies of the model: tuning, the feature-group ladder and importance."""
+"""Choose the number of trees and the share of features, without the fold that they will score."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.constraint.accuracy import accuracy_table, weighted_accuracy
+from picnc_r.constraint.accuracy import weighted_accuracy
 from picnc_r.constraint.left_out import (
     Job,
     TrainingSet,
     grow_forests,
-    held_out_scores,
-    in_batches,
     in_row_blocks,
 )
-from picnc_r.engines.forests import ForestEngine
+from picnc_r.engines.forest.batches import ForestEngine
 from picnc_r.errors import PicncError
 
 TREE_COUNTS = (100, 250, 500, 1000)
 FEATURE_SHARES = (1 / 12, 1 / 6, 1 / 3, 2 / 3)
-LADDER = {
-    "type and SIFT": ("type", "sift"),
-    "with genomic structure": ("structure", "transposons"),
-    "with mutagenesis": ("mutagenesis",),
-    "with protein": ("protein",),
-}
 
 
 def require_folds_to_tune(folds: int) -> None:
@@ -79,45 +71,3 @@ def tuned(jobs: list[Job], tuning: pd.DataFrame) -> list[Job]:
         replace(job, trees=int(best.trees), share=float(best.feature_share))
         for job, best in zip(jobs, chosen, strict=True)
     ]
-
-
-def ladder_table(
-    engine: ForestEngine, training: TrainingSet, full: pd.DataFrame | None
-) -> pd.DataFrame:
-    """Held-out accuracy as groups are added. `full` is the last rung's, if it is known already."""
-    rows, names = [], []
-    for step, groups in LADDER.items():
-        added = [name for name, group in training.features.groups.items() if group in groups]
-        if not added:
-            continue
-        names += added
-        if full is not None and len(names) == len(training.features.names):
-            accuracy = full
-        else:
-            jobs = [training.job(fold, names) for fold in training.all_folds]
-            forests = grow_forests(engine, training, jobs, f"Ladder, {step}")
-            accuracy = accuracy_table(training, held_out_scores(training, jobs, forests))
-        overall = accuracy.iloc[-1][["accuracy", "auc", "auc_aligned"]].astype(float)
-        spread = accuracy["accuracy"].iloc[:-1].sem()
-        rows.append({"features": step, "columns": len(names), **overall, "accuracy_se": spread})
-    return pd.DataFrame(rows)
-
-
-def importance_tables(
-    engine: ForestEngine, training: TrainingSet
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """By feature and by group, from a forest of its own on all folds."""
-    job = training.job()
-    (parts,) = in_batches(engine.importance, engine, training, [job], "Importance", 0.5)
-    groups = training.features.groups
-    features = pd.DataFrame(
-        {
-            "feature": job.names,
-            "group": [groups[name] for name in job.names],
-            "importance": np.sum(parts, axis=0) / job.trees,
-        }
-    ).sort_values("importance", ascending=False, ignore_index=True)
-    by_group = features.groupby("group")["importance"].agg(
-        features="size", importance="sum", largest="max"
-    )
-    return features, by_group.sort_values("importance", ascending=False).reset_index()

@@ -9,12 +9,10 @@ from typing import Protocol
 
 import numpy as np
 
-from picnc_r.engines.choice import uses_r
-from picnc_r.engines.draws import draw_rows
-from picnc_r.engines.growing import TreeRules
-from picnc_r.engines.trees import Trees
-from picnc_r.running.options import Engine
-from picnc_r.running.tasks import generator
+from picnc_r.engines.forest.draws import draw_rows
+from picnc_r.engines.forest.growing import TreeRules
+from picnc_r.engines.forest.trees import Trees
+from picnc_r.running.seeds import generator
 
 _SAMPLE_ROWS = 30_000
 _SHARE_OF_MEMORY = 0.65
@@ -70,13 +68,6 @@ class ForestEngine(Protocol):
 
     def importance(self, batch: Batch) -> np.ndarray:
         """Corrected impurity importance (Nembrini and others 2018), summed over the trees."""
-
-
-def forest_engine(engine: Engine, step: str = "Forest") -> ForestEngine:
-    from picnc_r.engines.fast_forest import FastForest
-    from picnc_r.engines.ranger_forest import RangerForest
-
-    return RangerForest() if uses_r(step, "ranger", engine) else FastForest()
 
 
 def plan_batches(

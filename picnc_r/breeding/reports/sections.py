@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from picnc_r.report.page import COLOURS, Section
+from picnc_r.report.figures import COLOURS, GREY, panel_grid
+from picnc_r.report.page import Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,11 +37,8 @@ def panels(
     figure: "Figure", parts: list[tuple[str, pd.DataFrame]], height: float = 2.8, across: int = 3
 ) -> Iterator[tuple["Axes", pd.DataFrame]]:
     parts = parts[:MOST_PANELS]
-    columns = 2 if len(parts) == 4 and across > 1 else min(len(parts), across)
-    rows = -(-len(parts) // columns)
-    figure.set_size_inches(8, height * rows + 0.3)
-    for position, (name, table) in enumerate(parts):
-        axes = figure.add_subplot(rows, columns, position + 1)
+    grid = panel_grid(figure, len(parts), height, across)
+    for axes, (name, table) in zip(grid, parts, strict=True):
         axes.set_title(name, fontsize=10)
         yield axes, table
 
@@ -61,7 +59,7 @@ def variances(tables: Tables) -> list[Section]:
     def draw(figure: "Figure") -> None:
         parts = each_analysis(tables["variances"])
         for axes, rows in panels(figure, parts, 0.9 + 0.25 * len(parts[0][1])):
-            colours = np.where(rows["component"].str.startswith("residual"), "#999999", COLOURS[0])
+            colours = np.where(rows["component"].str.startswith("residual"), GREY, COLOURS[0])
             axes.barh(rows["component"], rows["variance"], xerr=rows["se"].fillna(0), color=colours)
             axes.set(xlabel="Variance", xlim=(0, None))
             axes.invert_yaxis()

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from picnc_r.engines.forests import Batch
-from picnc_r.engines.growing import TreeRules
-from picnc_r.engines.trees import Trees
+from picnc_r.engines.forest.batches import Batch
+from picnc_r.engines.forest.growing import TreeRules
+from picnc_r.engines.forest.trees import Trees
 from picnc_r.running import journal
 from r_bridge import ranger
 

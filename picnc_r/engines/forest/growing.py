@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from picnc_r.engines.draws import uniform
-from picnc_r.engines.splits import GROUP, best_split
-from picnc_r.engines.trees import LEAF, Trees
+from picnc_r.engines.forest.draws import uniform
+from picnc_r.engines.forest.splits import GROUP, best_split
+from picnc_r.engines.forest.trees import LEAF, Trees
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What the breeding commands say and draw."""

@@ -1,0 +1,74 @@
+"""A model's folder: JSON and arrays, never pickle."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+
+from picnc_r.constraint.model import Model
+from picnc_r.engines.forest.trees import Trees
+from picnc_r.errors import PicncError
+from picnc_r.running import journal
+from picnc_r.running.tasks import on_threads
+
+FORMAT_VERSION = 1
+_DESCRIPTION = "model.json"
+_DTYPES = {"sizes": "i4", "feature": "i4", "threshold": "f8", "left": "i4", "value": "f8"}
+
+
+def save_model(model: Model, folder: Path) -> None:
+    folder.mkdir()
+    described = {f.name: getattr(model, f.name) for f in fields(model) if f.name != "forests"}
+    text = json.dumps({"format_version": FORMAT_VERSION, **described}, indent=1)
+    (folder / _DESCRIPTION).write_text(text + "\n", encoding="utf-8")
+    files = list(zip(_forest_files(folder, model.folds), model.forests, strict=True))
+    on_threads(lambda pair: _save_forest(*pair), files)
+
+
+def load_model(path: Path) -> Model:
+    """From a model folder, or from the run folder that holds one."""
+    folder = path / "model" if (path / "model" / _DESCRIPTION).exists() else path
+    if not (folder / _DESCRIPTION).exists():
+        raise PicncError(f"{path} holds no {_DESCRIPTION}. Give the --out folder of train or run.")
+    journal.checksum(folder)
+    try:
+        described = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
+        if described.pop("format_version") > FORMAT_VERSION:
+            raise PicncError(f"The model {folder} is of a newer format. Upgrade picnc to use it.")
+        forests = on_threads(_load_forest, _forest_files(folder, described["folds"]))
+        model = Model(forests, **described)
+        if not all(forest.is_sound(len(model.features)) for forest in forests):
+            raise ValueError("its trees do not hold together")
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise PicncError(f"The model {folder} is damaged ({error}). Copy it again.") from None
+    return model
+
+
+def _forest_files(folder: Path, folds: Sequence[str]) -> list[Path]:
+    return [folder / f"forest-{name}.npz" for name in (*range(1, len(folds) + 1), "all")]
+
+
+def _save_forest(path: Path, forest: Trees) -> None:
+    """An npz file. NumPy's own writer compresses at a level that takes four times as long."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in vars(forest).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def _load_forest(path: Path) -> Trees:
+    with path.open("rb") as file, np.load(file) as arrays:
+        return Trees(**{name: np.ascontiguousarray(arrays[name], t) for name, t in _DTYPES.items()})

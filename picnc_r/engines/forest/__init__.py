@@ -1,0 +1,1 @@
+"""Random forests and boosting, through R's packages or our own grower."""

@@ -1,0 +1,1 @@
+"""VanRaden's and Vitezica's relationship matrices, summed over blocks of markers."""
