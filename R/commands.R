@@ -59,11 +59,15 @@ option_words <- function(name, value, inputs) {
   flag <- paste0("--", gsub("[._]", "-", name))
   if (inherits(value, "picnc_result")) value <- attr(value, "dir")
   if (is.data.frame(value) || is.matrix(value)) value <- write_input(value, name, inputs)
-  if (is.logical(value)) return(if (isTRUE(value)) flag)
-  if (is.numeric(value)) value <- format(value, digits = 15, scientific = FALSE, trim = TRUE)
+  if (is.logical(value)) return(if (isTRUE(value)) flag else sub("--", "--no-", flag))
+  if (is.numeric(value)) value <- sprintf("%.15g", value)
   if (name == "folder") return(normalizePath(value, mustWork = FALSE))
-  if (name == "parents") c(flag, value) else paste0(flag, "=", path.expand(as.character(value)))
+  value <- escape_commas(as.character(value))
+  if (name == "parents") c(flag, value) else paste0(flag, "=", value)
 }
+
+# On the command line a bare comma separates two names.
+escape_commas <- function(text) gsub(",", "\\,", text, fixed = TRUE)
 
 # Named by content, so that a second run never changes the inputs of the first.
 write_input <- function(table, name, folder) {

@@ -7,19 +7,27 @@ picnc_gam <- function(data, response, splines, factors = character(), knots = 10
   distinct <- vapply(data, function(column) length(unique(column)), 0)
   splines <- splines[distinct[splines] > 1]
   factors <- factors[distinct[factors] > 1]
+  repeats <- c(splines[duplicated(as.list(data[splines]))], redundant_factors(data[factors]))
+  if (length(repeats)) {
+    warning("left out ", toString(repeats), ", which other terms determine", call. = FALSE)
+  }
+  splines <- setdiff(splines, repeats)
+  factors <- setdiff(factors, repeats)
   if (!length(c(splines, factors))) stop("no predictor varies", call. = FALSE)
 
   # The formula is made of placeholders, so a column's name is never parsed.
   x <- sprintf("x%d", seq_along(splines))
   f <- sprintf("f%d", seq_along(factors))
-  frame <- list2DF(c(data[c(response, splines)], lapply(data[factors], factor)))
+  frame <- list2DF(c(data[c(response, splines)], lapply(data[factors], factor, ordered = FALSE)))
   names(frame) <- c("y", x, f)
   k <- pmin(knots, distinct[splines])
   curved <- k >= 3  # a cubic regression spline needs three knots
   smooths <- sprintf("s(%s, bs = \"cr\", k = %d)", x, k)
   formula <- stats::reformulate(c(ifelse(curved, smooths, x), f), "y")
+  users_options <- options(contrasts = c("contr.treatment", "contr.poly"))
+  on.exit(options(users_options))
   fit <- if (large) {
-    mgcv::bam(formula, data = frame, discrete = any(curved))
+    mgcv::bam(formula, data = frame, discrete = any(curved) && all(vapply(frame[x], fits_grid, TRUE)))
   } else {
     mgcv::gam(formula, data = frame)
   }
@@ -45,6 +53,27 @@ picnc_gam <- function(data, response, splines, factors = character(), knots = 10
     deviance_explained = tables$dev.expl, formula = deparse1(formula),
     method = class(fit)[1], fit = fit
   )
+}
+
+# mgcv shares an effect out among aliased terms, and says nothing. Factors of many levels come
+# first here, so a mark that only follows the chromosomes is the one to go.
+redundant_factors <- function(factors) {
+  if (length(factors) < 2) return(character())
+  codes <- lapply(factors, function(values) match(values, unique(values)))
+  combine <- function(a, b) match(pair <- a * (max(b) + 1) + b, unique(pair))
+  distinct <- which(!duplicated(Reduce(combine, codes)))
+  codes <- lapply(codes[order(-vapply(codes, max, 0))], `[`, distinct)
+  columns <- lapply(codes, function(code) outer(code, seq_len(max(code))[-1], "==") + 0)
+  design <- qr(cbind(1, do.call(cbind, columns)))
+  term <- c("", rep(names(codes), vapply(columns, ncol, 0)))
+  setdiff(names(codes), term[design$pivot[seq_len(design$rank)]])
+}
+
+# bam(discrete = TRUE) rounds a variable to 1,000 even steps, where one outlier can merge the rest.
+fits_grid <- function(values) {
+  distinct <- unique(values)
+  steps <- round((distinct - min(distinct)) / diff(range(distinct)) * 999)
+  length(distinct) <= 1000 || max(tabulate(steps + 1)) < length(distinct) / 10
 }
 
 # One term's effect along its range, centred on the data.

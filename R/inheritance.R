@@ -21,7 +21,11 @@ picnc_inheritance <- function(profiles, samples, alpha = 0.05, covariates = char
   contrasts[cbind(match(c(crosses$mother, crosses$father), genotypes), seq_len(2 * n))] <- -1
   colnames(contrasts) <- paste(crosses$genotype, "-", c(crosses$mother, crosses$father))
 
-  fit <- limma::eBayes(limma::contrasts.fit(fit_with_gaps(t(profiles), design), contrasts))
+  fit <- limma::contrasts.fit(fit_with_gaps(t(profiles), design), contrasts)
+  if (length(covariates)) fit <- exact_with_gaps(fit, is.na(profiles), design, contrasts)
+  # From limma 3.62, missing values would otherwise switch eBayes() to another prior.
+  has_legacy <- "legacy" %in% names(formals(limma::eBayes))
+  fit <- if (has_legacy) limma::eBayes(fit, legacy = TRUE) else limma::eBayes(fit)
   p_bh <- fit$p.value
   for (j in seq_len(2 * n)) p_bh[, j] <- stats::p.adjust(p_bh[, j], "BH")
   calls <- sign(fit$t) * (p_bh < alpha)
@@ -75,5 +79,22 @@ fit_with_gaps <- function(levels, design) {
   )
   for (name in c("coefficients", "stdev.unscaled")) fit[[name]][gaps, ] <- slow[[name]]
   for (name in c("sigma", "df.residual", "Amean")) fit[[name]][gaps] <- slow[[name]]
+  fit
+}
+
+# With covariates, contrasts.fit() only approximates the standard errors of a feature with gaps,
+# and reports a contrast even where the gaps leave it confounded with a covariate.
+exact_with_gaps <- function(fit, missing, design, contrasts) {
+  gaps <- which(colSums(missing) > 0)
+  patterns <- vapply(gaps, function(feature) toString(which(missing[, feature])), "")
+  for (features in split(gaps, patterns)) {
+    parts <- eigen(crossprod(design[!missing[, features[1]], , drop = FALSE]), symmetric = TRUE)
+    seen <- parts$values > 1e-8
+    along <- crossprod(parts$vectors, contrasts)
+    unscaled <- sqrt(colSums(along[seen, , drop = FALSE]^2 / parts$values[seen]))
+    confounded <- colSums(along[!seen, , drop = FALSE]^2) > 1e-12
+    fit$stdev.unscaled[features, ] <- rep(replace(unscaled, confounded, NA), each = length(features))
+    fit$coefficients[features, confounded] <- NA
+  }
   fit
 }

@@ -24,10 +24,7 @@ capture <- function(name, arguments, keep) {
     }
   )
   if (!is.null(keep) && is.null(failure)) {
-    partial <- gzfile(paste0(keep, ".partial"), "wb", compression = 1)
-    saveRDS(list(name = name, arguments = arguments, value = value), partial)
-    close(partial)
-    file.rename(paste0(keep, ".partial"), keep)
+    failure <- keep_call(list(name = name, arguments = arguments, value = value), keep)
   }
   list(
     value = if (is.null(failure)) value,
@@ -36,4 +33,19 @@ capture <- function(name, arguments, keep) {
     warnings = unique(warnings),
     output = output
   )
+}
+
+# NULL, or the error.
+keep_call <- function(call, file) {
+  partial <- paste0(file, ".partial")
+  failed <- function(condition) {
+    unlink(partial)
+    simpleError(paste0("Cannot keep R's fit in ", dirname(file), ": is the disk full?"))
+  }
+  tryCatch({
+    connection <- gzfile(partial, "wb", compression = 1)
+    tryCatch(saveRDS(call, connection), finally = close(connection))
+    file.rename(partial, file)
+    NULL
+  }, error = failed, warning = failed)
 }

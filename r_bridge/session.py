@@ -1,6 +1,7 @@
 """The embedded R: start it once, and call the functions of R/ in it."""
 
 import functools
+import gzip
 import os
 import shutil
 import signal
@@ -76,6 +77,11 @@ def _functions() -> Any:
         with _library_path_kept():
             from rpy2 import rinterface
 
+            # By default R would load the .RData that its user left in this folder.
+            if not rinterface.embedded.isinitialized():
+                rinterface.embedded.set_initoptions(
+                    ("rpy2", "--quiet", "--no-save", "--no-restore")
+                )
             rinterface.initr(interactive=False, _c_stack_limit=-1)  # its limit is wrong on threads
     except Exception as error:
         remedy = _FOR_CONDA if "libstdc++" in str(error) else _FOR_A_MISMATCH
@@ -115,12 +121,24 @@ def call(function: str, /, **arguments: Any) -> Reply:
     if reply["error"] is not None:
         missing = reply["missing_package"][0]
         raise RUnavailableError(reply["error"][0]) if missing else RCallError(reply["error"][0])
+    if keep:
+        _require_whole(keep)
     if observer:
         for warning in reply["warnings"]:
             observer.on_warning(f"R, in {function}: {warning}")
         if isinstance(reply["value"], dict) and reply["value"].get("fit") is not None:
             observer.fits[function] = reply["value"]["fit"]
     return Reply(reply["value"], tuple(reply["warnings"]), "\n".join(reply["output"]))
+
+
+def _require_whole(rds: str) -> None:
+    """R says nothing if the disk fills as it closes a compressed file."""
+    try:
+        with gzip.open(rds) as file:
+            file.seek(0, os.SEEK_END)
+    except (EOFError, OSError):
+        Path(rds).unlink()
+        raise RCallError(f"Cannot keep R's fit in {Path(rds).parent}: the disk is full.") from None
 
 
 @contextmanager

@@ -7,10 +7,12 @@ import pandas as pd
 
 from picnc_r.breeding.merit import Merit
 from picnc_r.breeding.study import Study
+from picnc_r.engines.room import require_room
 from picnc_r.running import journal
 from picnc_r.running.tasks import on_threads, slices
 
 _CELLS_A_TASK = 4_000_000
+_BYTES_A_CROSS = 400
 
 
 def cross_tables(study: Study, merits: Sequence[Merit], design: str) -> dict[str, pd.DataFrame]:
@@ -36,13 +38,27 @@ def cross_tables(study: Study, merits: Sequence[Merit], design: str) -> dict[str
     return {name: pd.concat(parts, ignore_index=True) for name, parts in tables.items()}
 
 
+def require_room_for_crosses(study: Study, design: str) -> None:
+    """Called before the fits, so that none is lost."""
+    parents, count = study.population.subjects.parents, len(study.population.genotyped)
+    if parents is not None and design == "all":
+        crosses = count * (count - 1) // 2
+        needed = crosses * len(study.analyses) * _BYTES_A_CROSS
+        require_room(
+            needed, f"Ranking {crosses:,} crosses", "crosses (--crosses factorial or none)"
+        )
+
+
+def _sides(parents: np.ndarray, count: int) -> list[np.ndarray]:
+    """Which of the genotyped stand in the first parent column, and which in the second."""
+    return [np.isin(np.arange(count), side) for side in parents.T]
+
+
 def _candidates(parents: np.ndarray, count: int, design: str) -> np.ndarray:
     """Each pair once, with a parent known only from the second column put second."""
-    first, second = (np.isin(np.arange(count), side) for side in parents.T)
-    a, b = np.triu_indices(count, 1)
-    if design == "factorial":
-        kept = first[a] & second[b] | first[b] & second[a]
-        a, b = a[kept], b[kept]
+    first, second = _sides(parents, count)
+    allowed = np.outer(first, second) if design == "factorial" else np.ones((count, count), bool)
+    a, b = np.nonzero(np.triu(allowed | allowed.T, 1))
     lean = second.astype(int) - first
     swap = lean[a] > lean[b]
     return np.column_stack([np.where(swap, b, a), np.where(swap, a, b)])
@@ -72,7 +88,7 @@ def _abilities(
     selfed: pd.DataFrame, centre: float, names: pd.Index, tested: np.ndarray, parents: np.ndarray
 ) -> pd.DataFrame:
     """A parent passes on half of its breeding value."""
-    first, second = (np.isin(np.arange(len(names)), side) for side in parents.T)
+    first, second = _sides(parents, len(names))
     return pd.DataFrame(
         {
             "parent": names,

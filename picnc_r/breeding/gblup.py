@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.breeding.analyses import Analysis
-from picnc_r.breeding.crosses import cross_tables
+from picnc_r.breeding.crosses import cross_tables, require_room_for_crosses
 from picnc_r.breeding.estimates import estimate
 from picnc_r.breeding.fitting import run_fits, steady_rounding
 from picnc_r.breeding.folds import FoldColumns, accuracies
@@ -54,6 +54,7 @@ def gblup(
     population = load_population(genotypes, records, markers, kernels, common.engine)
     with steady_rounding(len(population.ids)):
         study = set_up(layout, population, kernels, columns.pcs, percentile)
+        require_room_for_crosses(study, crosses)
         fits, tables, r_objects = estimate(study, engine)
         fitted = list(zip(study.analyses, fits, strict=True))
         merits = [Merit(analysis, fit, study.components) for analysis, fit in fitted]

@@ -9,7 +9,7 @@ import pandas as pd
 from picnc_r.breeding import relationships
 from picnc_r.breeding.analyses import Analysis
 from picnc_r.breeding.cross_validation import Contenders, ValidationOptions, cross_validate
-from picnc_r.breeding.crosses import cross_tables, ranked
+from picnc_r.breeding.crosses import cross_tables, ranked, require_room_for_crosses
 from picnc_r.breeding.environments import each_alone, observed_correlations
 from picnc_r.breeding.estimates import estimate
 from picnc_r.breeding.fitting import steady_rounding
@@ -71,6 +71,7 @@ def met(
         _require_residual_records(study, env_residuals)
         models = {name: trees.get(name) or _terms(name, study, kernels) for name in names}
         contenders = _contenders(study, engine, models, places, validation)
+        require_room_for_crosses(study, crosses)
         fits, tables, r_objects = estimate(study, engine)
         merits, parts = [], []
         for analysis, fit, rivals in zip(study.analyses, fits, contenders, strict=True):

@@ -72,8 +72,6 @@ def read_records(source: Source, id: str | None, parents: tuple[str, str] | None
     table = read_table(source)
     if parents is None:
         return Records(table, table.labels(id_column(table, id)), None)
-    if isinstance(parents, str) or len(parents) != 2:
-        raise PicncError(f"--parents takes two columns, not {parents!r}.")
     pairs = np.column_stack([table.text(column) for column in parents])
     ids = table.labels(id) if id else _hybrid_names(table, pairs)
     crosses = pd.DataFrame(np.sort(pairs, axis=1)).assign(id=ids).drop_duplicates()

@@ -10,7 +10,7 @@ import pandas as pd
 from picnc_r.checking.quantities import QUANTITIES, compare
 from picnc_r.engines.forest.trials import TREES
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.run_folder import read_record
+from picnc_r.io.run_folder import RECORD, read_record
 from picnc_r.io.tables import read_table
 from picnc_r.registry import load
 from picnc_r.report.page import Section
@@ -62,6 +62,8 @@ def crosscheck(folder: Annotated[File, "the --out folder of a run"], common: Com
 
 
 def _require_repeatable(record: Mapping[str, Any]) -> None:
+    if absent := {"command", "arguments", "seed", "inputs", "steps", "details"} - record.keys():
+        raise PicncError(f"Nothing was checked: {RECORD} lacks {first_few(sorted(absent))}.")
     if record["command"] not in QUANTITIES:
         raise PicncError(
             f"Nothing was checked: crosscheck refits {first_few(QUANTITIES, 9)}, and this is a run "
@@ -114,7 +116,7 @@ def _uncorrected_qgg(record: Mapping[str, Any], refit: Result) -> pd.DataFrame:
     plain = [v for fit in fits.values() if fit for v in fit["variances"].values()]
     table = refit.variances.drop(columns=["se", "at_boundary"])
     if len(plain) != len(table):
-        journal.note("Plain qgg::greml stops with an error on some of these data.")
+        journal.note("Plain qgg::greml fails, or does not converge, on some of these data.")
         return pd.DataFrame()
     close = np.isclose(plain, table["variance"], 1e-3, 1e-6 * table["variance"].max())
     return table.assign(uncorrected_qgg=plain, verdict=np.where(close, "agree", "would differ"))

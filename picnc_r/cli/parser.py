@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, get_args
@@ -9,6 +10,7 @@ from typing import Any, NoReturn, get_args
 from picnc_r.errors import PicncError
 from picnc_r.running.signature import Option, options_of
 
+_COMMA = re.compile(r"(?<!\\),")  # separates names; one within a name is written \,
 _POSITIONAL = {"folder"}
 _OUT_IS_OPTIONAL = {"crosscheck"}  # it prints its whole finding
 
@@ -57,11 +59,22 @@ def _add(parser: argparse.ArgumentParser, option: Option) -> None:
     settings: dict[str, Any] = {"help": text.replace("%", "%%")}
     if option.name in _POSITIONAL:
         optional = default is not inspect.Parameter.empty
-        parser.add_argument(option.name, metavar="DIR", nargs="?" if optional else None, **settings)
+        settings.update(metavar="DIR", default=argparse.SUPPRESS)
+        parser.add_argument(option.name, nargs="?" if optional else None, **settings)
+        if optional:
+            settings["help"] = "the same"
+            parser.add_argument("--out", dest=option.name, **settings)
         return
     if option.kinds == (bool,):
         action = argparse.BooleanOptionalAction if default else "store_true"
         parser.add_argument(option.flag, action=action, default=None, **settings)
+        if not default:  # R passes FALSE this way, without knowing the default
+            off: dict[str, Any] = {
+                "action": "store_false",
+                "default": None,
+                "help": argparse.SUPPRESS,
+            }
+            parser.add_argument(f"--no-{option.flag[2:]}", dest=option.name, **off)
         return
     convert = _converter(option)
     settings.update(type=convert, metavar=_placeholder(option), required=_is_required(option))
@@ -70,7 +83,7 @@ def _add(parser: argparse.ArgumentParser, option: Option) -> None:
     elif option.kind(Sequence) and option.is_path:
         settings.update(action="extend", nargs="+")
     elif option.kind(Sequence):
-        settings.update(action="extend", type=lambda text: [convert(t) for t in text.split(",")])
+        settings.update(action="extend", type=lambda text: [convert(t) for t in _COMMA.split(text)])
     parser.add_argument(option.flag, **settings)
 
 
@@ -79,7 +92,7 @@ def _converter(option: Option) -> Callable[[str], Any]:
 
     def convert(text: str) -> Any:
         if number is None or text in option.choices:
-            return text
+            return text.replace("\\,", ",")
         try:
             return number(text)
         except ValueError:

@@ -12,8 +12,8 @@ from picnc_r.constraint.reference import Reference, genomic_features
 from picnc_r.engines.features import FeatureBlock
 from picnc_r.proteins.embedder import Embedder, ProteinChanges
 from picnc_r.running import journal
+from picnc_r.running.cache import written_whole
 from picnc_r.running.tasks import run_tasks
-from picnc_r.running.workspace import written_whole
 from picnc_r.variants.mutations import Mutations
 
 _RESIDUES_A_SHARD = 25_000

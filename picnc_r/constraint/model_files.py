@@ -43,6 +43,10 @@ def load_model(path: Path) -> Model:
         model = Model(forests, **described)
         if not all(forest.is_sound(len(model.features)) for forest in forests):
             raise ValueError("its trees do not hold together")
+        named_folds = {*model.sequence_folds.values(), *model.protein_folds.values()}
+        has_embedder = model.embedder.keys() >= {"name", "weights", "identity"}
+        if named_folds - set(range(len(model.folds))) or not has_embedder:
+            raise ValueError("its description does not hold together")
     except (
         OSError,
         EOFError,

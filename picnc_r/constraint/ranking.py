@@ -11,6 +11,7 @@ from picnc_r.constraint.loads import sample_loads
 from picnc_r.constraint.model import Model
 from picnc_r.constraint.targets import edit_targets
 from picnc_r.engines.forest.trees import Trees
+from picnc_r.errors import PicncError, first_few
 from picnc_r.io.scored_vcf import write_scored_sites, write_scored_vcf
 from picnc_r.io.vcf import Vcf
 from picnc_r.report.variants import annotation_sections, score_sections
@@ -64,6 +65,8 @@ def rank(
 
 
 def predict(model: Model, annotation: Annotation, forest: np.ndarray) -> np.ndarray:
+    if unknown := model.features.keys() - set(annotation.features.names):
+        raise PicncError(f"The model is damaged: there is no feature {first_few(sorted(unknown))}.")
     given = annotation.reference
     absent = [group for group in given.absent_groups if group in model.features.values()]
     if absent:

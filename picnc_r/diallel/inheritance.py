@@ -40,6 +40,7 @@ def inheritance_classes(diallel: Diallel, alpha: float, batch: Sequence[str]) ->
     described = samples[["genotype", "mother", "father"]].assign(**factors)
     # limma decomposes the design again for each feature that has a missing value.
     seconds = 1.5e-10 * np.isnan(levels).any(axis=0).sum() * len(levels) * genotypes.max() ** 2
+    seconds *= 4 if factors else 1
     if seconds > 10:
         journal.note(f"With these missing values limma takes about {journal.duration(seconds)}.")
     fitted = limma.inheritance(levels, described, alpha, list(factors))

@@ -1,17 +1,26 @@
 """Refuse at once what this machine cannot hold."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from picnc_r.errors import PicncError
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup v2, and v1
 
 
 def machine_bytes() -> int:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(physical, int(limit)) if limit.isdigit() else physical
+    """The machine's memory, or the share of it that a container or a cluster job has."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents) if controller in _LIMIT_FILES else ():
+            with suppress(OSError, ValueError):  # no limit at this level
+                file = _GROUPS / controller / group / _LIMIT_FILES[controller]
+                limits.append(int(file.read_text()))
+    return min(limits)
 
 
 def require_room(needed: float, what: str, fewer: str = "individuals") -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import metadata
 
 import picnc_r
-from picnc_r.running.workspace import cache_folder
+from picnc_r.running.cache import cache_folder
 from r_bridge import session
 from r_bridge.errors import RBridgeError
 

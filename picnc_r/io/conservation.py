@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from picnc_r.errors import PicncError
 from picnc_r.io.lines import flags, leading_fields, line_blocks, refuse_lines
+from picnc_r.io.sources import suffix
 from picnc_r.io.table import PLAIN_NUMBER
 from picnc_r.io.tables import has_header, table_blocks
-from picnc_r.io.text import suffix
 from picnc_r.running.options import Source
 
 _NEUTRAL, _REJECTED = ("tree_size", "neutral", "N"), ("rs", "rejected", "gerp")

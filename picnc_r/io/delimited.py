@@ -12,7 +12,6 @@ import pyarrow.csv
 from picnc_r.errors import PicncError
 from picnc_r.io import table_layout as layout
 from picnc_r.io.table import MISSING, Table
-from picnc_r.io.table_layout import HEAD_LINES, column_names, header_row
 from picnc_r.io.text import open_bytes, open_text
 
 
@@ -22,9 +21,9 @@ def text_blocks(path: Path, header: bool) -> Iterator[Table]:
         return
     delimiter = layout.find_delimiter(lines)
     rows = layout.split_lines(lines, delimiter)
-    start = header_row(rows, path)
+    start = layout.header_row(rows, path)
     width = max(layout.commonest_width(rows[start:]), 1)
-    names = column_names(rows[start], width, header, path)
+    names = layout.column_names(rows[start:], width, header, path)
     missing = (*MISSING, "-999") if names[0] == "<Trait>" else MISSING  # TASSEL's convention
     template = Table(str(path), names, [], layout.has_decimal_commas(rows, delimiter), missing)
     ragged: list[Any] = []
@@ -46,13 +45,15 @@ def text_blocks(path: Path, header: bool) -> Iterator[Table]:
         delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
     )
     as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
-    if not any(map(any, rows[start + header :])) and len(lines) < HEAD_LINES:
+    if not any(map(any, rows[start + header :])) and len(lines) < layout.HEAD_LINES:
         return
     with open_bytes(path) as handle:
         try:
+            kept: list[int] = []
             for batch in pyarrow.csv.open_csv(handle, reading, parsing, as_text):
-                cells = [pa.chunked_array([column]) for column in batch.columns]
-                yield _without_unnamed_blank_columns(replace(template, cells=cells))
+                block = replace(template, cells=[pa.chunked_array([c]) for c in batch.columns])
+                kept = kept or [i for i, name in enumerate(names) if name or any(block.text(i))]
+                yield block.select(kept)
         except pa.ArrowInvalid as error:
             cause = "it is not UTF-8 text" if "UTF8" in str(error) else str(error)[:200]
             if ragged:
@@ -69,14 +70,7 @@ def _head(path: Path) -> list[str]:
             lines.append(line)
             if not line.startswith(("#", "!")):
                 break
-        lines += itertools.islice(handle, HEAD_LINES)
+        lines += itertools.islice(handle, layout.HEAD_LINES)
     if any("\0" in line for line in lines):
         raise PicncError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or xlsx.")
     return [line.rstrip("\n") for line in lines]
-
-
-def _without_unnamed_blank_columns(table: Table) -> Table:
-    kept = [i for i, name in enumerate(table.columns) if name or (table.text(i) != "").any()]
-    return replace(
-        table, columns=[table.columns[i] for i in kept], cells=[table.cells[i] for i in kept]
-    )

@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.csv
 
 from picnc_r.errors import PicncError
+from picnc_r.io.sources import chosen_member
 from picnc_r.io.table import Table
 from picnc_r.io.table_layout import row_names_heading
-from picnc_r.io.text import chosen_member
+from picnc_r.io.text import composed
 
 
 def frame_table(frame: pd.DataFrame, name: str) -> Table:
     if frame.columns.empty:
         raise PicncError(f"{name} has no columns.")
-    columns = [str(column).strip() for column in frame.columns]
+    columns = [composed(str(column).strip()) for column in frame.columns]
     series = [column for _, column in frame.items()]
     if frame.index.name is not None or frame.index.dtype.kind not in "iu":
         columns.insert(0, str(frame.index.name or row_names_heading(columns)))

@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 
 from picnc_r.errors import PicncError
 from picnc_r.io.lines import flags, leading_fields, line_blocks, refuse_lines
+from picnc_r.io.sources import split_member, suffix
 from picnc_r.io.table import Table
 from picnc_r.io.tables import read_table
-from picnc_r.io.text import open_text, split_member, suffix
+from picnc_r.io.text import open_text
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 
@@ -32,11 +33,7 @@ _ASPECT_SPELLINGS = {
 }
 
 
-def _spellings(*headings: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(h.replace(" ", gap) for h in headings for gap in ("-", "_", " ")))
-
-
-_GENE_HEADINGS = _spellings("gene", "gene id", "gene stable id", "locus", "gene name")
+_GENE_HEADINGS = ("gene", "gene id", "gene stable id", "locus", "gene name")
 
 
 def read_go(source: Source, evidence: Sequence[str]) -> pd.DataFrame:
@@ -57,9 +54,9 @@ def read_pathways(source: Source) -> pd.DataFrame:
     if path := _path_if(source, ".gmt"):
         return _gmt(path)
     table = read_table(source)
-    term = table.require(*_spellings("Pathway id", "pathway", "term"))
+    term = table.require("Pathway id", "pathway", "term")
     table.require(*_GENE_HEADINGS)
-    titles = table.text(table.find(*_spellings("pathway name")) or term)
+    titles = table.text(table.find("pathway name") or term)
     plain = {title: html.unescape(re.sub(r"</?\w+>", "", title)) for title in set(titles)}
     rows = {"names": _gene_names(table), "term": table.labels(term), "aspect": "pathway"}
     return pd.DataFrame({**rows, "name": pd.Series(titles).map(plain)})[COLUMNS]
@@ -117,7 +114,7 @@ def _go_table(table: Table) -> pd.DataFrame:
     aspects = (column for column in columns if column.isin(_ASPECT_SPELLINGS).mean() > 0.9)
     aspect = next((column.map(_ASPECT_SPELLINGS).fillna("GO") for column in aspects), "GO")
     is_sgd_map = len(columns) == 7 and at == 5 and table.columns[0] == "1"
-    title = "5" if is_sgd_map else table.find(*_spellings("go name", "term name", "go term name"))
+    title = "5" if is_sgd_map else table.find("go name", "term name", "go term name")
     names = _gene_names(table) if table.find(*_GENE_HEADINGS) else columns[int(at == 0)]
     cell, distinct = pd.factorize(columns[at])
     terms = pd.Series(distinct).str.findall(_GO_ID).explode().dropna().astype("str")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +29,7 @@ def gff_blocks(path: Path) -> Iterator[pa.Table]:
         refuse_lines((start < 1) | (end < start), lines, path, "has an impossible start or end")
         yield pa.table(
             {
-                "chrom": pc.ascii_trim_whitespace(fields[0]),
+                "chrom": _unescaped(pc.ascii_trim_whitespace(fields[0])),
                 "type": pc.ascii_lower(fields[2]),
                 "start": start - 1,
                 "end": end,
@@ -39,6 +40,12 @@ def gff_blocks(path: Path) -> Iterator[pa.Table]:
         )
         if len(sequences):
             return
+
+
+def _unescaped(names: pa.Array) -> pa.Array:
+    distinct = names.dictionary_encode()
+    plain = pa.array(map(unquote, distinct.dictionary.to_pylist()), names.type)
+    return plain.take(distinct.indices)
 
 
 def attribute(attributes: pa.Array, *keys: str) -> pa.Array:

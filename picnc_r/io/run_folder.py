@@ -1,15 +1,16 @@
 """An output folder: claimed before the work, filled whole or not at all."""
 
 import json
+import os
 import shutil
 import signal
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from picnc_r.errors import PicncError, first_few
-from picnc_r.running.workspace import try_lock
+from picnc_r.running.cache import try_lock
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -59,25 +60,22 @@ class RunFolder:
                 folder.rmdir()
 
     def publish(self, write: Callable[[Path], None]) -> None:
+        try:
+            self._replace_contents(write)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise PicncError(f"Cannot write to {self.path}: {cause}. It is unchanged.") from None
+
+    def _replace_contents(self, write: Callable[[Path], None]) -> None:
         staging = self.path / _STAGING
         shutil.rmtree(staging, ignore_errors=True)
-        try:
-            (staging / "new").mkdir(parents=True)
-            write(staging / "new")
-        except OSError as error:
-            cause = error.strerror or error
-            raise PicncError(f"Cannot write to {self.path}: {cause}. It is unchanged.") from None
+        (staging / "new").mkdir(parents=True)
+        write(staging / "new")
         # The record leaves first and arrives last, so a folder that has one is whole.
         old = sorted(self._earlier_run(), key=lambda entry: entry.name != RECORD)
         new = sorted((staging / "new").iterdir(), key=lambda entry: entry.name == RECORD)
-        held = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        try:
-            for entry in old:
-                entry.rename(staging / f"old-{entry.name}")
-            for entry in new:
-                entry.rename(self.path / entry.name)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, held)
+        moves = [(entry, staging / f"old-{entry.name}") for entry in old]
+        _move_all([*moves, *((entry, self.path / entry.name) for entry in new)])
 
     def _earlier_run(self) -> list[Path]:
         """What publishing would replace. Anything that picnc did not write is an error."""
@@ -103,3 +101,16 @@ class RunFolder:
                 f"{self.path} holds an earlier run. Choose another --out, or add --overwrite."
             )
         return entries
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """All or none: on a full disk even a rename can fail."""
+    held = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        with ExitStack() as undo:
+            for source, target in moves:
+                source.rename(target)
+                undo.callback(target.rename, source)
+            undo.pop_all()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, held)

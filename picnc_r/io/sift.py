@@ -46,7 +46,9 @@ def sift_layout(vcf: Vcf) -> tuple[str, list[int]] | None:
     """The INFO key that holds SIFT, and where allele, transcript, change and score are in it."""
     if vcf.info_description("SIFTINFO"):
         return "SIFTINFO", [0, 1, 6, 8]
-    fields = (vcf.info_description("CSQ") or "").partition("Format: ")[2].rstrip('">').split("|")
+    fields = (
+        (vcf.info_description("CSQ") or "").partition("Format: ")[2].partition('"')[0].split("|")
+    )
     wanted = ["Allele", "Feature", "Amino_acids", "SIFT"]
     return ("CSQ", [fields.index(name) for name in wanted]) if set(wanted) <= set(fields) else None
 

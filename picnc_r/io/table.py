@@ -1,8 +1,9 @@
 """A user's table: cells stay text until a caller asks for a column as numbers."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from picnc_r.errors import PicncError, first_few
+from picnc_r.io.text import composed
 from picnc_r.io.tsv import FORMULA
 
 MISSING = ("", "NA", "N/A", "NaN", "nan", "na", "n/a", "#N/A", "NULL", "null", ".", "-")
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SUMMARY_ROWS = ("total", "grand total", "sum", "average")
 _MISSING_CODES = (-999.0, -9999.0)
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"(?<=\w)[ -](?=\w)", "_", composed(name).strip().casefold())
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +43,23 @@ class Table:
             positions.setdefault(name, []).append(position)
         return positions
 
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self._positions:
+            spellings.setdefault(_loosely(name), []).append(name)
+        return spellings
+
+    def select(self, positions: Sequence[int]) -> "Table":
+        columns, cells = ([items[i] for i in positions] for items in (self.columns, self.cells))
+        return replace(self, columns=columns, cells=cells)
+
     def find(self, *names: str) -> str | None:
-        """The table's spelling of the first of these names that it has, in any letter case."""
+        """The table's spelling of the first of these names that it has: `Gene ID` for `gene_id`."""
         for name in names:
             if name in self._positions:
                 return name
-            alike = [c for c in self._positions if c.casefold() == name.strip().casefold()]
-            if len(alike) == 1:
+            if len(alike := self._spellings.get(_loosely(name), [])) == 1:
                 return alike[0]
         return None
 
@@ -68,6 +84,8 @@ class Table:
     def strings(self, column: str | int) -> pa.ChunkedArray:
         """A column, by name or position, as trimmed Arrow text. Blank cells are ''."""
         text = pc.utf8_trim_whitespace(self._cells(column).cast(pa.string()).fill_null(""))
+        if not pc.all(pc.string_is_ascii(text)).as_py():
+            text = pc.utf8_normalize(text, "NFC")
         if pc.any(pc.starts_with(text, "'")).as_py():
             return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1", max_replacements=1)
         return text

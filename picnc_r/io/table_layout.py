@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from picnc_r.errors import PicncError
-from picnc_r.io import table_layout as layout
+from picnc_r.io.text import composed
 from picnc_r.running import journal
 
+HEAD_LINES = 60
 _DELIMITERS = "\t;, "
 
 
@@ -43,7 +44,7 @@ def commonest_width(rows: Sequence[Sequence[str]]) -> int:
     return max(widths or [len(rows[-1])], key=lambda width: (widths[width], width))
 
 
-def find_start(rows: Sequence[Sequence[str]]) -> int:
+def _find_start(rows: Sequence[Sequence[str]]) -> int:
     """The first row that is not a title, a comment or a few export details above a blank row."""
     filled = [sum(map(bool, row)) for row in rows]
     comment = [bool(row) and row[0].startswith(("#", "!")) for row in rows]
@@ -62,28 +63,28 @@ def find_start(rows: Sequence[Sequence[str]]) -> int:
     return start
 
 
-HEAD_LINES = 60
-
-
 def header_row(rows: Sequence[Sequence[str]], path: Path) -> int:
-    start = layout.find_start(rows)
+    start = _find_start(rows)
     if any(any(row) and not row[0].startswith(("#", "!")) for row in rows[:start]):
         journal.note(f"{path}: took the first {start} line(s) as a title above the table")
     return start
 
 
-def column_names(first_row: Sequence[str], width: int, header: bool, path: Path) -> list[str]:
+def column_names(rows: Sequence[Sequence[str]], width: int, header: bool, path: Path) -> list[str]:
+    """From the table's first rows."""
     if not header:
         return [str(position + 1) for position in range(width)]
-    names = [name[1:] if name[:2] in ("'=", "'@", "'+", "'-") else name for name in first_row]
+    names = [name[1:] if name[:2] in ("'=", "'@", "'+", "'-") else name for name in rows[0]]
     while len(names) > width and not names[-1]:
         names.pop()
-    if len(names) == width - 1:  # R's write.table gives row names no heading
-        names.insert(0, "")
+    if len(names) == width - 1:
+        # Either the data rows end in a separator, or R's write.table gave row names no heading.
+        is_last_filled = any(any(row[width - 1 :]) for row in rows[1:])
+        names.insert(0 if is_last_filled else width, "")
     if len(names) != width:
         raise PicncError(f"{path}: the header has {len(names)} fields but most rows have {width}.")
     names[0] = names[0].removeprefix("#") or row_names_heading(names)
-    return names
+    return list(map(composed, names))
 
 
 def row_names_heading(names: Sequence[str]) -> str:

@@ -12,8 +12,8 @@ import pyarrow.csv
 from picnc_r.errors import PicncError
 from picnc_r.io.delimited import text_blocks
 from picnc_r.io.frames import frame_table, parquet_frame, r_object
+from picnc_r.io.sources import split_member, suffix
 from picnc_r.io.table import Table
-from picnc_r.io.text import split_member, suffix
 from picnc_r.io.workbook import workbook_table
 from picnc_r.running.options import Source
 
@@ -33,7 +33,9 @@ def has_header(source: Source) -> bool:
     return first.columns[0] != "1" or not any(cell.lstrip("-")[:1].isdigit() for cell in cells)
 
 
-def table_blocks(source: Source, *, header: bool = True) -> Iterator[Table]:
+def table_blocks(
+    source: Source, *, header: bool = True, may_be_empty: bool = False
+) -> Iterator[Table]:
     """A table as blocks of rows, so that a text file is never held whole."""
     blocks: Iterator[Table]
     if isinstance(source, pd.DataFrame):
@@ -53,7 +55,7 @@ def table_blocks(source: Source, *, header: bool = True) -> Iterator[Table]:
         if len(block):
             yield replace(block, first_row=rows)
             rows += len(block)
-    if not rows:
+    if not rows and not may_be_empty:
         name = "The DataFrame" if isinstance(source, pd.DataFrame) else source
         raise PicncError(f"{name} has no data rows.")
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from picnc_r.errors import PicncError
 from picnc_r.io.gff import attribute, gff_blocks
 from picnc_r.io.lines import leading_fields, line_blocks, positions, without_comments
-from picnc_r.io.text import suffix
+from picnc_r.io.sources import suffix
 
 _GENE_ROWS = ("gene", "mrna", "cds", "exon", "protein", "chromosome", "region")
 

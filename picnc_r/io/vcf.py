@@ -1,6 +1,7 @@
 """Read a VCF or BCF in blocks, with a row for each ALT allele."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit
 
-from picnc_r.errors import PicncError, first_few
+from picnc_r.errors import PicncError, first_few, require_distinct
 from picnc_r.io.lines import (
     captured,
     flags,
@@ -21,11 +21,12 @@ from picnc_r.io.lines import (
     refuse_lines,
     without_comments,
 )
-from picnc_r.io.text import open_bytes, open_text, suffix
+from picnc_r.io.sources import suffix
+from picnc_r.io.text import composed, open_bytes, open_text
+from picnc_r.io.vcf_genotypes import Calls, count_alleles
 from picnc_r.running import journal
 
 _FIXED_FIELDS = 8
-_TAB, _COLON, _SLASH, _BAR, _DOT, _SPACE, _ZERO, _NINE = b"\t:/|. 09"
 
 
 class Vcf:
@@ -34,14 +35,16 @@ class Vcf:
         self._text = _as_text(path)
         with open_text(self._text) as handle:
             lines = (line.rstrip() for line in handle if line.strip())
-            self.header = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
-        titles = next((line for line in self.header if line.startswith("#CHROM\t")), None)
-        if titles is None:
+            comments = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
+        last = next((i for i, line in enumerate(comments) if line.startswith("#CHROM\t")), None)
+        if last is None:
             raise PicncError(f"{path} is not a VCF: it has no tab-separated #CHROM line.")
-        self.samples = titles.split("\t")[_FIXED_FIELDS + 1 :]
+        self.header = comments[: last + 1]
+        self.samples = composed(comments[last]).split("\t")[_FIXED_FIELDS + 1 :]
+        require_distinct(self.samples, str(path), "samples")
 
     def info_description(self, key: str) -> str | None:
-        return next((line for line in self.header if line.startswith(f"##INFO=<ID={key},")), None)
+        return next(filter(re.compile(rf"##INFO=<(.*, ?)?ID={key}[,>]").match, self.header), None)
 
     def blocks(self) -> Iterator["VcfBlock"]:
         for block in line_blocks(self._text):
@@ -73,7 +76,9 @@ def _as_text(path: Path) -> Path:
         options = ("--no-version", "-Oz1", "-o", str(text))
         pysam.bcftools.view(*options, str(path.absolute()), catch_stdout=False)
     except pysam.SamtoolsError:
-        raise PicncError(f"{path} is a damaged BCF. Copy or download it again.") from None
+        raise PicncError(
+            f"{path} is a damaged BCF, or there is no room to unpack it in {text.parent}."
+        ) from None
     return text
 
 
@@ -116,36 +121,49 @@ class VcfBlock:
         """An INFO field's text on each line; null where absent."""
         return captured(self.fields[7], rf"(?:^|;){key}=(?P<it>[^;]*)")
 
-    def genotypes(self, alleles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For some alleles by samples: copies of the allele, and copies called at all."""
+    @cached_property
+    def has_genotypes(self) -> np.ndarray:
+        """By line."""
+        if not self._vcf.samples:
+            return np.zeros(len(self.lines), bool)
+        first = flags(pc.starts_with(self.fields[-2], "GT"))
+        if not first.all():
+            later = flags(pc.match_substring_regex(self.fields[-2], ":GT(:|$)"))
+            refuse_lines(later, self.lines, self._vcf.name, "does not have GT first in its FORMAT")
+        return first
+
+    def genotypes(self, alleles: np.ndarray) -> Calls:
+        """The calls of some of the block's alleles."""
         record = self.alleles.record[alleles]
-        copies, called = np.zeros((2, len(record), len(self._vcf.samples)), np.uint8)
+        shape = len(record), len(self._vcf.samples)
+        calls = Calls(*(np.zeros(shape, kind) for kind in (np.uint8, np.uint8, np.bool_)))
         if self._vcf.samples:
             _, offsets, data = self.fields[-1].buffers()
-            sound = _count_alleles(
+            sound = count_alleles(
                 np.frombuffer(data, np.uint8),
                 np.frombuffer(offsets, np.int64),
-                np.where(flags(pc.starts_with(self.fields[-2], "GT"))[record], record, -1),
+                np.where(self.has_genotypes[record], record, -1),
                 self.alleles.number[alleles],
-                copies,
-                called,
+                np.bincount(self.alleles.record)[record],
+                *calls,
             )
             if not sound.all():
                 samples = f"{len(self._vcf.samples)} samples ({first_few(self._vcf.samples, 2)})"
-                problem = f"does not have one readable genotype for each of the {samples}"
+                problem = f"does not have one genotype of its alleles for each of the {samples}"
                 refuse_lines(~sound, self.lines.take(record), self._vcf.name, problem)
-        return copies, called
+        return calls
 
     def frequencies(self) -> np.ndarray:
-        """Each allele's frequency: from genotypes or, without them, from AF or AC and AN."""
-        copies, called = self.genotypes(np.arange(len(self.alleles.record)))
+        """Each allele's frequency: from genotypes or, on lines without them, AF or AC and AN."""
+        calls, typed = self.genotypes(np.arange(len(self.alleles.record))), self.has_genotypes
         with np.errstate(invalid="ignore", divide="ignore"):
-            if self._vcf.samples:
-                return copies.sum(axis=1) / called.sum(axis=1)
+            found = calls.copies.sum(axis=1) / calls.called.sum(axis=1)
+            if typed.all():
+                return found
             stated = self._info_numbers("AF", self.alleles.number - 1)
             counted = self._info_numbers("AC", self.alleles.number - 1)
             counted /= self._info_numbers("AN", np.zeros_like(self.alleles.number))
-        return np.where(np.isnan(stated), counted, stated)
+        return np.select([typed[self.alleles.record], np.isnan(stated)], [found, counted], stated)
 
     def _info_numbers(self, key: str, item: np.ndarray) -> np.ndarray:
         lists = pc.split_pattern(self.info(key).fill_null(""), ",")
@@ -154,41 +172,3 @@ class VcfBlock:
         offsets, record = lists.offsets.to_numpy(), self.alleles.record
         place = offsets[record] + item
         return values[np.where(place < offsets[record + 1], place, -1)]
-
-
-@njit(cache=True, nogil=True)
-def _count_alleles(
-    data: np.ndarray,
-    offsets: np.ndarray,
-    records: np.ndarray,
-    numbers: np.ndarray,
-    copies: np.ndarray,
-    called: np.ndarray,
-) -> np.ndarray:
-    """Count GT calls of any ploidy. Says for each row whether its line was well formed."""
-    sound = np.ones(len(records), np.bool_)
-    for row, record in enumerate(records):
-        if record < 0:
-            continue
-        at, end = offsets[record], offsets[record + 1]
-        for sample in range(copies.shape[1]):
-            sound[row] &= at < end
-            allele = -1
-            while True:
-                byte = data[np.uint64(at)] if at < end else _TAB
-                at += 1
-                if _ZERO <= byte <= _NINE:
-                    allele = max(allele, 0) * 10 + byte - _ZERO
-                    continue
-                called[row, sample] += allele >= 0
-                copies[row, sample] += allele == numbers[row]
-                allele = -1
-                if byte == _COLON:
-                    while at < end and data[np.uint64(at)] != _TAB:
-                        at += 1
-                    at += 1
-                if byte == _TAB or byte == _COLON:  # noqa: SIM109 (a tuple test is slower)
-                    break
-                sound[row] &= (byte == _SLASH) | (byte == _BAR) | (byte == _DOT) | (byte == _SPACE)
-        sound[row] &= at >= end
-    return sound

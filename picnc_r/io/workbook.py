@@ -7,9 +7,9 @@ import pandas as pd
 
 from picnc_r.errors import PicncError
 from picnc_r.io.frames import arrow_column
+from picnc_r.io.sources import chosen_member
 from picnc_r.io.table import Table
 from picnc_r.io.table_layout import HEAD_LINES, column_names, header_row
-from picnc_r.io.text import chosen_member
 
 
 def workbook_table(path: Path, member: str | None, header: bool) -> Table:
@@ -25,4 +25,4 @@ def workbook_table(path: Path, member: str | None, header: bool) -> Table:
     rows = [[cell.strip() for cell in row] for row in sheet.head(HEAD_LINES).to_numpy()]
     start = header_row(rows, path)
     cells = [arrow_column(column) for _, column in sheet.iloc[start + header :].items()]
-    return Table(str(path), column_names(rows[start], sheet.shape[1], header, path), cells)
+    return Table(str(path), column_names(rows[start:], sheet.shape[1], header, path), cells)

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from picnc_r.proteins.residues import AMINO_ACIDS
-from picnc_r.running.workspace import cache_folder, written_whole
+from picnc_r.running.cache import cache_folder, written_whole
 
 _FORMAT = 2  # raise it with any change to the record, the windows or the arithmetic
 _SPARE_BYTES = 2**30  # the run's own outputs matter more than the cache

@@ -12,7 +12,7 @@ import pandas as pd
 
 import picnc_r
 from picnc_r.errors import PicncError
-from picnc_r.io.text import split_member
+from picnc_r.io.sources import split_member
 from picnc_r.running import journal
 from picnc_r.running.options import Common
 from picnc_r.running.signature import Option

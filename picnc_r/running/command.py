@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -17,9 +16,10 @@ from picnc_r.io.run_folder import FORMAT_VERSION, RunFolder
 from picnc_r.registry import COMMANDS
 from picnc_r.running import journal
 from picnc_r.running.arguments import check_input, fingerprint, recorded
+from picnc_r.running.cache import unwritable_cache
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
-from picnc_r.running.signature import Option, call_with, options_of
+from picnc_r.running.signature import Option, call_with, options_of, with_options
 from picnc_r.running.workspace import Workspace
 from r_bridge.errors import RBridgeError
 from r_bridge.replay import write_replay
@@ -32,26 +32,23 @@ def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
     """
     options = list({o.name: o for o in options_of(workflow) + options_of(Common)}.values())
     options.sort(key=lambda option: option.parameter.kind)
-    signature = inspect.Signature([o.parameter for o in options], return_annotation=Result)
 
-    @functools.wraps(workflow)
-    def public(*args: Any, **kwargs: Any) -> Result:
-        given = signature.bind(*args, **kwargs)
-        given.apply_defaults()
-        values = {option.name: option.checked(given.arguments[option.name]) for option in options}
+    def run(**values: Any) -> Result:
         common = call_with(Common, values)
         out = RunFolder(Path(common.out), overwrite=common.overwrite) if common.out else None
-        with out or nullcontext(), journal.recording(journal.Journal(common)):
-            result = _execute(workflow, options, values)
-            if out:
-                out.publish(result.write_files)
-            result.objects["workspace"].discard_when_unused()
+        with out or nullcontext(), journal.recording(journal.Journal(common)) as log:
+            try:
+                result = _execute(workflow, options, values)
+                if out:
+                    out.publish(result.write_files)
+            except BaseException as error:
+                log.workspace.keep_for_resuming()
+                _raise_as_our_own(error)
+                raise
+            log.workspace.discard_when_unused()
         return result
 
-    described = "".join(f"\n    {option.name}: {option.help}" for option in options)
-    public.__doc__ = f"{inspect.getdoc(workflow)}\n\nArgs:{described}"
-    vars(public).update(__signature__=signature, options=options)
-    return public
+    return with_options(functools.wraps(workflow)(run), options)
 
 
 def _execute(
@@ -67,16 +64,8 @@ def _execute(
     if log.common.keep_r:
         log.r.keep_in = log.workspace.folder / "r"
         log.r.keep_in.mkdir(exist_ok=True)
-    try:
-        with threadpool_limits(log.common.threads):
-            result = call_with(workflow, values)
-    except BaseException as error:
-        log.workspace.keep_for_resuming()
-        if isinstance(error, RBridgeError):
-            raise PicncError(str(error)) from error
-        if _hides_an_interrupt(error):
-            raise KeyboardInterrupt from None
-        raise
+    with threadpool_limits(log.common.threads):
+        result = call_with(workflow, values)
     files = dict(result.files)
     if log.r.keep_in and any(log.r.keep_in.iterdir()):
         files["r"] = functools.partial(write_replay, log.r.keep_in)
@@ -98,6 +87,16 @@ def _execute(
     }
     objects = {**result.objects, "r_objects": log.r.fits, "workspace": log.workspace}
     return dataclasses.replace(result, files=files, record=record, objects=objects)
+
+
+def _raise_as_our_own(error: BaseException) -> None:
+    if isinstance(error, RBridgeError):
+        raise PicncError(str(error)) from error
+    # Inputs and the output folder have their own errors, which leaves the scratch files.
+    if type(error) is OSError or isinstance(error, PermissionError):
+        raise unwritable_cache(error) from error
+    if _hides_an_interrupt(error):
+        raise KeyboardInterrupt from None
 
 
 def _hides_an_interrupt(error: BaseException) -> bool:

@@ -17,6 +17,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from picnc_r.io.text import reading
 from picnc_r.running.options import Common
 from picnc_r.running.workspace import Workspace
 from r_bridge.session import Observer, observed_by
@@ -99,7 +100,7 @@ def checksum(path: Path) -> None:
     inputs = active().inputs
     for file in sorted(path.iterdir()) if path.is_dir() else [path]:
         if file.is_file() and str(file.absolute()) not in inputs:
-            with file.open("rb") as handle:
+            with reading(file), file.open("rb") as handle:
                 inputs[str(file.absolute())] = hashlib.file_digest(handle, "sha256").hexdigest()
 
 

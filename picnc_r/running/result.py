@@ -57,7 +57,7 @@ class Result:
 
     def save(self, folder: File, *, overwrite: bool = False) -> None:
         """Write the tables, report.html and run.json, whole or not at all."""
-        with RunFolder(Path(folder), overwrite=overwrite) as run_folder:
+        with RunFolder(Path(folder).expanduser(), overwrite=overwrite) as run_folder:
             run_folder.publish(self.write_files)
 
     def write_files(self, folder: Path) -> None:

@@ -5,13 +5,20 @@ So each option's type, default and help stand once, for Python and for the comma
 """
 
 import dataclasses
+import functools
 import inspect
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from picnc_r.errors import PicncError, first_few
+import numpy as np
+import pandas as pd
+
+from picnc_r.errors import PicncError
 from picnc_r.running.options import AtLeast
+
+Value = TypeVar("Value")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,26 +55,52 @@ class Option:
         return tuple(choice for kind in literals for choice in get_args(kind))
 
     def checked(self, value: Any) -> Any:
-        """The value, with a lone item made a list where a list is wanted."""
-        if value is None:
-            return None
-        if self.kind(tuple) and isinstance(value, list):
-            return tuple(value)
-        if self.kind(Sequence):
-            listed = list(value) if isinstance(value, list | tuple) else [value]
-            return [self._checked_item(item) for item in listed]
-        return self._checked_item(value)
+        """The value as the workflow takes it: a lone item becomes a list where one is wanted."""
+        if value is None and self.parameter.default is not inspect.Parameter.empty:
+            return self.parameter.default
+        if not (self.kind(Sequence) or self.kind(tuple)):
+            return self._checked_item(value)
+        is_list = isinstance(value, list | tuple | range | np.ndarray | pd.Index | pd.Series)
+        items = [self._checked_item(item) for item in (value if is_list else [value])]
+        if (pair := self.kind(tuple)) and len(items) != len(get_args(pair)):
+            raise PicncError(f"{self.flag} takes {len(get_args(pair))} names, not {value!r}.")
+        return tuple(items) if pair else items
 
     def _checked_item(self, value: Any) -> Any:
-        is_number = isinstance(value, int | float) and bool({int, float} & set(self.item_kinds))
-        if self.choices and not is_number and value not in self.choices:
-            raise PicncError(
-                f"{self.flag} cannot be {value!r}. Choose from {first_few(self.choices, 12)}."
-            )
-        if self.bounds and is_number and not self.bounds.low <= value <= self.bounds.at_most:
-            top = f" and at most {self.bounds.at_most:g}" * (self.bounds.at_most < float("inf"))
+        value, kinds = value.item() if isinstance(value, np.generic) else value, self.item_kinds
+        if isinstance(value, pd.DataFrame) and pd.DataFrame in kinds:
+            return value
+        if isinstance(value, str | os.PathLike) and self.is_path:
+            return os.path.expanduser(value)  # noqa: PTH111 (a Path would rewrite sheet names)
+        if isinstance(value, int | float) and {int, float} & set(kinds):
+            return self._checked_number(value)
+        if isinstance(value, str | int | os.PathLike) and str in kinds and not self.is_path:
+            return str(value)  # chromosomes and columns may be named by numbers
+        if (isinstance(value, int) and bool in kinds) or (
+            isinstance(value, str) and value in self.choices
+        ):
+            return value
+        given = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
+        raise PicncError(f"{self.flag} cannot be {given}. Give {self._wanted()}.")
+
+    def _checked_number(self, value: float) -> float:
+        if not math.isfinite(value) or (float not in self.item_kinds and value % 1):
+            raise PicncError(f"{self.flag} cannot be {value}. Give {self._wanted()}.")
+        if self.bounds and not self.bounds.low <= value <= self.bounds.at_most:
+            top = f" and at most {self.bounds.at_most:g}" * (self.bounds.at_most < math.inf)
             raise PicncError(f"{self.flag} is {value}; give at least {self.bounds.low:g}{top}.")
-        return value
+        return value if float in self.item_kinds else int(value)
+
+    def _wanted(self) -> str:
+        words = {
+            str: "a path" if self.is_path else "a name",
+            pd.DataFrame: "a DataFrame",
+            int: "a whole number",
+            float: "a number",
+            bool: "True or False",
+        }
+        wanted = [word for kind, word in words.items() if kind in self.item_kinds]
+        return " or ".join([*wanted, *map(repr, self.choices)])
 
 
 def _members(hint: Any) -> tuple[Any, ...]:
@@ -99,3 +132,25 @@ def call_with(target: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         is_group = isinstance(hint, type) and dataclasses.is_dataclass(hint)
         arguments[name] = call_with(hint, values) if is_group else values[name]
     return target(**arguments)
+
+
+def with_options(function: Callable[..., Value], options: Sequence[Option]) -> Callable[..., Value]:
+    """The public form of a function that takes these options as keywords, checked."""
+    returned = inspect.signature(function).return_annotation
+    signature = inspect.Signature([o.parameter for o in options], return_annotation=returned)
+
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Value:
+        given = signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        return function(**{o.name: o.checked(given.arguments[o.name]) for o in options})
+
+    described = "".join(f"\n    {option.name}: {option.help}" for option in options)
+    public.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
+    vars(public).update(__signature__=signature, options=options)
+    return public
+
+
+def checked(function: Callable[..., Value]) -> Callable[..., Value]:
+    """For a command that writes no run folder of its own."""
+    return with_options(function, options_of(function))

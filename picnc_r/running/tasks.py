@@ -3,15 +3,18 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from picnc_r.running import journal
+from picnc_r.running.cache import written_whole
 from picnc_r.running.cluster import finished_on_cluster
 from picnc_r.running.workers import Item, Task, Value, heard, local_workers
-from picnc_r.running.workspace import CHECKPOINT, written_whole
+from picnc_r.running.workspace import CHECKPOINT
 
 _LONG_SECONDS = 20
 
@@ -42,17 +45,18 @@ def run_tasks(
         return run(items, lambda index, value: None)
     folder, name = journal.active().workspace.folder, f"{resume}-{journal.state()}"
     paths = [folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
-    missing = [index for index, path in enumerate(paths) if not path.exists()]
-    if len(missing) < len(items):
-        journal.note(f"{description}: resuming after {len(items) - len(missing)} finished parts")
+    done = _restored(paths)
+    missing = [index for index in range(len(items)) if index not in done]
+    if done:
+        journal.note(f"{description}: resuming after {len(done)} finished parts")
 
     def keep(index: int, value: Value) -> None:
         with written_whole(paths[missing[index]]) as file, file.open("wb") as handle:
             pickle.dump(value, handle, protocol=5)
 
     todo = [items[index] for index in missing]
-    fresh = dict(zip(missing, run(todo, keep), strict=True))
-    return [fresh[i] if i in fresh else _restore(path) for i, path in enumerate(paths)]
+    done.update(zip(missing, run(todo, keep), strict=True))
+    return [done[index] for index in range(len(items))]
 
 
 def on_threads(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
@@ -68,9 +72,13 @@ def slices(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def _restore(path: Path) -> Value:  # type: ignore[type-var]
-    with path.open("rb") as handle:
-        return pickle.load(handle)
+def _restored(paths: Sequence[Path]) -> dict[int, Any]:
+    """The finished tasks. One whose file a power cut left short is done again."""
+    done = {}
+    for index, path in enumerate(paths):
+        with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+            done[index] = pickle.load(file)
+    return done
 
 
 def _run(

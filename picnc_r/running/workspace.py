@@ -1,47 +1,14 @@
-"""The cache folder, and each run's scratch folder within it, which a killed run finds again."""
+"""Each run's scratch folder in the cache, which a killed run finds again."""
 
-import fcntl
-import os
 import shutil
 import tempfile
-import uuid
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import platformdirs
+from picnc_r.running.cache import cache_folder, try_lock
 
 CHECKPOINT = ".checkpoint"
-
-
-def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("PICNC_CACHE") or platformdirs.user_cache_dir("picnc")) / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder.absolute()
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` only if the block ends well."""
-    partial = path.with_name(f".{uuid.uuid4().hex}-{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def try_lock(path: Path) -> IO[str] | None:
-    """An open file whose lock ends with it or with the process; None if another holds it."""
-    handle = path.open("a")
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        handle.close()
-        return None
-    return handle
 
 
 class Workspace:

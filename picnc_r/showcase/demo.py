@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from picnc_r.constraint.run import run
 from picnc_r.errors import PicncError
-from picnc_r.running.options import Common, Engine, File
+from picnc_r.running.options import AtLeast, Common, Engine, File
 from picnc_r.running.result import Result
+from picnc_r.running.signature import checked
 from picnc_r.showcase import diallel, evidence, panel, trial
 from picnc_r.showcase.genome import SimulatedGenome, simulate_genome
 
@@ -24,14 +25,15 @@ class Demo:
         return self.summary
 
 
+@checked
 def demo(
     folder: Annotated[File, "where to write the inputs and results"] = "picnc-demo",
     *,
     embedder: Annotated[Literal["esm2", "none"], "'none' needs no download"] = "esm2",
     overwrite: Annotated[bool, "replace an earlier demo in that folder"] = False,
     engine: Annotated[Engine, "as in the other commands"] = "auto",
-    seed: Annotated[int, "seed of the simulations and the analyses"] = 1,
-    threads: Annotated[int | None, "cores to use (default: all)"] = None,
+    seed: Annotated[int, "seed of the simulations and the analyses", AtLeast(0)] = 1,
+    threads: Annotated[int | None, "cores to use (default: all)", AtLeast(1)] = None,
     quiet: Annotated[bool, "print only warnings and errors"] = False,
 ) -> Demo:
     """Simulate ordinary input files with planted signals, and run every workflow on them."""

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
+from picnc_r.io.gene_models import plain_ids
 from picnc_r.io.table import MISSING
 from picnc_r.running import journal
 
 
 def _plain(names: pd.Series) -> pd.Series:
-    return names.str.strip().str.upper().str.replace(r"^(GENE|TRANSCRIPT|RNA)[:-]", "", regex=True)
+    return plain_ids(names.str.strip().str.lower()).str.upper()
 
 
 class GeneNames:

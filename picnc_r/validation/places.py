@@ -36,6 +36,8 @@ def at_sites(
 ) -> pd.DataFrame:
     """A table's values at the scored sites; the largest, where several rows match."""
     sites = scores.sites
+    if all(np.isnan(column).all() for column in values.values()):
+        raise PicncError(f"{table.name} has no value of {first_few(values)}.")
     if table.find(*CHROM) or not (table.find("aa_pos") and "aa_pos" in sites):
         rows, alleles = np.arange(len(table)), ["ref", "alt"]
         theirs = {"chrom": _sequences(table, table.require(*CHROM), scores)}

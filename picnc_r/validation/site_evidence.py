@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
+from picnc_r.io.sources import file_labels
 from picnc_r.io.tables import read_table
-from picnc_r.io.text import file_labels
 from picnc_r.io.value_columns import numeric_columns
 from picnc_r.running import journal
 from picnc_r.validation.gene_names import GeneNames

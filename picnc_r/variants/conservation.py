@@ -17,7 +17,7 @@ from picnc_r.io.conservation import (
     read_bigwig,
     read_rates,
 )
-from picnc_r.io.text import suffix
+from picnc_r.io.sources import suffix
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 from picnc_r.running.tasks import on_threads

@@ -9,7 +9,8 @@ from picnc_r.running import journal
 
 
 def bare(name: str) -> str:
-    """A name without its letter case, `chr` prefix and leading zeros."""
+    """A name without its letter case, `chr` prefix, leading zeros or a number's `.0`."""
+    name = re.sub(r"^(\d+)\.0$", r"\1", name)
     return re.sub(r"^(chromosome|chrom|chr)?[_-]?(0+(?=\d))?", "", name.casefold())
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
+from picnc_r.io.gene_models import plain_ids
 from picnc_r.io.sift import database_files, sift_of_table, sift_of_vcf
 from picnc_r.io.table import Table
 from picnc_r.io.tables import table_blocks
@@ -37,7 +38,7 @@ class Sift:
         names = coding.genes[["transcript", "transcript_name"]]
         spellings = pd.concat([names["transcript"], names["transcript_name"]]).dropna()
         self._gene_of = pd.Series(spellings.index, spellings).groupby(level=0).first()
-        self.placed = self.misfits = 0
+        self.placed = self.fits = self.misfits = 0  # scores; and rows, by their reference residue
 
     def of(self, mutations: Mutations) -> np.ndarray:
         """NaN where unknown."""
@@ -45,13 +46,14 @@ class Sift:
         return np.where(codes > 0, (_STEPS + 1 - codes.astype(float)) / _STEPS, np.nan)
 
     def _genes(self, transcripts: object) -> np.ndarray:
-        found = self._gene_of.index.get_indexer(transcripts)
-        return np.where(found >= 0, self._gene_of.to_numpy()[found], -1)
+        row, distinct = pd.factorize(transcripts)
+        found = self._gene_of.index.get_indexer(plain_ids(pd.Series(distinct)))
+        return np.where(found >= 0, self._gene_of.to_numpy()[found], -1)[row]
 
     def _keep(self, mutations: Mutations, scores: np.ndarray, own: np.ndarray | bool) -> None:
         if ((scores < 0) | (scores > 1)).any():
-            raise PicncError(f"--sift holds the score {scores[np.abs(scores - 0.5).argmax()]:g}; "
-                             "SIFT scores lie between 0 and 1.")  # fmt: skip
+            worst = scores[np.abs(scores - 0.5).argmax()]
+            raise PicncError(f"--sift holds the score {worst:g}; SIFT scores lie between 0 and 1.")
         codes = _STEPS + 1 - np.round(scores * _STEPS) + own * _OWN_TRANSCRIPT
         np.maximum.at(self._codes, 4 * mutations.site + mutations.base, codes.astype(np.uint16))
         self.placed += len(codes)
@@ -65,6 +67,7 @@ class Sift:
         before, after = mutations.residues
         fits = (stated[:, 0] == before) & (stated[:, 2] == after)
         own = self._genes(rows["transcript"])[row] == mutations.gene
+        self.fits += fits.sum()
         self.misfits += (own & (stated[:, 0] != before)).sum()
         self._keep(mutations[fits], rows["score"].to_numpy()[row][fits], own[fits])
 
@@ -77,6 +80,7 @@ class Sift:
         fits = inside & (stated == RESIDUE_OF_CODON[coding.codons[codon]])
         self.misfits += ((gene >= 0) & ~fits).sum()
         rows = np.flatnonzero((gene >= 0) & fits)
+        self.fits += len(rows)
         sites = (3 * codon[rows, None] + np.arange(3)).ravel()
         which, mutations = Mutations.all_nonsynonymous(coding, sites)
         by_letter = np.full((len(table), len(AMINO_ACIDS) + 1), np.nan)  # the last is for stops
@@ -99,26 +103,24 @@ def load_sift(source: Source | Vcf, coding: Coding) -> Sift:
     journal.count("SIFT scores placed", sift.placed)
     journal.count("SIFT rows with another reference residue", sift.misfits)
     unasked = isinstance(source, Vcf)  # found in the VCF: its having none is no mistake
-    if sift.misfits > _MOST_MISFITS * sift.placed or not (sift.placed or unasked):
+    if sift.misfits > _MOST_MISFITS * sift.fits or not (sift.placed or unasked):
         raise PicncError(
-            f"{label}: {sift.placed:,} SIFT scores fit the chosen transcripts (such as "
-            f"{first_few(coding.column('transcript')[:2])}) and {sift.misfits:,} rows name another "
-            "residue. The scores must be for this assembly and these gene models."
+            f"{label} gives {sift.placed:,} scores for the chosen transcripts (such as "
+            f"{first_few(coding.column('transcript')[:2])}). {sift.fits:,} rows fit them and "
+            f"{sift.misfits:,} name another residue. The scores must be for this assembly and "
+            "these gene models, with residues as single letters."
         )
     return sift
 
 
 def _blocks(source: Source | Vcf) -> Iterator[Table | pd.DataFrame]:
     """A per-residue table as it is, and anything else as rows by position."""
-    sources = [source]
-    if not isinstance(source, pd.DataFrame | Vcf):
-        path = Path(source)
-        sources = (
-            [Vcf(path)] if is_vcf(path) else [*database_files(path)] if path.is_dir() else sources
-        )
-    for one in sources:
-        if isinstance(one, Vcf):
-            yield from sift_of_vcf(one)
-        else:
-            for table in table_blocks(one):
-                yield table if table.find("aa_pos") else sift_of_table(table)
+    path = None if isinstance(source, pd.DataFrame | Vcf) else Path(source)
+    if path and is_vcf(path):
+        source = Vcf(path)
+    if isinstance(source, Vcf):
+        yield from sift_of_vcf(source)
+        return
+    for file in database_files(path) if path and path.is_dir() else [source]:
+        for table in table_blocks(file):
+            yield table if table.find("aa_pos") else sift_of_table(table)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.gene_models import read_gene_models
+from picnc_r.io.gene_models import plain_ids, read_gene_models
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.options import Source
@@ -46,7 +46,7 @@ def choose_transcripts(
     genes["excluded"] = np.select(
         [
             (genes["preference"] < 0) | ~_on_chromosomes(genes, genome, chromosomes),
-            _is_organelle(genome)[genes["sequence"]] | genes["other_code"],
+            _is_organelle(genome)[genes["sequence"]] | genes["organelle"],
             ~genes["coherent"],
             require_utrs & ~genes["has_utrs"],
         ],
@@ -67,7 +67,8 @@ def _placed(parts: pd.DataFrame, genome: Genome, path: Path) -> pd.DataFrame:
     names.conclude()
     parts = parts[parts["sequence"] >= 0]
     sequence, length = parts["sequence"].to_numpy(), genome.lengths[parts["sequence"]]
-    beyond = parts[(parts["end"] > length) & ~_is_organelle(genome)[sequence]]  # those are circles
+    wraps = parts["end"] > length
+    beyond = parts[wraps & ~parts["circular"] & ~_is_organelle(genome)[sequence]]
     if len(beyond):
         raise PicncError(
             f"{path} has genes past the end of the sequences {first_few(beyond['chrom'].unique())} "
@@ -75,7 +76,7 @@ def _placed(parts: pd.DataFrame, genome: Genome, path: Path) -> pd.DataFrame:
         )
     offset = genome.offsets[sequence]
     start, end = (np.minimum(parts[edge], length) + offset for edge in ("start", "end"))
-    parts = parts.assign(start=start, end=end, minus=parts["strand"] == "-")
+    parts = parts.assign(start=start, end=end, minus=parts["strand"] == "-", wraps=wraps)
     return parts.drop_duplicates(["transcript", "part", "start", "end"])
 
 
@@ -96,10 +97,11 @@ def _outlines(parts: pd.DataFrame) -> pd.DataFrame:
         & (coding["sequence"] == before["sequence"])
         & (coding["minus"] == before["minus"])
     )
+    is_placed = coding["strand"].isin(["+", "-"]) & ~coding["wraps"]
     outlines = (
         coding.assign(
             length=coding["end"] - coding["start"],
-            coherent=(follows | before["end"].isna()) & coding["strand"].isin(["+", "-"]),
+            coherent=(follows | before["end"].isna()) & is_placed,
         )
         .groupby("transcript")
         .agg(
@@ -119,7 +121,8 @@ def _outlines(parts: pd.DataFrame) -> pd.DataFrame:
 def _preferences(transcripts: pd.DataFrame, listed: Source, path: Path) -> np.ndarray:
     """1 for a listed transcript, 0 for any transcript of a listed gene, else -1."""
     table = read_table(listed, header=False)
-    wanted = {name for column in range(len(table.columns)) for name in table.text(column)}
+    columns = [plain_ids(pd.Series(table.text(column))) for column in range(len(table.columns))]
+    wanted = set(pd.concat(columns))
     hits = transcripts[["transcript", "transcript_name", "gene", "gene_name"]].isin(wanted)
     if not hits.any(axis=None):
         raise PicncError(
@@ -127,7 +130,7 @@ def _preferences(transcripts: pd.DataFrame, listed: Source, path: Path) -> np.nd
             f"of {path} ({first_few(transcripts['transcript'])})."
         )
     known = set(transcripts[hits.columns].to_numpy().ravel()) | _LIST_HEADINGS
-    if unknown := [name for name in table.text(0) if name not in known]:
+    if unknown := [name for name in columns[0] if name not in known]:
         journal.warn(f"{table.name}: {first_few(unknown)} are not coding transcripts or genes")
     return np.select([hits.iloc[:, :2].any(axis=1), hits.any(axis=1)], [1, 0], -1)
 

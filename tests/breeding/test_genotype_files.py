@@ -158,6 +158,13 @@ def test_names_from_the_phenotypes_settle_the_layout():
     np.testing.assert_array_equal(read(unlabelled, markers_in="rows")[1], CALLS)
 
 
+def test_inbreds_coded_0_and_1():
+    lines = np.random.default_rng(1).random((30, 40)) < np.linspace(0.05, 0.5, 40)
+    table = pd.DataFrame(lines * 1, [f"L{i}" for i in range(30)])
+    np.testing.assert_array_equal(read(table)[1], 2 * lines.T)
+    np.testing.assert_array_equal(read(table, coding="dosage")[1], lines.T)
+
+
 def test_fractional_dosages():
     dosages = np.random.default_rng(1).uniform(0, 2, (5, 9))
     found = picnc_r.kinship(pd.DataFrame(dosages, list("abcde")), **options()).additive

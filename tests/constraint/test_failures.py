@@ -1,6 +1,7 @@
 """Each mistake ends in one message and leaves no output behind."""
 
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -74,3 +75,26 @@ def test_ctrl_c_while_forests_grow(engine, simulated, tmp_path):
             child.kill()
     assert (child.returncode, said.strip()) == (130, "Interrupted. No results were written.")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_crash_within_r_has_a_message_and_the_run_can_be_repeated(simulated, tmp_path):
+    out = tmp_path / "out"
+    command = [PICNC, *words(simulated, out, engine="r", trees=100_000)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as child:
+        assert any("Left-out forests" in line for line in child.stderr)
+        child.send_signal(signal.SIGSEGV)
+        said = child.communicate(timeout=60)[1]
+    assert child.returncode == -signal.SIGSEGV and "picnc: error: The run was killed" in said
+    assert picnc(*words(simulated, out, trees=2, sites=2000)).returncode == 0
+
+
+def test_a_file_system_that_refuses_more(simulated, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    out = tmp_path / "out"
+    kinship = ["kinship", "--genotypes", simulated["vcf"], "--engine", "fast", "--out"]
+    assert picnc(*kinship, tmp_path / "compiled").returncode == 0
+    assert_refused(picnc(*kinship, out, preexec_fn=limit), out, "It is unchanged")
+    done = picnc(*words(simulated, out), preexec_fn=limit)
+    assert_refused(done, out, "Cannot write scratch files in")

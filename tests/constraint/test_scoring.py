@@ -97,6 +97,8 @@ def test_edit_targets_turn_top_variants_back(finished):
     [
         ("truncate", "damaged"),
         ("delete", "damaged"),
+        ("name", "damaged"),
+        ("fold", "damaged"),
         ("width", "damaged"),
         ("newer", "newer format"),
     ],
@@ -109,7 +111,11 @@ def test_a_damaged_or_newer_model_is_refused(damage, message, finished, simulate
     elif damage == "delete":
         forest.unlink()
     else:
-        change = {"features": {"gc": "structure"}} if damage == "width" else {"format_version": 99}
+        change = {
+            "width": {"features": {"gc": "structure"}},
+            "name": {"features": {f"x{name}": "type" for name in described["features"]}},
+            "fold": {"sequence_folds": dict.fromkeys(described["sequence_folds"], 99)},
+        }.get(damage, {"format_version": 99})
         (model / "model.json").write_text(json.dumps(described | change))
     with pytest.raises(PicncError, match=message):
         score(model, simulated)

@@ -16,6 +16,7 @@ from hypothesis.extra import numpy as arrays
 from r_bridge import session
 from r_bridge.convert import RObject
 from r_bridge.errors import RCallError, RUnavailableError
+from tests.support import rscript
 
 
 def round_trip(value):
@@ -114,6 +115,12 @@ except KeyboardInterrupt:
             assert child.communicate(timeout=30)[0].strip() == "3.0"
         finally:
             child.kill()
+
+
+def test_a_saved_workspace_in_the_folder_is_not_loaded(tmp_path):
+    rscript('secret <- 1; save.image(file.path(args, ".RData"))', tmp_path)
+    code = "from r_bridge import session; print(session.call('ls', name='.GlobalEnv').value)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"[]"
 
 
 def test_starting_r_leaves_the_library_path_of_later_processes_alone():

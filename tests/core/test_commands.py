@@ -1,11 +1,13 @@
 """What every command shares: options, output folders and workers."""
 
 import errno
+import itertools
 import json
 import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
@@ -73,6 +75,33 @@ def test_a_full_disk_loses_nothing(tmp_path):
     with pytest.raises(PicncError, match="No space left"):
         toy(True, out=tmp_path, overwrite=True)
     assert contents(tmp_path) == before
+
+
+def test_a_failure_while_files_are_swapped_loses_nothing(tmp_path, monkeypatch):
+    toy(out=tmp_path)
+    before, rename, calls = contents(tmp_path), Path.rename, itertools.count()
+
+    def fail_once(source, target):
+        if next(calls) == 6:
+            raise OSError(errno.ENOSPC, "")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", fail_once)
+    with pytest.raises(PicncError, match="No space left"):
+        toy(out=tmp_path, overwrite=True, seed=2)
+    assert contents(tmp_path) == before
+
+
+def test_a_cache_that_cannot_be_made_is_named(simulated, monkeypatch):
+    monkeypatch.setenv("PICNC_CACHE", str(simulated["vcf"]))
+    with pytest.raises(PicncError, match="PICNC_CACHE"):
+        picnc_r.kinship(simulated["vcf"], engine="fast", quiet=True)
+
+
+def test_a_damaged_checkpoint_is_done_again(in_a_command):
+    assert run_tasks(abs, [-1, -2], "Work", resume="work") == [1, 2]
+    min(in_a_command.workspace.folder.glob("*.checkpoint")).write_bytes(b"")
+    assert run_tasks(str, [-1, -2], "Work", resume="work") == ["-1", 2]
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):

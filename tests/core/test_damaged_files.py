@@ -8,19 +8,47 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from picnc_r import PicncError
+from picnc_r.breeding.weight_table import read_weights
+from picnc_r.constraint.options import GenomeInputs
+from picnc_r.constraint.reference import load_reference
 from picnc_r.io.conservation import conservation_rows, read_rates
+from picnc_r.io.gene_models import read_gene_models
 from picnc_r.io.gene_sets import read_go, read_pathways
+from picnc_r.io.genotypes.kinship_matrix import read_kinship
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.io.obo import read_obo
 from picnc_r.io.tables import read_table
 from picnc_r.io.transposons import transposon_blocks
-from tests.variants.toy import vcf_text
+from picnc_r.proteins.residues import AMINO_ACIDS
+from picnc_r.running import journal
+from tests.variants import toy
+from tests.variants.toy import gff_text, vcf_text
 
 
 def genotypes(path):
     return list(read_genotypes([path]).blocks)
 
 
+def with_sift(path):
+    folder = path.parent / "sift"
+    folder.mkdir(exist_ok=True)
+    genome, genes, _ = toy.write(folder)
+    with journal.recording(journal.active()):
+        return load_reference(GenomeInputs(genome, genes, sift=path), None).sift
+
+
+GENE_ROWS = [
+    ("c", "mRNA", 1, 30, "+", ".", "ID=t;Parent=g,h"),
+    ("c", "CDS", 6, 17, "+", 0, "ID=a;Parent=t;Derives_from=g"),
+    ("c", "CDS", 9, 17, "+", 0, "ID=b;Parent=t,u"),
+]
+SIFT_TABLE = (
+    "CHROM POS ALT_ALLELE TRANSCRIPT_ID REF_AMINO ALT_AMINO SIFT_SCORE\nc1 9 C t1 K Q 0.04\n"
+)
+SIFT_BY_RESIDUE = f"transcript,aa_pos,ref_aa,{','.join(AMINO_ACIDS)}\nt1,2,K{',0.5' * 20}\n"
+SIFT_VCF = "##INFO=<ID=SIFTINFO,Number=.>\n" + vcf_text(
+    [("c1", 9, "A", "C", "SIFTINFO=C|t1|g|g|CDS|NONSYNONYMOUS|K/Q|2|0.04|3")]
+)
 HAPMAP = "rs#\talleles\tchrom\tpos\tstrand\tassembly#\tcenter\tprotLSID\tassayLSID\tpanel\tQCcode"
 GAF = "DB\tP1\tG1\t\tGO:0000003\tREF\tIDA\t\tP\tname\tG1|G2\tprotein\ttaxon:1\t2003\tSGD\t\t\n"
 FILES = {
@@ -33,13 +61,20 @@ FILES = {
     "g.vcf": (vcf_text([("c", 9, "A", "C,G", ".", "0/1", "2|2")], "xy"), genotypes),
     "o.obo": ("[Term]\nid: GO:0000003\nname: a\nnamespace: b\nis_a: GO:0008150 ! c\n", read_obo),
     "a.gaf": ("!gaf-version: 2.1\n" + GAF * 2, lambda path: read_go(path, ())),
+    "k.csv": ("id,a,b\na,1,0.5\nb,0.5,1\n", read_kinship),
+    "w.csv": ("chrom,pos,ref,alt,weight\nc,9,A,C,0.5\nc,12,T,G,2\n", lambda p: read_weights(p, ())),
+    "g.gff3": (gff_text(GENE_ROWS), read_gene_models),
+    "sift.tsv": (SIFT_TABLE, with_sift),
+    "sift.csv": (SIFT_BY_RESIDUE, with_sift),
+    "sift.vcf": (SIFT_VCF, with_sift),
     "p.gmt": ("P1\tfirst\tG1\tG2\nP2\tsecond\tG3\n", read_pathways),
 }
+EXAMPLES = 120
 JUNK = [b"", *(bytes([byte]) for byte in b'\t\n\r\0\xff-,;"#!:/ '), b"9" * 30, "é".encode()]
 
 
 @pytest.mark.parametrize("name", FILES)
-@settings(max_examples=120)
+@settings(max_examples=EXAMPLES)
 @given(
     edits=st.lists(
         st.tuples(st.integers(0, 200), st.integers(0, 9), st.sampled_from(JUNK)),

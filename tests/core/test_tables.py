@@ -1,4 +1,5 @@
 import gzip
+import lzma
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,8 @@ SAVED = {
     "sep line": "sep=,\n" + CLEAN,
     "blank rows": CLEAN.replace("a\n", "a\n,,\n  \n\n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator below the header": CLEAN.replace("\n", ",\n").replace("env,", "env"),
+    "split accent": CLEAN.replace("é", "e\u0301"),
     "header case": CLEAN.replace("id,y", "ID ,Y"),
     "row names": CLEAN.replace("id,", ""),
     "blank corner": CLEAN.replace("id,", '"",'),
@@ -84,12 +87,19 @@ def test_other_containers(tmp_path):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.encode("latin-1"), "not UTF-8"),
         (gzip.compress(CLEAN.encode() * 99)[:-20], "truncated"),
+        (lzma.compress(CLEAN.encode())[:30] + bytes(99), "damaged"),
     ],
 )
 def test_what_cannot_be_read_says_why(content, message, tmp_path):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(PicncError, match=message):
         read_table(tmp_path / "t.csv").numbers("y")
+
+
+def test_a_remark_in_an_unnamed_column_far_down(tmp_path):
+    rows = ("x" * 1000 + ",1,\n") * 20_000
+    (tmp_path / "t.csv").write_text(f"id,y,\n{rows}last,2,weighed twice\n")
+    assert read_table(tmp_path / "t.csv").numbers("y").sum() == 20_002
 
 
 def test_a_row_of_totals_is_no_individual():

@@ -180,13 +180,13 @@ def changed(column, row, value):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (changed("sample", 1, "S1"), "samples 'S1' twice"),
+        (changed("sample", 1, "S1"), "samples more than once: 'S1'"),
         (changed("father", 20, ""), "only one parent"),
         (changed("father", 20, "L09"), "different parents in different rows"),
         (changed("genotype", 20, "other"), "same cross under different names"),
         (changed("batch", 2, "NA"), "no value in data rows '3'"),
         (lambda p, s: (p.rename("x{}".format), s), "names none of the samples"),
-        (lambda p, s: (p.rename(columns={"M2": "M1"}), s), "features 'M1' twice"),
+        (lambda p, s: (p.rename(columns={"M2": "M1"}), s), "features more than once: 'M1'"),
         (lambda p, s: (p, s.drop(columns="mother")), "no column 'mother'"),
         (lambda p, s: (p, s.assign(batch=s["mother"])), "confounded with genotype"),
         (lambda p, s: (p, s.assign(biomass=3)), "same in every hybrid"),

@@ -17,11 +17,11 @@ test_that("data frames go to the command line and come back, with names as typed
   hybrids <- read.delim(example("hybrids.tsv"))
   odd <- c("007", "NA", "=1+1", "$(exit 1)", "a \"b\"", "1e5", "\u00e9")
   hybrids$hybrid[seq_along(odd)] <- odd
-  names(hybrids)[4] <- "yield; t'ha"
+  names(hybrids)[4] <- "yield, t'ha; 15%"
   parents <- as.matrix(read.delim(example("parents.tsv"), row.names = 1))
   run <- picnc_gblup(phenotypes = hybrids, genotypes = parents, id = "hybrid", engine = "fast",
                      parents = c("line", "tester"), trait = names(hybrids)[4], quiet = TRUE,
-                     out = tempfile("with space"))
+                     dominance = FALSE, percentile = 0, out = tempfile("with space"))
   expect_setequal(run$predictions$id, hybrids$hybrid)
   expect_equal(run$variances$variance, read_picnc(example("gblup"))$variances$variance, tolerance = 1e-6)
   expect_error(picnc_gblup(phenotypes = hybrids, genotypes = parents, trait = "absent"), "no column")

@@ -31,3 +31,25 @@ test_that("bam gives nearly the same curve, and a model may lack splines or fact
   expect_equal(picnc_gam(d, "picnc", "flat", "open")$terms$kind, "factor")
   expect_error(picnc_gam(d, "picnc", "flat"), "no predictor varies")
 })
+
+test_that("terms that others determine are left out, and the user's contrasts change nothing", {
+  skip_if_not_installed("mgcv")
+  d <- simulated_sites()
+  expected <- picnc_gam(d, "picnc", "maf", c("open", "chrom"))$terms
+  d <- transform(d, again = maf, closed = !open, first = chrom == "1")
+  users <- options(contrasts = c("contr.sum", "contr.poly"))
+  on.exit(options(users))
+  expect_warning(
+    found <- picnc_gam(d, "picnc", c("maf", "again"), c("open", "closed", "first", "chrom")),
+    "left out again, closed, first"
+  )
+  expect_equal(found$terms, expected)
+})
+
+test_that("an outlier does not hide an effect from bam", {
+  skip_if_not_installed("mgcv")
+  set.seed(1)
+  d <- data.frame(effect = c(5000, runif(2999)))
+  d$picnc <- pmin(d$effect, 1) + rnorm(3000, sd = 0.2)
+  expect_gt(picnc_gam(d, "picnc", "effect", large = TRUE)$deviance_explained, 0.6)
+})

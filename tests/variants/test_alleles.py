@@ -109,6 +109,30 @@ def test_sift_sources_and_transposons(tmp_path):
     )
     with pytest.raises(PicncError, match="another residue"):
         toy.annotate(*files, sift=table.assign(ref_aa="A"))
+    in_three_letters = pd.concat([table] * 2).assign(aa_pos=[1, 2], ref_aa=["Met", "Lys"])
+    with pytest.raises(PicncError, match="single letters"):
+        toy.annotate(*files, sift=in_three_letters)
+    prefixed = table.assign(transcript="transcript:t1").rename(columns={"aa_pos": "AA pos"})
+    assert toy.annotate(*files, sift=prefixed).variants["sift"].count() == 2
+
+
+def test_transposons_in_gff(tmp_path):
+    rows = [
+        ("c1", "gene", 1, 30, "+", ".", "ID=LTR1"),
+        ("c1", "repeat_region", 9, 9, "+", ".", "Name=x;Classification=DNA/DTM"),
+        ("c1", "LTR_retrotransposon", 10, 12, "+", ".", "ID=r"),
+    ]
+    (tmp_path / "te.gff3").write_text(toy.gff_text(rows))
+    files = toy.write(tmp_path, records=[("c1", 9, "A", "C"), ("c1", 12, "T", "C")])
+    variants = toy.annotate(*files, transposons=tmp_path / "te.gff3").variants
+    assert variants[["tir", "ltr"]].to_numpy().tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_vcf_without_records(tmp_path):
+    files = toy.write(tmp_path)
+    files[2].write_text(toy.vcf_text([]))
+    with pytest.raises(PicncError, match="no variant records"):
+        toy.annotate(*files)
 
 
 @settings(max_examples=150)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError, require_distinct
-from picnc_r.running.workspace import cache_folder
+from picnc_r.errors import require_distinct
+from picnc_r.running.cache import cache_folder
 
 _CELLS_A_BLOCK = 8_000_000
 
@@ -55,14 +55,8 @@ class RowStore:
         self.width, self.length = width, 0
 
     def append(self, rows: np.ndarray) -> None:
-        try:
-            self._file.write(np.ascontiguousarray(rows, np.float32).data)
-            self._file.flush()
-        except OSError as error:
-            raise PicncError(
-                f"Cannot keep genotypes in the cache folder: {error.strerror}. "
-                "Set PICNC_CACHE to a folder with more room."
-            ) from None
+        self._file.write(np.ascontiguousarray(rows, np.float32).data)
+        self._file.flush()
         self.length += len(rows)
 
     def array(self) -> np.ndarray:

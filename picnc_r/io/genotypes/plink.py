@@ -8,7 +8,7 @@ import pandas as pd
 
 from picnc_r.errors import PicncError
 from picnc_r.io.genotypes.blocks import Block, Genotypes, block_length, marker_table
-from picnc_r.io.text import open_text
+from picnc_r.io.text import composed, open_text
 from picnc_r.running import journal
 
 _MARKER_MAJOR = b"\x6c\x1b\x01"
@@ -33,7 +33,9 @@ def read_plink(path: Path) -> Genotypes:
             f"{bed} does not hold the {len(ids):,} individuals of {fam.name} at the {count:,} "
             f"markers of {bim.name}. It is truncated, or the files are of different sets."
         )
-    return Genotypes(str(bed), pd.Index(ids), _blocks(bed, bim, len(ids), count), count)
+    return Genotypes(
+        str(bed), pd.Index(ids).map(composed), _blocks(bed, bim, len(ids), count), count
+    )
 
 
 def _six_columns(path: Path, rows: int) -> Iterator[pd.DataFrame]:

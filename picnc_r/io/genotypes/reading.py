@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -15,9 +13,8 @@ from picnc_r.io.genotypes.numeric import Coding, MarkersIn, columns_from_names, 
 from picnc_r.io.genotypes.panels import joined
 from picnc_r.io.genotypes.plink import read_plink
 from picnc_r.io.genotypes.vcf_calls import read_vcf_calls
-from picnc_r.io.table import Table
+from picnc_r.io.sources import split_member, suffix
 from picnc_r.io.tables import table_blocks
-from picnc_r.io.text import split_member, suffix
 from picnc_r.io.vcf import is_vcf
 from picnc_r.running.options import Source
 
@@ -49,14 +46,9 @@ def _read(
             raise PicncError(f"Cannot read {path}. Convert it with plink --make-bed.")
     rest = table_blocks(source)
     first = next(rest)
-    arranged = partial(_with_columns, columns_from_names(first))
-    first = arranged(first)
-    tables = itertools.chain([first], map(arranged, rest))
+    order = columns_from_names(first)
+    first = first.select(order)
+    tables = itertools.chain([first], (table.select(order) for table in rest))
     if is_hapmap(first):
         return read_hapmap(first, tables)
     return read_numeric(first, tables, coding, markers_in, known)
-
-
-def _with_columns(positions: list[int], table: Table) -> Table:
-    columns = [table.columns[position] for position in positions]
-    return replace(table, columns=columns, cells=[table.cells[position] for position in positions])

@@ -5,14 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from picnc_r.errors import PicncError
 from picnc_r.io.genotypes.blocks import Block, Genotypes, marker_table
-from picnc_r.io.lines import flags
 from picnc_r.io.vcf import Vcf, VcfBlock
-
-_HALF_CALL = r"(^|\t)(\d+[/|]\.|\.[/|]\d)"
 
 
 def read_vcf_calls(path: Path) -> Genotypes:
@@ -23,17 +19,21 @@ def read_vcf_calls(path: Path) -> Genotypes:
 
 
 def _blocks(vcf: Vcf) -> Iterator[Block]:
+    has_genotypes = []
     for block in vcf.blocks():
         alleles = block.alleles
+        has_genotypes.append(block.has_genotypes.any())
         known = {name: getattr(alleles, name).to_pandas() for name in ("chrom", "ref", "alt")}
         markers = marker_table(alleles.id.to_pandas(), pos=alleles.pos, **known)
         markers["marker"] = markers["marker"].where(markers["marker"] != ".", "")
         yield Block(markers, _dosages(block, markers, vcf))
+    if has_genotypes and not any(has_genotypes):
+        raise PicncError(f"{vcf.name} has no GT field. Give dosages such as DS as a table.")
 
 
 def _dosages(block: VcfBlock, markers: pd.DataFrame, vcf: Vcf) -> np.ndarray:
     """A haploid call is an inbred's two copies; a call with one allele missing is missing."""
-    copies, called = block.genotypes(np.arange(len(markers)))
+    copies, called, has_gap = block.genotypes(np.arange(len(markers)))
     if called.max() > 2:
         row, sample = np.argwhere(called > 2)[0]
         raise PicncError(
@@ -42,8 +42,6 @@ def _dosages(block: VcfBlock, markers: pd.DataFrame, vcf: Vcf) -> np.ndarray:
         )
     dosages = copies.astype(np.float32)
     np.putmask(dosages, called != 2, np.nan)
-    if len(rows := np.flatnonzero((called == 1).any(axis=1))):
-        samples = block.fields[-1].take(block.alleles.record[rows])
-        rows = rows[~flags(pc.match_substring_regex(samples, _HALF_CALL))]
-        dosages[rows] = np.where(called[rows] == 1, 2 * copies[rows], dosages[rows])
+    if (haploid := (called == 1) & ~has_gap).any():
+        dosages[haploid] = 2 * copies[haploid]
     return dosages
