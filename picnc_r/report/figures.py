@@ -1,6 +1,7 @@
 """What the figures of every report share."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,3 +18,12 @@ def panel_grid(figure: "Figure", count: int, height: float = 2.8, across: int = 
     rows = -(-count // columns)
     figure.set_figheight(height * rows + 0.3)
     return [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
+
+
+def name_ticks(axes: "Axes", names: Sequence[str]) -> None:
+    """Names at 0, 1, 2 and so on along a full-width axis, slanted where they would collide."""
+    labels = [name if len(name) <= 22 else name[:21] + "…" for name in names]
+    slant: dict[str, Any] = {}
+    if len(labels) * max(map(len, labels)) > 80:
+        slant = {"rotation": 35, "ha": "right"} if len(labels) <= 25 else {"rotation": 90}
+    axes.set_xticks(range(len(labels)), labels, **slant)

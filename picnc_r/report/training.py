@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.report.figures import COLOURS, GREY
+from picnc_r.report.figures import COLOURS, GREY, name_ticks
 from picnc_r.report.page import Section
 from picnc_r.variants.conservation import SiteClass
 
@@ -69,9 +69,7 @@ def _measures(table: pd.DataFrame, by: str, figure: "Figure") -> None:
     for column, label in _MEASURES.items():
         axes.plot(table[column].to_numpy(), "o-" if by == "features" else "o", label=label)
     axes.axhline(0.5, color=GREY, linewidth=1)
-    labels = [name if len(name) <= 22 else name[:21] + "…" for name in table[by]]
-    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 70 else {}
-    axes.set_xticks(range(len(table)), labels, **slant)
+    name_ticks(axes, list(table[by]))
     axes.set_ylim(top=1.01)
     figure.legend(loc="outside upper center", ncols=3)
 

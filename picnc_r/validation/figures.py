@@ -8,6 +8,7 @@ import pandas as pd
 from picnc_r.report.figures import COLOURS, GREY, panel_grid
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -35,10 +36,19 @@ def differences(table: pd.DataFrame, figure: "Figure") -> None:
             elif own["p"].notna().all():
                 band = own[["low", "high"]].iloc[0]
                 axes.axhspan(*band, color=colours[score], alpha=0.3, linewidth=0)
+        _scale_to_the_larger_sets(axes, rows)
         axes.set_xticks(range(len(levels)), [f"{level:g}" for level in levels])
-        axes.set(xlabel="percentile", ylabel="selected less all")
+        axes.set(xlabel="percentile", ylabel="selected minus all")
         axes.set_title(name, fontsize=10)
     _legend(figure, colours)
+
+
+def _scale_to_the_larger_sets(axes: "Axes", rows: pd.DataFrame) -> None:
+    """The interval of two or three sites would flatten all the others."""
+    ends = rows.loc[rows["selected"] >= 10, ["low", "high"]].stack().dropna()
+    if len(ends):
+        shown = np.r_[ends, rows["difference"].dropna(), 0]
+        axes.set_ylim(shown.min() - np.ptp(shown) / 10, shown.max() + np.ptp(shown) / 10)
 
 
 def _set_names(scores: pd.Series, percentiles: pd.Series) -> pd.Series:
@@ -86,11 +96,14 @@ def additive(terms: pd.DataFrame, curves: pd.DataFrame, figure: "Figure") -> Non
 
 
 def enrichment(table: pd.DataFrame, terms: pd.Series, figure: "Figure") -> None:
+    from matplotlib.ticker import FixedLocator
+
     rows = table[(table["score"] == "picnc") & table["term"].isin(terms)]
     titles = rows.drop_duplicates("term").set_index("term")["name"][terms]
     figure.set_figheight(1.3 + 0.22 * len(terms))
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     colours = _colours(rows["percentile"].map("percentile {:g}".format))
+    widest = np.fmax(rows[["ratio", "ratio_length"]].max(axis=None), 1)
     tests = {"": "Fisher's test", "_length": "at equal length"}
     for axes, (ending, title) in zip(panels, tests.items(), strict=True):
         for colour, (_, own) in zip(colours.values(), rows.groupby("percentile"), strict=True):
@@ -99,12 +112,13 @@ def enrichment(table: pd.DataFrame, terms: pd.Series, figure: "Figure") -> None:
             axes.scatter(own[f"ratio{ending}"], y, s=22, facecolors=faces, edgecolors=colour)
         axes.axvline(1, color=GREY, linewidth=0.6)
         axes.set_xscale("symlog", linthresh=1)
+        axes.xaxis.set_major_locator(FixedLocator([0, 0.5, 1, 2, 5, 10, 20, 50, 100]))
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(xlabel="selected over expected", xlim=(-0.1, None))
+        axes.set(xlabel="selected over expected", xlim=(-0.1, 1.3 * widest))
         axes.set_title(title, fontsize=10)
     names = [title if len(title) < 45 else f"{title[:42]}..." for title in titles]
     panels[0].set_yticks(range(len(names)), names, fontsize=8)
-    panels[0].invert_yaxis()
+    panels[0].set_ylim(len(names) - 0.5, -0.5)
     _legend(figure, colours)
 
 

@@ -66,7 +66,9 @@ def additive(models: AdditiveModels) -> Result:
 
 def properties(kind: str, table: pd.DataFrame) -> Result:
     name, summary = table["property"].iloc[0], ""
-    if (row := _headline(table[table["property"] == name])) is not None:
+    if (
+        row := _headline(table[(table["property"] == name) & table["p_length"].notna()])
+    ) is not None:
         verdict = "higher" if row["difference_length"] > 0 else "lower"
         summary = (
             f"Genes that hold the top {100 - row['percentile']:.3g}% have "

@@ -1,6 +1,7 @@
 """Whatever bytes a reader is given, it returns or raises our own error."""
 
 import contextlib
+import functools
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from picnc_r.io.tables import read_table
 from picnc_r.io.transposons import transposon_blocks
 from picnc_r.proteins.residues import AMINO_ACIDS
 from picnc_r.running import journal
+from picnc_r.variants.sift import load_sift
 from tests.variants import toy
 from tests.variants.toy import gff_text, vcf_text
 
@@ -30,11 +32,14 @@ def genotypes(path):
 
 
 def with_sift(path):
-    folder = path.parent / "sift"
-    folder.mkdir(exist_ok=True)
-    genome, genes, _ = toy.write(folder)
-    with journal.recording(journal.active()):
-        return load_reference(GenomeInputs(genome, genes, sift=path), None).sift
+    return load_sift(path, toy_genes(path.parent)[0])
+
+
+@functools.cache
+def toy_genes(folder):
+    """With the journal, whose scratch folder holds the genome."""
+    with journal.recording(journal.active()) as active:
+        return load_reference(GenomeInputs(*toy.write(folder)[:2]), None).coding, active
 
 
 GENE_ROWS = [
@@ -69,12 +74,11 @@ FILES = {
     "sift.vcf": (SIFT_VCF, with_sift),
     "p.gmt": ("P1\tfirst\tG1\tG2\nP2\tsecond\tG3\n", read_pathways),
 }
-EXAMPLES = 120
 JUNK = [b"", *(bytes([byte]) for byte in b'\t\n\r\0\xff-,;"#!:/ '), b"9" * 30, "é".encode()]
 
 
 @pytest.mark.parametrize("name", FILES)
-@settings(max_examples=EXAMPLES)
+@settings(max_examples=120)
 @given(
     edits=st.lists(
         st.tuples(st.integers(0, 200), st.integers(0, 9), st.sampled_from(JUNK)),

@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from picnc_r.breeding.reports import sections
 from picnc_r.errors import first_few
+from picnc_r.report.figures import name_ticks
 from picnc_r.report.page import Section
 from picnc_r.running import journal
 
@@ -29,12 +28,11 @@ def means_summary(tables: sections.Tables, dropped: bool) -> str:
 
 def means_sections(tables: sections.Tables) -> list[Section]:
     def draw(figure: "Figure") -> None:
-        for axes, rows in sections.panels(
-            figure, sections.each_analysis(tables["blues"]), across=1
-        ):
+        traits = sections.each_analysis(tables["blues"])
+        for axes, rows in sections.panels(figure, traits, height=3.4, across=1):
             names, values = zip(*rows.groupby("env")["blue"], strict=True)
-            axes.boxplot(values, flierprops={"markersize": 3})
-            axes.set_xticks(np.arange(len(names)) + 1, names, rotation=90 * (len(names) > 8))
+            axes.boxplot(values, positions=range(len(names)), flierprops={"markersize": 3})
+            name_ticks(axes, names)
             axes.set(ylabel="Adjusted mean")
 
     return [
