@@ -19,7 +19,10 @@ _PARTS = {
     **dict.fromkeys((*_EXONS, "so:0000147", "so:0000204", "so:0000205"), "exon"),
 }
 _GENES = ("gene", "protein_coding_gene", "so:0000704")
-_ORGANELLE = "(?:^|;)genome=(?:mitochondrion|chloroplast|plastid|apicoplast|kinetoplast)"
+_SEQUENCE_FLAGS = {
+    "circular": "Is_circular=true",
+    "organelle": "(^|;)genome=(mitochondrion|chloroplast|plastid|apicoplast|kinetoplast)",  # NCBI's
+}
 
 
 def read_gene_models(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -65,7 +68,7 @@ def _identified(block: pa.Table) -> tuple[pd.DataFrame, pd.DataFrame]:
     parts = rows.drop_columns(["type", "attributes"]).to_pandas()
     parts["part"] = part.to_pandas()
     parts["key"] = attribute(text, "Parent", "transcript_id", "name", "ID").to_pandas()
-    parts["id"] = attribute(coding, "ID").to_pandas()
+    parts["attributes"] = coding.to_pandas()
     parts["derives_from"] = attribute(coding, "Derives_from").to_pandas()
     parts["gene"] = attribute(coding, "gene_id").to_pandas()
     parts["gene_name"] = attribute(coding, "gene_name", "gene").to_pandas()
@@ -73,8 +76,9 @@ def _identified(block: pa.Table) -> tuple[pd.DataFrame, pd.DataFrame]:
     text = others["attributes"].combine_chunks()
     keys = {"id": ["ID"], "parent": ["Parent", "geneID"], "name": ["Name"]}  # gffread's geneID
     holders = {column: attribute(text, *names) for column, names in keys.items()}
-    holders["circular"] = pc.match_substring(text, "Is_circular=true")
-    holders["organelle"] = pc.match_substring_regex(text, _ORGANELLE)  # as NCBI marks a sequence
+    of_sequences = pc.if_else(pc.equal(others["start"], 0).combine_chunks(), text, None)
+    for flag, pattern in _SEQUENCE_FLAGS.items():
+        holders[flag] = flags(pc.match_substring_regex(of_sequences, pattern))
     return parts, pa.table(
         {**holders, "type": others["type"], "chrom": others["chrom"]}
     ).to_pandas()
@@ -94,15 +98,18 @@ def _one_protein_each(parts: pd.DataFrame) -> pd.DataFrame:
     if parts["derives_from"].notna().any():
         of_several = parts.groupby("key")["derives_from"].transform("nunique") > 1
         parts = parts.assign(key=parts["derives_from"].where(of_several).fillna(parts["key"]))
-    rows = parts.dropna(subset="id")
-    rows = rows.assign(
-        length=rows["end"] - rows["start"],
-        last=rows["end"].where(rows["strand"] != "-", rows["start"]),
-    )
+    rows = parts.loc[parts["attributes"].notna(), ["key", "start", "end", "strand"]]
+    last = rows["end"].where(rows["strand"] != "-", rows["start"])
     # Many files give each row an ID of its own. Two IDs that end at one base are two proteins.
-    rows = rows[rows["key"].isin(rows["key"][rows.duplicated(["key", "last"])])]
-    rows = rows[~rows.duplicated(["key", "id", "start", "end"])]
-    proteins = rows.groupby(["key", "id"]).agg(
+    doubtful = rows["key"][rows.assign(last=last).duplicated(["key", "last"])]
+    if doubtful.empty:
+        return parts
+    rows = rows[rows["key"].isin(doubtful)]
+    text = pa.chunked_array(pa.array(parts.loc[rows.index, "attributes"])).combine_chunks()
+    rows = rows.assign(id=attribute(text, "ID").to_pylist(), length=rows["end"] - rows["start"])
+    rows = rows.fillna({"id": ""})
+    distinct = rows.drop_duplicates(["key", "id", "start", "end"])
+    proteins = distinct.groupby(["key", "id"]).agg(
         length=("length", "sum"), start=("start", "min"), end=("end", "max")
     )
     spans = proteins.groupby("key").agg({"start": "max", "end": "min"})

@@ -21,10 +21,15 @@ class TwoWay:
 
     shift: np.ndarray  # each row's nuisance effect; a factor's effects sum to zero
     residuals: np.ndarray  # zero where the response is missing
-    leverage: np.ndarray
     df: np.ndarray  # residual degrees of freedom
     unscaled: np.ndarray  # covariance of the nuisance effects, over the residual variance
     aliased: np.ndarray  # columns: the combinations of those effects that the data cannot show
+    design: np.ndarray  # the nuisance columns, centred within groups
+    group_size: np.ndarray  # of each row
+
+    @property
+    def leverage(self) -> np.ndarray:
+        return 1 / self.group_size + ((self.design @ self.unscaled) * self.design).sum(axis=2)
 
 
 def indicators(factors: Sequence[np.ndarray], rows: int) -> np.ndarray:
@@ -42,12 +47,14 @@ def fit_two_way(values: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) ->
     """Fit each column of `values`, which may hold NaN."""
     seen = ~np.isnan(values)
     sums = group_sums(groups)
-    size = np.maximum(sums @ seen, 1)[groups]
+    size = np.maximum(sums @ seen, 1)
 
     def centred(array: np.ndarray) -> np.ndarray:
-        array = np.where(seen[:, :, None], array, 0)
-        totals = (sums @ array.reshape(len(groups), -1))[groups].reshape(array.shape)
-        return ((array - totals / size[:, :, None]) * seen[:, :, None]).transpose(1, 0, 2)
+        array = np.where(seen[:, :, None], array, 0.0)
+        totals = (sums @ array.reshape(len(groups), -1)).reshape(*size.shape, array.shape[2])
+        array -= (totals / size[:, :, None])[groups]
+        array[~seen] = 0
+        return array.transpose(1, 0, 2)
 
     y, x = centred(values[:, :, None]), centred(nuisance[:, None, :])
     spread, axes = np.linalg.eigh(x.mT @ x)
@@ -57,10 +64,11 @@ def fit_two_way(values: np.ndarray, groups: np.ndarray, nuisance: np.ndarray) ->
     return TwoWay(
         shift=effects[:, :, 0] @ nuisance.T,
         residuals=(y - x @ effects)[:, :, 0],
-        leverage=1 / size.T + ((x @ unscaled) * x).sum(axis=2),
         df=seen.sum(axis=0) - (sums @ seen > 0).sum(axis=0) - estimable.sum(axis=1),
         unscaled=unscaled,
         aliased=axes * ~estimable[:, None, :],
+        design=x,
+        group_size=size[groups].T,
     )
 
 

@@ -5,6 +5,8 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import picnc_r
 from picnc_r import PicncError
@@ -97,8 +99,8 @@ def test_an_organelle_that_only_its_region_row_names(tmp_path):
     assert lengths(tmp_path, rows, {"c1": TWO_GENES, "NC_037304.1": TWO_GENES}) == {"g": 12}
 
 
-def vcf(folder, calls, layout="GT", info=".", samples="xyz"):
-    text = toy.vcf_text([("c1", 9, "A", "C", info, *calls)], samples).replace("GT:DP", layout)
+def vcf(folder, calls, layout="GT", info=".", samples="xyz", alt="C"):
+    text = toy.vcf_text([("c1", 9, "A", alt, info, *calls)], samples).replace("GT:DP", layout)
     (folder / "calls.vcf").write_text(text)
     return folder / "calls.vcf"
 
@@ -106,6 +108,23 @@ def vcf(folder, calls, layout="GT", info=".", samples="xyz"):
 def test_a_leading_phase_mark_and_a_haploid_beside_a_half_call(tmp_path):
     (block,) = read_genotypes([vcf(tmp_path, ["|0|1", "1", "|1|."])]).blocks
     np.testing.assert_array_equal(block.dosages, [[1, 2, np.nan]])
+
+
+ALLELES = st.sampled_from("012.")
+PAIRS = st.lists(ALLELES, min_size=2, max_size=2)
+
+
+@given(
+    st.lists(PAIRS, min_size=3, max_size=3)
+    | st.lists(st.lists(ALLELES, min_size=1, max_size=3), min_size=3, max_size=3),
+    st.sampled_from("/|"),
+)
+def test_calls_equal_a_plain_count(tmp_path_factory, calls, mark):
+    path = vcf(tmp_path_factory.mktemp("calls"), map(mark.join, calls), alt="C,G")
+    found = next(Vcf(path).blocks()).genotypes(np.arange(2))
+    assert found.copies.tolist() == [[call.count(allele) for call in calls] for allele in "12"]
+    assert found.called[0].tolist() == [len(call) - call.count(".") for call in calls]
+    assert found.has_gap[0].tolist() == ["." in call for call in calls]
 
 
 def test_lines_without_genotypes_take_their_frequency_from_info(tmp_path):
