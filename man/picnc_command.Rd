@@ -34,7 +34,7 @@ picnc_crosscheck(folder, ...)
 \arguments{
 \item{command}{A command, such as \code{"kinship"}.}
 \item{...}{Its options, by name: \code{tree_sites = 5000} is \option{--tree-sites 5000}. A switch is
-\code{TRUE}, and a list of values is a vector. A table can be a path, a data frame or a matrix with
+\code{TRUE} or \code{FALSE}, and a list of values is a vector. A table can be a path, a data frame or a matrix with
 row names, and a run folder can be an earlier result.}
 \item{out}{The folder for the results. Data frames are saved beside it, in \file{OUT-inputs}, where
 \code{picnc_crosscheck} finds them again.}

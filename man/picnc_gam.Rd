@@ -4,7 +4,7 @@
 \description{
 Regresses a score on cubic regression splines and factors with mgcv. A spline gets no more knots
 than its variable has distinct values; a variable with two values enters linearly, and one that is
-constant is left out. Rows with a missing value are left out.
+constant is left out. So is a term that others determine, with a warning. Rows with a missing value are left out.
 }
 \usage{
 picnc_gam(data, response, splines, factors = character(), knots = 10,
@@ -16,8 +16,8 @@ picnc_gam(data, response, splines, factors = character(), knots = 10,
   \item{splines}{Names of numeric columns, such as the minor allele frequency.}
   \item{factors}{Names of columns to fit as factors, such as the chromosome.}
   \item{knots}{Most knots of a spline.}
-  \item{large}{Whether to use \code{mgcv::bam} on discretised variables in place of
-    \code{mgcv::gam}.}
+  \item{large}{Whether to use \code{mgcv::bam} in place of \code{mgcv::gam}. It discretises the
+    variables unless outliers would merge their other values.}
 }
 \value{
 A list: \code{terms} (an F test of each term, and the estimate of a linear term or of the second of

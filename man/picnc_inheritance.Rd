@@ -15,7 +15,8 @@ picnc_inheritance(profiles, samples, alpha = 0.05, covariates = character())
     itself or nothing as both. With a column \code{sample} and row names in \code{profiles}, the
     two are aligned by name.}
   \item{alpha}{False discovery rate at which a hybrid differs from a parent.}
-  \item{covariates}{Columns of \code{samples} to fit as factors.}
+  \item{covariates}{Columns of \code{samples} to fit as factors. Contrasts are exact also for features
+    with missing values, and \code{NA} where those confound them with a covariate.}
 }
 \value{
 A list: \code{labels} (features by hybrids); \code{crosses}; the matrices \code{diff}, \code{t},

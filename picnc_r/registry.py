@@ -24,7 +24,10 @@ COMMANDS = {
     "diallel rank": ("diallel.commands", "rank parental features"),
     "diallel predict": ("diallel.commands", "predict hybrids from parental profiles"),
     "diallel run": ("diallel.commands", "normalise, classify, rank and predict"),
-    "diallel combining": ("diallel.commands", "Griffing's combining abilities and heterosis"),
+    "diallel combining": (
+        "diallel.combining_command",
+        "Griffing's combining abilities and heterosis",
+    ),
     "crosscheck": ("checking.crosscheck", "refit a run on the other engine and compare"),
 }
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.breeding.analyses import Analysis
+from picnc_r.breeding.layout import query_missing_codes
 from picnc_r.breeding.prediction import Split
 from picnc_r.errors import PicncError
 from picnc_r.io.table import Table
@@ -29,6 +30,8 @@ class FoldColumns:
 
     @classmethod
     def read(cls, table: Table, fold: str | None, across: str | None = None) -> "FoldColumns":
+        for column in filter(None, (fold, across)):
+            query_missing_codes(table, column)
         blank = np.full(len(table), "", object)
         return cls(
             fold, table.text(fold) if fold else blank, table.labels(across) if across else blank

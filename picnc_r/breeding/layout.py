@@ -55,10 +55,21 @@ def read_traits(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
 def joint_labels(table: Table, columns: Sequence[str]) -> np.ndarray:
     """The levels of several columns together. A name such as `site:year` stands for two."""
     names = [part for name in columns for part in ([name] if table.find(name) else name.split(":"))]
+    for name in names:
+        query_missing_codes(table, name)
     labels = table.labels(names[0])
     for name in names[1:]:
         labels = labels + ":" + table.labels(name)
     return labels
+
+
+def query_missing_codes(table: Table, column: str) -> None:
+    """R writes NA for a missing level, and NA may as well be a name."""
+    if codes := sorted(set(table.text(column)) & set(table.missing) - {""}):
+        journal.warn(
+            f"{table.name}: in the column {column!r}, {first_few(codes)} is taken as a level like "
+            "any other. If it means missing, correct or remove those rows."
+        )
 
 
 def _levels(table: Table, name: str) -> pd.Series:

@@ -14,8 +14,8 @@ import picnc_r
 from picnc_r.errors import PicncError
 from picnc_r.io.sources import split_member
 from picnc_r.running import journal
+from picnc_r.running.option_values import Option
 from picnc_r.running.options import Common
-from picnc_r.running.signature import Option
 
 _NO_EFFECT_ON_RESULT = {"out", "overwrite", "threads", "scheduler", "quiet"}
 

@@ -17,9 +17,10 @@ from picnc_r.registry import COMMANDS
 from picnc_r.running import journal
 from picnc_r.running.arguments import check_input, fingerprint, recorded
 from picnc_r.running.cache import unwritable_cache
+from picnc_r.running.option_values import Option
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
-from picnc_r.running.signature import Option, call_with, options_of, with_options
+from picnc_r.running.signature import call_with, options_of, with_options
 from picnc_r.running.workspace import Workspace
 from r_bridge.errors import RBridgeError
 from r_bridge.replay import write_replay

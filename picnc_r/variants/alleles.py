@@ -8,11 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from picnc_r.errors import PicncError, first_few
+from picnc_r.errors import PicncError
 from picnc_r.io.lines import flags
 from picnc_r.io.stored_table import StoredTable
 from picnc_r.io.vcf import Alleles, Vcf, VcfBlock
 from picnc_r.running import journal
+from picnc_r.variants.assembly_check import AssemblyCheck
 from picnc_r.variants.coding import Coding
 from picnc_r.variants.genetic_code import BASE_OF_LETTER, UNKNOWN, UNKNOWN_RESIDUE
 from picnc_r.variants.genome import sequence_numbers
@@ -20,9 +21,6 @@ from picnc_r.variants.mutations import Mutations
 from picnc_r.variants.names import SequenceNames
 
 _BASE_OF_LETTER = np.minimum(np.frombuffer(BASE_OF_LETTER, np.uint8), UNKNOWN)
-_REF_MISMATCH, _PAST_THE_END = "ref_mismatch", "past_sequence_end"
-# Sequencing a reference line again changes well under 1% of REF alleles; another assembly, 75%.
-_MOST_MISMATCHES, _FEWEST_TO_STOP = 0.1, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +39,7 @@ def read_variants(vcf: Vcf, coding: Coding) -> CodingVariants:
     seen = np.zeros(4 * len(polymorphic), bool)
     kept: list[pd.DataFrame] = []
     reasons: Counter[str] = Counter()
-    check, total = _AssemblyCheck(vcf, coding), 0
+    check, total = AssemblyCheck(vcf, coding), 0
     for block in vcf.blocks():
         rows = _sort_block(block, coding, names, check)
         changed = rows["site"].to_numpy() >= 0
@@ -69,44 +67,8 @@ def read_variants(vcf: Vcf, coding: Coding) -> CodingVariants:
     return CodingVariants(mutations, alleles, polymorphic, skipped, reasons)
 
 
-class _AssemblyCheck:
-    """Stops the run once many REF alleles, overall or on one sequence, are not the genome's."""
-
-    def __init__(self, vcf: Vcf, coding: Coding) -> None:
-        self._vcf, self._genome = vcf, coding.genome
-        self._checked, self._wrong = np.zeros((2, len(coding.genome.names)), np.int64)
-        self._examples: list[str] = []
-
-    def add(self, sequence: np.ndarray, wrong: np.ndarray, alleles: Alleles) -> None:
-        self._checked += np.bincount(sequence[sequence >= 0], minlength=len(self._checked))
-        self._wrong += np.bincount(sequence[wrong], minlength=len(self._checked))
-        for at in np.flatnonzero(wrong)[: 3 - len(self._examples)]:
-            self._examples.append(f"{alleles.chrom[at]}:{alleles.pos[at]} {alleles.ref[at]}")
-        if ((self._wrong > 100) & (self._wrong > _MOST_MISMATCHES * 3 * self._checked)).any():
-            self._stop()
-
-    def conclude(self) -> None:
-        wrong = self._wrong.sum()
-        if wrong >= _FEWEST_TO_STOP and wrong > _MOST_MISMATCHES * self._checked.sum():
-            self._stop()
-        if wrong:
-            journal.warn(f"{self._message()}; they are in skipped.tsv")
-
-    def _message(self) -> str:
-        return (
-            f"{self._wrong.sum():,} of {self._checked.sum():,} REF alleles in {self._vcf.name} "
-            f"disagree with {self._genome.source} (first {first_few(self._examples)})"
-        )
-
-    def _stop(self) -> None:
-        raise PicncError(
-            f"{self._message()}. The VCF is for another assembly, or its REF and ALT were "
-            "swapped. Give the genome that it was called on, or run `bcftools norm -c s`."
-        )
-
-
 def _sort_block(
-    block: VcfBlock, coding: Coding, names: SequenceNames, check: _AssemblyCheck
+    block: VcfBlock, coding: Coding, names: SequenceNames, check: AssemblyCheck
 ) -> pd.DataFrame:
     """A row for each allele in each gene, with `reason` '' for a nonsynonymous change."""
     alleles, genome = block.alleles, coding.genome
@@ -117,8 +79,8 @@ def _sort_block(
     comparable = (coordinate >= 0) & (ref != UNKNOWN) & (actual != UNKNOWN)
     faults = {
         "unknown_sequence": sequence < 0,
-        _PAST_THE_END: coordinate < 0,
-        _REF_MISMATCH: comparable & (ref != actual),
+        "past_sequence_end": coordinate < 0,
+        "ref_mismatch": comparable & (ref != actual),
         "not_a_snv": alt == UNKNOWN,
         "unknown_base": ~comparable,
     }

@@ -55,6 +55,11 @@ def test_descriptions_and_several_traits_are_carried():
     assert "set" not in found
 
 
+def test_a_level_that_may_mean_missing_is_queried():
+    table = plots().astype({"rep": str}).replace({"rep": {"3": "NA"}})
+    assert "'NA' is taken as a level" in blues(table, design="rep").record["warnings"][0]
+
+
 def test_a_disconnected_design_is_refused_with_its_sets():
     with pytest.raises(PicncError, match=r"'set' fall into 2 groups .*: '0' \| '1'"):
         blues(plots().query("id != 'G0'"), design=["rep", "set"])
