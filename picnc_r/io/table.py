@@ -84,8 +84,10 @@ class Table:
     def strings(self, column: str | int) -> pa.ChunkedArray:
         """A column, by name or position, as trimmed Arrow text. Blank cells are ''."""
         text = pc.utf8_trim_whitespace(self._cells(column).cast(pa.string()).fill_null(""))
-        if not pc.all(pc.string_is_ascii(text)).as_py():
-            text = pc.utf8_normalize(text, "NFC")
+        if pc.any(pc.invert(pc.string_is_ascii(text))).as_py():
+            distinct = pc.unique(text)
+            spellings = pa.array(map(composed, distinct.to_pylist()), pa.string())
+            text = spellings.take(pc.index_in(text, distinct))
         if pc.any(pc.starts_with(text, "'")).as_py():
             return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1", max_replacements=1)
         return text

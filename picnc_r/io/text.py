@@ -18,8 +18,8 @@ BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b00030000000000000000
 
 
 def composed(name: str) -> str:
-    """With each accented letter as one character; some programs save it as two."""
-    return unicodedata.normalize("NFC", name)
+    """One spelling of what looks alike: a letter and its accent, and a non-breaking space."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 @contextmanager

@@ -48,6 +48,7 @@ WAYS = {
     "titled": text(lambda t: "Trial of 2024\n\n" + t + "\n\n"),
     "trailing commas": text(rows_end_in_a_comma),
     "split accents": text(lambda t: unicodedata.normalize("NFD", t)),
+    "pasted": text(lambda t: t.replace(" ", "\N{NO-BREAK SPACE}")),
     "gzip": text(ending=".tsv.gz", sep="\t"),
     "xlsx": workbook,
     "RData": r_data,

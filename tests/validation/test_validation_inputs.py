@@ -192,7 +192,7 @@ PLACES = pd.DataFrame({"chrom": ["chr1"], "pos": [10], "maf": [0.1]})
         ({"expression": pd.DataFrame({"gene": ["g001"], "a": ["high"]})}, "no column of values"),
         ({"tissues": "leaf"}, "no --expression table has"),
         ({"go": pd.DataFrame({"gene": ["g001"], "a": ["x"]})}, "one of GO IDs"),
-        ({"pathways": pd.DataFrame({"gene": ["g001"], "a": ["x"]})}, "no column 'Pathway-id'"),
+        ({"pathways": pd.DataFrame({"gene": ["g001"], "a": ["x"]})}, "no column 'Pathway id'"),
         ({"slim": "all"}, "need --go"),
         ({"frequencies": PLACES.assign(maf=12)}, "shares from 0 to 1"),
         ({"frequencies": PLACES.assign(pos=9)}, "matches no variant"),
