@@ -22,7 +22,11 @@ def split_member(source: File) -> tuple[Path, str | None]:
 def suffix(path: Path) -> str:
     """The lower-case ending that says what a file holds: `.vcf` for `a.VCF.gz`."""
     name = Path(path.name.lower())
-    return Path(name.stem).suffix if name.suffix in (".gz", ".bgz", ".bz2", ".xz") else name.suffix
+    return (
+        Path(name.stem).suffix
+        if name.suffix in (".gz", ".bgz", ".bz2", ".xz", ".zst")
+        else name.suffix
+    )
 
 
 def chosen_member(members: Mapping[Any, Any], member: str | None, path: Path, kind: str) -> Any:

@@ -1,6 +1,7 @@
 """Open a user's file, compressed or not, and turn what goes wrong into our own error."""
 
 import lzma
+import sys
 import unicodedata
 import zlib
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ from isal import isal_zlib
 from xopen import xopen
 
 from picnc_r.errors import PicncError
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError  # comes with xopen
 
 _BGZF_START = b"\x1f\x8b\x08\x04"
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -30,12 +36,8 @@ def reading(path: Path) -> Iterator[None]:
         raise PicncError(
             f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')."
         ) from None
-    except (EOFError, zlib.error, isal_zlib.error, lzma.LZMAError):
+    except (EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, ZstdError):
         raise PicncError(f"{path} is truncated or damaged. Copy or download it again.") from None
-    except ImportError:
-        raise PicncError(
-            f"{path} is compressed with Zstandard. Give it plain or gzipped."
-        ) from None
     except OSError as error:
         raise PicncError(f"Cannot read {path}: {error.strerror or error}.") from None
 

@@ -88,6 +88,7 @@ def test_other_containers(tmp_path):
         (CLEAN.encode("latin-1"), "not UTF-8"),
         (gzip.compress(CLEAN.encode() * 99)[:-20], "truncated"),
         (lzma.compress(CLEAN.encode())[:30] + bytes(99), "damaged"),
+        (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "damaged"),
     ],
 )
 def test_what_cannot_be_read_says_why(content, message, tmp_path):
