@@ -3,8 +3,9 @@ picnc_gam <- function(data, response, splines, factors = character(), knots = 10
   need_package("mgcv")
   absent <- setdiff(c(response, splines, factors), names(data))
   if (length(absent)) stop("`data` lacks the columns ", toString(absent), call. = FALSE)
-  data <- stats::na.omit(data[c(response, splines, factors)])
-  distinct <- vapply(data, function(column) length(unique(column)), 0)
+  data <- data[c(response, splines, factors)]
+  if (anyNA(data)) data <- stats::na.omit(data)
+  distinct <- vapply(data[-1], function(column) length(unique(column)), 0)
   splines <- splines[distinct[splines] > 1]
   factors <- factors[distinct[factors] > 1]
   repeats <- c(splines[duplicated(as.list(data[splines]))], redundant_factors(data[factors]))
