@@ -7,7 +7,6 @@ import os
 import tempfile
 import time
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from benchmarks.harness import PICNC, measure, measure_command, report
@@ -20,9 +19,11 @@ FOREST = {"sites": "all", "folds": 2, "engine": "fast"}
 def call(name, options):
     """A Python function on the synthetic embedder. Its value lists the long steps' costs."""
     import picnc_r
+    from picnc_r.constraint import options as shared
+    from picnc_r.constraint import score
     from picnc_r.running import journal
 
-    import_module(f"picnc_r.constraint.{name}").load_embedder = lambda *_: SyntheticEmbedder()
+    shared.load_embedder = score.load_embedder = lambda *_: SyntheticEmbedder()
     steps, progress = {}, journal.progress
 
     @contextmanager
