@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from benchmarks.bench_breeding import FAST, run_parts, timed_r
 from benchmarks.harness import DATA, PICNC, measure, measure_command, report, skip
@@ -28,6 +29,7 @@ def our_fit(y, individual, env, kernels):
 
     terms = [Term("", kernel, within) for kernel in kernels for within in (False, True)]
     model = Model(y, np.eye(env.max() + 1)[env], individual, env, terms, np.ones(len(y)))
+    threadpool_limits(1)  # as `met` does at this size
     FastReml().fit(model)
     return lambda: [FastReml().fit(model, reported=True).variances for _ in range(10)]
 

@@ -79,9 +79,8 @@ def _identified(block: pa.Table) -> tuple[pd.DataFrame, pd.DataFrame]:
     of_sequences = pc.if_else(pc.equal(others["start"], 0).combine_chunks(), text, None)
     for flag, pattern in _SEQUENCE_FLAGS.items():
         holders[flag] = flags(pc.match_substring_regex(of_sequences, pattern))
-    return parts, pa.table(
-        {**holders, "type": others["type"], "chrom": others["chrom"]}
-    ).to_pandas()
+    holders.update(type=others["type"], chrom=others["chrom"])
+    return parts, pa.table(holders).to_pandas()
 
 
 def _with_one_parent(parts: pd.DataFrame, holders: pd.DataFrame) -> pd.DataFrame:
