@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ from picnc_r.running.signature import call_with, options_of, with_options
 from picnc_r.running.workspace import Workspace
 from r_bridge.errors import RBridgeError
 from r_bridge.replay import write_replay
+
+_preface = ContextVar("preface", default="")
 
 
 def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
@@ -50,6 +53,16 @@ def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
         return result
 
     return with_options(functools.wraps(workflow)(run), options)
+
+
+@contextmanager
+def summaries_begin_with(text: str) -> Iterator[None]:
+    """Put the text at the head of the summary and report of each command called within."""
+    token = _preface.set(f"{text} ")
+    try:
+        yield
+    finally:
+        _preface.reset(token)
 
 
 def _execute(
@@ -87,7 +100,8 @@ def _execute(
         "seconds": round(time.monotonic() - started, 2),
     }
     objects = {**result.objects, "r_objects": log.r.fits, "workspace": log.workspace}
-    return dataclasses.replace(result, files=files, record=record, objects=objects)
+    summary = _preface.get() + result.summary
+    return dataclasses.replace(result, summary=summary, files=files, record=record, objects=objects)
 
 
 def _raise_as_our_own(error: BaseException) -> None:

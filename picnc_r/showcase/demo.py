@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from picnc_r.constraint.run import run
 from picnc_r.errors import PicncError
+from picnc_r.running.command import summaries_begin_with
 from picnc_r.running.options import AtLeast, Common, Engine, File
 from picnc_r.running.result import Result
 from picnc_r.running.signature import checked
@@ -43,15 +44,16 @@ def demo(
     sizes = {"sites": 8000, "trees": 50, "tree_sites": 2000, "node_size": 20}
     # The planted constraint varies within genes, which the paper's own labels hardly teach.
     model = {"embedder": embedder, "negatives": "unconserved"}
-    ranked = run(**simulated.files, **sizes, **model, **common.into(home / "run"))
-    vcf, scores = simulated.files["vcf"], home / "run" / "scores.tsv"
-    results = [
-        ranked,
-        *evidence.demonstrate(home, common, simulated.genes, home / "run"),
-        *panel.demonstrate(home, common, vcf, simulated.effects, scores),
-        *trial.demonstrate(home, common),
-        *diallel.demonstrate(home, common),
-    ]
+    with summaries_begin_with("Simulated data."):
+        ranked = run(**simulated.files, **sizes, **model, **common.into(home / "run"))
+        vcf, scores = simulated.files["vcf"], home / "run" / "scores.tsv"
+        results = [
+            ranked,
+            *evidence.demonstrate(home, common, simulated.genes, home / "run"),
+            *panel.demonstrate(home, common, vcf, simulated.effects, scores),
+            *trial.demonstrate(home, common),
+            *diallel.demonstrate(home, common),
+        ]
     recovery = _recovery(ranked, simulated)
     lines = [
         "All of this is simulated data. The scores recover the planted constraint of missense "

@@ -46,6 +46,16 @@ def test_the_demo_recovers_the_planted_signals(demo):
         picnc_r.demo(folder.parent, overwrite=True)
 
 
+def test_each_report_of_the_demo_and_no_later_one_says_simulated(demo):
+    result, folder = demo
+    said = [
+        '"summary">Simulated data. ' in page.read_text() for page in folder.glob("*/report.html")
+    ]
+    assert said == [True] * len(result.results)
+    plots = pd.DataFrame({"id": list("aabb"), "y": [1, 2, 3, 5]})
+    assert "Simulated" not in picnc_r.blues(plots, trait="y", quiet=True).summary
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
 def test_examples_run(page, demo, environment, tmp_path):
     (tmp_path / "picnc-demo").symlink_to(demo[1])
