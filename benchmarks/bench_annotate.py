@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import yeast
 from benchmarks.harness import PICNC, measure_command, report, skip
+from tests.support import flags
 
 
 def fastest(*words):
@@ -34,7 +35,7 @@ def main():
         return skip("annotate", f"Debian's snpeff is not installed, or {yeast.ABSENT}")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        options = yeast.flags({**yeast.FILES, "embedder": "none", "out": folder / "out"})
+        options = flags({**yeast.FILES, "embedder": "none", "out": folder / "out"})
         ours = fastest(PICNC, "annotate", *options, "--overwrite", "--quiet")
         snpeff = ("snpEff", "ann", *snpeff_database(folder), "-nodownload")
         whole = fastest(*snpeff, "-s", folder / "summary.html", "yeast", yeast.FILES["vcf"])

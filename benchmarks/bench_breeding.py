@@ -5,28 +5,24 @@ permutations or million.
 """
 
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import DATA, PICNC, Measurement, measure, measure_command, report, skip
+from benchmarks.harness import (
+    DATA,
+    FAST,
+    PICNC,
+    measure,
+    measure_command,
+    report,
+    run_parts,
+    skip,
+    timed_r,
+)
 from r_bridge.session import package_version
 
-FAST = {"engine": "fast", "threads": 1, "quiet": True}
 FAMILIES, PERMUTATIONS, PERCENTILES = 24, 4, (0, 50, 90, 99, 99.9)
-
-
-def timed_r(setup, work, *arguments):
-    """Plain R on `args`, with only `work` on the clock. `numbers` reads doubles from a file."""
-    code = f"""args <- commandArgs(TRUE)
-        numbers <- function(file, rows) matrix(readBin(file, "double", file.size(file) / 8), rows)
-        {setup}
-        time <- system.time(capture.output({{ {work} }}))
-        cat(time[["elapsed"]], sum(time[1:2]))"""
-    run = measure_command("env", "OMP_NUM_THREADS=1", "Rscript", "-e", code, *arguments)
-    return Measurement(*map(float, run.value.split()), run.peak_mb)
 
 
 def families(rng, size, markers):
@@ -162,13 +158,6 @@ def imputation(folder):
             continue
         ours, mode = (measure(our_imputation, path, method) for method in ("neighbours", "mode"))
         report(step, ours, note=f"restores {ours.value:.3f} of calls; the mode, {mode.value:.3f}")
-
-
-def run_parts(parts, names):
-    for part in parts:
-        if not names or part.__name__ in names:
-            with tempfile.TemporaryDirectory() as folder:
-                part(Path(folder))
 
 
 def main(names=()):

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import PICNC, measure, measure_command, report
+from tests.support import EXAMPLES, ROOT, flags
 
-ROOT = Path(__file__).resolve().parents[1]
-EXAMPLES = ROOT / "inst" / "extdata"
 FAST = {"engine": "fast"}
 
 
@@ -85,10 +84,7 @@ def simulate(folder, times):
 
 
 def from_the_shell(name, options, out):
-    words = []
-    for key, value in {**options, "out": out}.items():
-        flag = [] if key == "folder" else [f"--{key.replace('_', '-')}"]
-        words += [*flag, *(value if isinstance(value, tuple) else [value])]
+    words = [word for word in flags({**options, "out": out}) if word != "--folder"]  # positional
     return measure_command(PICNC, *name.split(), *words, "--quiet")
 
 

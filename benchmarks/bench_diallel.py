@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import harness
+from benchmarks.harness import ONE_CORE
 from picnc_r import diallel
 from picnc_r.showcase.diallel import simulate
 from r_bridge.session import package_version
@@ -15,14 +16,14 @@ from r_bridge.session import package_version
 MAIZE = harness.DATA / "diallel" / "maize_root_metabolites"
 NAMED = ("proline", "ketoglutar", "histidine", "trehalose")
 PEER_METABOLITES, PEER_REPEATS = 3, 3
-ONE_CORE = {"threads": 1, "quiet": True}
 
-R_STEPS = """
-args <- commandArgs(TRUE)
+R_TABLES = """
 X <- log10(as.matrix(read.csv(args[1], row.names = 1))); s <- read.csv(args[2])
 g <- factor(s$genotype); b <- factor(s$batch); X <- X[, seq_len(as.integer(args[4]))]
 h <- unique(s[s$mother != s$father, c("genotype", "mother", "father")])
-time <- system.time(switch(args[3],
+"""
+R_STEPS = """
+result <- switch(args[3],
   normalise = apply(X, 2, function(y) {
     f <- lm(y ~ b + g, na.action = na.exclude); e <- c(0, coef(f)[2:nlevels(b)])[b]
     replace(y - e + mean(e), which(abs(rstudent(f)) > 4), NA) }),
@@ -35,8 +36,7 @@ time <- system.time(switch(args[3],
   combining = {
     p <- unique(c(s$mother, s$father)); Z <- outer(s$mother, p, "==") + outer(s$father, p, "==")
     anova(lm(s$biomass ~ b + Z + paste(pmin(s$mother, s$father), pmax(s$mother, s$father)) + g)) }
-))
-cat(time[["elapsed"]], time[["user.self"]] + time[["sys.self"]])
+)
 """
 
 
@@ -151,8 +151,9 @@ def simulated_steps(folder, lines, features):
     size = f"{lines} parents, {features:,} features"
     for step in ("normalise", "classify", "combining"):
         share = min(1, 100 / features) if step == "normalise" else 1
-        r = harness.measure_command("Rscript", "-e", R_STEPS, *files, step, int(features * share))
-        peer = harness.Measurement(*map(float, r.value.split()), r.peak_mb).times(1 / share)
+        peer = harness.timed_r(R_TABLES, R_STEPS, *files, step, int(features * share)).times(
+            1 / share
+        )
         note = "peer timed on 100 features" * (share < 1)
         ours = harness.measure(our_step, step, *files)
         harness.report(f"diallel {step}, {size}", ours, "plain R", peer, note)

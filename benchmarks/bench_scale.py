@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.harness import PICNC, measure, measure_command, report
 from benchmarks.study import SyntheticEmbedder, write_study
-from benchmarks.yeast import flags
+from tests.support import flags
 
 FOREST = {"sites": "all", "folds": 2, "engine": "fast"}
 

@@ -10,8 +10,17 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.bench_breeding import FAST, run_parts, timed_r
-from benchmarks.harness import DATA, PICNC, measure, measure_command, report, skip
+from benchmarks.harness import (
+    DATA,
+    FAST,
+    PICNC,
+    measure,
+    measure_command,
+    report,
+    run_parts,
+    skip,
+    timed_r,
+)
 from r_bridge.session import package_version
 from tests.breeding.helpers import hybrid_trial
 

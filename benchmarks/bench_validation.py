@@ -8,18 +8,16 @@ import pandas as pd
 
 import picnc_r
 from benchmarks import harness
+from benchmarks.harness import ONE_CORE
+from benchmarks.yeast import FOLDER as YEAST
 from r_bridge.session import package_version
 
-YEAST = harness.DATA / "variants" / "yeast_s288c"
 PERCENTILES, TERMS, SHUFFLES = (50, 90, 99, 99.9), 300, 100
-ONE_CORE = {"threads": 1, "quiet": True}
 
 R_GAM = """
-d <- read.delim(commandArgs(TRUE)); library(mgcv)
+d <- read.delim(args); library(mgcv)
 f <- picnc ~ s(maf, bs = "cr") + chrom
 fit <- function() if (nrow(d) > 50000) bam(f, data = d, discrete = TRUE) else gam(f, data = d)
-time <- system.time(summary(fit()))
-cat(time[["elapsed"]], time[["user.self"]] + time[["sys.self"]])
 """
 
 
@@ -124,8 +122,7 @@ def speed(folder, variants):
     if not package_version("mgcv"):
         harness.skip(step, "mgcv is not installed")
         return
-    r = harness.measure_command("Rscript", "-e", R_GAM, folder / "gam.tsv")
-    peer = harness.Measurement(*map(float, r.value.split()), r.peak_mb)
+    peer = harness.timed_r(R_GAM, "result <- summary(fit())", folder / "gam.tsv")
     harness.report(step, harness.measure(our_gam, folder), "mgcv in Rscript", peer, "the fit alone")
 
 

@@ -5,6 +5,7 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ HEADING = (
     + "|---" * 11
     + "|"
 )
+ONE_CORE = {"threads": 1, "quiet": True}
+FAST = {"engine": "fast", **ONE_CORE}
 _UNITS_A_MB = 2**20 if sys.platform == "darwin" else 2**10
 # A child's peak memory starts at its parent's, so a small process stands in between.
 _LAUNCHER = """
@@ -64,11 +67,29 @@ def measure_command(*words):
     return Measurement(seconds, cpu, peak / _UNITS_A_MB, output)
 
 
+def timed_r(setup, work, *arguments):
+    """Plain R on `args`, with only `work` on the clock. `numbers` reads doubles from a file."""
+    code = f"""args <- commandArgs(TRUE)
+        numbers <- function(file, rows) matrix(readBin(file, "double", file.size(file) / 8), rows)
+        {setup}
+        time <- system.time(capture.output({{ {work} }}))
+        cat(time[["elapsed"]], sum(time[1:2]))"""
+    run = measure_command("env", "OMP_NUM_THREADS=1", "Rscript", "-e", code, *arguments)
+    return Measurement(*map(float, run.value.split()), run.peak_mb)
+
+
 def _own_peak_mb():
     status = Path("/proc/self/status")
     if status.exists():
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / _UNITS_A_MB
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _UNITS_A_MB
+
+
+def run_parts(parts, names):
+    for part in parts:
+        if not names or part.__name__ in names:
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder))
 
 
 def report(step, ours, peer_name="", peer=None, note=""):

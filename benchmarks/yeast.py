@@ -9,9 +9,3 @@ FILES = {
     "vcf": FOLDER / "snps.vcf.gz",
 }
 ABSENT = "the reference data ../shared/data/variants/yeast_s288c is absent"
-
-
-def flags(options):
-    return [
-        word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)
-    ]

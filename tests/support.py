@@ -9,6 +9,7 @@ import pytest
 from r_bridge.session import package_version
 
 ROOT = Path(__file__).resolve().parents[1]
+EXAMPLES = ROOT / "inst" / "extdata"
 PICNC = str(Path(sys.executable).with_name("picnc"))
 
 
@@ -24,6 +25,15 @@ def need_r(*packages):
     for package in packages:
         if package_version(package) is None:
             pytest.skip(f"the R package {package} is not installed")
+
+
+def flags(options):
+    """Python's keywords as the command's words."""
+    words = []
+    for name, value in options.items():
+        values = value if isinstance(value, tuple) else [value]
+        words += [f"--{name.replace('_', '-')}", *map(str, values)]
+    return words
 
 
 def picnc(*words, **options):

@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import picnc_r
-from tests.support import ROOT, shared
+from tests.support import EXAMPLES, shared
 
-EXAMPLES = ROOT / "inst" / "extdata"
 QUICK = {"engine": "fast", "quiet": True}
 
 

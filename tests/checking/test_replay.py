@@ -1,14 +1,17 @@
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
 import picnc_r
+from picnc_r.running.options import Common
+from picnc_r.running.tasks import run_tasks
 from picnc_r.showcase import diallel
+from r_bridge import session
 from r_bridge.convert import RObject
-from tests.support import ROOT, need_r, rscript
+from tests.support import EXAMPLES, need_r, rscript
 
-EXAMPLES = ROOT / "inst" / "extdata"
 MODEL = {"id": "hybrid", "parents": ("line", "tester"), "trait": "yield"}
 SMALL = {"sites": 2000, "trees": 5, "embedder": "none"}
 
@@ -63,13 +66,8 @@ def test_rscript_alone_replays_a_run(workflow, packages, function, simulated, tm
 
 
 def test_calls_in_worker_processes_are_kept_too(tmp_path, in_a_command):
-    from functools import partial
-
-    from picnc_r.running.tasks import run_tasks
-    from r_bridge import session
-
     in_a_command.r.keep_in = tmp_path
-    in_a_command.common = type(in_a_command.common)(threads=2, quiet=True)
+    in_a_command.common = Common(threads=2, quiet=True)
     run_tasks(partial(session.call, x="a"), ["as.integer", "toupper"], "R", processes=True)
     assert len(list(tmp_path.glob("*.rds"))) == 2
     assert in_a_command.warnings == ["R, in as.integer: NAs introduced by coercion"]

@@ -8,12 +8,12 @@ import time
 
 import pytest
 
-from tests.support import PICNC, picnc
+from tests.support import PICNC, flags, picnc
 
 
 def words(simulated, out, **changes):
     options = {**simulated, "embedder": "none", "engine": "fast", "out": out, **changes}
-    return ["run", *(str(w) for k, v in options.items() for w in (f"--{k.replace('_', '-')}", v))]
+    return ["run", *flags(options)]
 
 
 def assert_refused(done, out, message):

@@ -14,14 +14,14 @@ from distributed import LocalCluster
 import picnc_r
 from picnc_r.constraint import feature_store
 from picnc_r.engines.forest.fast import FastForest
-from tests.support import PICNC, picnc
+from tests.support import PICNC, flags, picnc
 
 LONG = {"trees": 2000, "tree_sites": 3000, "node_size": 5}
 
 
 def words(options, out):
     given = {**options, **LONG, "out": out}
-    return ["run", *(f"--{k.replace('_', '-')}={v}" for k, v in given.items() if k != "quiet")]
+    return ["run", *flags({k: v for k, v in given.items() if k != "quiet"})]
 
 
 def test_a_killed_run_resumes_and_changed_settings_do_not(options, tmp_path):

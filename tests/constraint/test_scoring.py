@@ -10,7 +10,7 @@ import pytest
 import picnc_r
 from picnc_r import PicncError
 from picnc_r.showcase.genome import simulate_genome
-from tests.support import picnc
+from tests.support import flags, picnc
 from tests.variants import toy
 
 INPUTS = ("genome", "genes", "vcf", "sift", "transposons")
@@ -22,7 +22,7 @@ def score(model, files, **changes):
 
 def test_a_saved_model_scores_the_same_without_r(finished, simulated, tmp_path):
     result, folder = finished
-    words = [word for name in INPUTS for word in (f"--{name}", simulated[name])]
+    words = flags({name: simulated[name] for name in INPUTS})
     no_r = {**os.environ, "PATH": "", "R_HOME": str(tmp_path)}
     done = picnc("score", "--model", folder / "model", *words, "--out", tmp_path / "out", env=no_r)
     assert done.returncode == 0, done.stderr

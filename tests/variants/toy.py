@@ -1,4 +1,4 @@
-"""Tiny hand-made genomes, and a plain statement of translation to check against."""
+"""Tiny made-up genomes, and a plain statement of translation to check against."""
 
 import itertools
 
