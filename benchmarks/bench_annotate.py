@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import yeast
-from benchmarks.harness import PICNC, measure_command, report, skip
-from tests.support import flags
+from benchmarks.harness import measure_command, report, skip
+from tests.checkout import PICNC, flags
 
 
 def fastest(*words):

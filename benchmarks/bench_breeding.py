@@ -9,18 +9,9 @@ import sys
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import (
-    DATA,
-    FAST,
-    PICNC,
-    measure,
-    measure_command,
-    report,
-    run_parts,
-    skip,
-    timed_r,
-)
+from benchmarks.harness import FAST, measure, measure_command, report, run_parts, skip, timed_r
 from r_bridge.session import package_version
+from tests.checkout import DATA, PICNC
 
 FAMILIES, PERMUTATIONS, PERCENTILES = 24, 4, (0, 50, 90, 99, 99.9)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import PICNC, measure, measure_command, report
-from tests.support import EXAMPLES, ROOT, flags
+from benchmarks.harness import measure, measure_command, report
+from tests.checkout import EXAMPLES, PICNC, ROOT, flags
 
 FAST = {"engine": "fast"}
 

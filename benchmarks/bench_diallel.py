@@ -12,8 +12,9 @@ from benchmarks.harness import ONE_CORE
 from picnc_r import diallel
 from picnc_r.showcase.diallel import simulate
 from r_bridge.session import package_version
+from tests.checkout import DATA, PICNC
 
-MAIZE = harness.DATA / "diallel" / "maize_root_metabolites"
+MAIZE = DATA / "diallel" / "maize_root_metabolites"
 NAMED = ("proline", "ketoglutar", "histidine", "trehalose")
 PEER_METABOLITES, PEER_REPEATS = 3, 3
 
@@ -86,7 +87,7 @@ def published_protocol(folder):
     for protocol in ("hybrids", "paper"):
         out = folder / protocol
         ours = harness.measure_command(
-            *(harness.PICNC, "diallel", "run", "--profiles", MAIZE / "metabolites_log10.csv.gz"),
+            *(PICNC, "diallel", "run", "--profiles", MAIZE / "metabolites_log10.csv.gz"),
             *("--samples", MAIZE / "samples.csv.gz", "--batch", "batch", "--only", "origin=Eu"),
             *("--alpha", 0.01, "--protocol", protocol, "--threads", 1, "--quiet", "--out", out),
         )

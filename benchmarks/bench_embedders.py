@@ -8,11 +8,12 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import DATA, measure, report, skip
+from benchmarks.harness import measure, report, skip
 from picnc_r.errors import PicncError
 from picnc_r.proteins.esm2 import windows
 from picnc_r.proteins.esm2_files import DEFAULT_MODEL
 from picnc_r.proteins.loading import load_embedder
+from tests.checkout import DATA
 from tests.proteins import oracles
 
 RESIDUES = DATA / "variants/yeast_s288c/sift4g_scores.tsv.gz"

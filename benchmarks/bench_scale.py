@@ -9,9 +9,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.harness import PICNC, measure, measure_command, report
+from benchmarks.harness import measure, measure_command, report
 from benchmarks.study import SyntheticEmbedder, write_study
-from tests.support import flags
+from tests.checkout import PICNC, flags
 
 FOREST = {"sites": "all", "folds": 2, "engine": "fast"}
 

@@ -10,19 +10,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import (
-    DATA,
-    FAST,
-    PICNC,
-    measure,
-    measure_command,
-    report,
-    run_parts,
-    skip,
-    timed_r,
-)
+from benchmarks.harness import FAST, measure, measure_command, report, run_parts, skip, timed_r
 from r_bridge.session import package_version
 from tests.breeding.helpers import hybrid_trial
+from tests.checkout import DATA, PICNC
 
 HYBRIDS = {"trait": "y", "id": "id", "parents": ("mother", "father")}
 DROPS = DATA / "breeding" / "drops_maize_met"

@@ -11,8 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-PICNC = str(Path(sys.executable).with_name("picnc"))
 HEADING = (
     "| Step | Ours: s | CPU s | MB | Peer | s | CPU s | MB | Ratio | CPU ratio | Note |\n"
     + "|---" * 11

@@ -1,6 +1,6 @@
 """The yeast data set, as the benchmarks of the main job use it."""
 
-from benchmarks.harness import DATA
+from tests.checkout import DATA
 
 FOLDER = DATA / "variants" / "yeast_s288c"
 FILES = {

@@ -1,21 +1,16 @@
 """What many tests need: the reference data, R packages and the command line."""
 
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from r_bridge.session import package_version
-
-ROOT = Path(__file__).resolve().parents[1]
-EXAMPLES = ROOT / "inst" / "extdata"
-PICNC = str(Path(sys.executable).with_name("picnc"))
+from tests.checkout import DATA, PICNC
 
 
 def shared(relative):
     """A path in the reference data, which several licences keep out of this repository."""
-    path = ROOT.parent / "shared" / "data" / relative
+    path = DATA / relative
     if not path.exists():
         pytest.skip(f"the reference data ../shared/data/{relative} is absent")
     return path
@@ -25,15 +20,6 @@ def need_r(*packages):
     for package in packages:
         if package_version(package) is None:
             pytest.skip(f"the R package {package} is not installed")
-
-
-def flags(options):
-    """Python's keywords as the command's words."""
-    words = []
-    for name, value in options.items():
-        values = value if isinstance(value, tuple) else [value]
-        words += [f"--{name.replace('_', '-')}", *map(str, values)]
-    return words
 
 
 def picnc(*words, **options):

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import picnc_r
-from tests.support import EXAMPLES, shared
+from tests.checkout import EXAMPLES
+from tests.support import shared
 
 QUICK = {"engine": "fast", "quiet": True}
 

@@ -6,7 +6,8 @@ import pytest
 import picnc_r
 from picnc_r import PicncError
 from r_bridge.session import package_version
-from tests.support import EXAMPLES, need_r, picnc, shared
+from tests.checkout import EXAMPLES
+from tests.support import need_r, picnc, shared
 
 MODEL = {"id": "hybrid", "parents": ("line", "tester"), "trait": "yield", "quiet": True}
 

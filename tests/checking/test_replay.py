@@ -10,7 +10,8 @@ from picnc_r.running.tasks import run_tasks
 from picnc_r.showcase import diallel
 from r_bridge import session
 from r_bridge.convert import RObject
-from tests.support import EXAMPLES, need_r, rscript
+from tests.checkout import EXAMPLES
+from tests.support import need_r, rscript
 
 MODEL = {"id": "hybrid", "parents": ("line", "tester"), "trait": "yield"}
 SMALL = {"sites": 2000, "trees": 5, "embedder": "none"}

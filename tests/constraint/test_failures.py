@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from tests.support import PICNC, flags, picnc
+from tests.checkout import PICNC, flags
+from tests.support import picnc
 
 
 def words(simulated, out, **changes):

@@ -14,7 +14,8 @@ from distributed import LocalCluster
 import picnc_r
 from picnc_r.constraint import feature_store
 from picnc_r.engines.forest.fast import FastForest
-from tests.support import PICNC, flags, picnc
+from tests.checkout import PICNC, flags
+from tests.support import picnc
 
 LONG = {"trees": 2000, "tree_sites": 3000, "node_size": 5}
 

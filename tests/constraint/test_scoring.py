@@ -10,7 +10,8 @@ import pytest
 import picnc_r
 from picnc_r import PicncError
 from picnc_r.showcase.genome import simulate_genome
-from tests.support import flags, picnc
+from tests.checkout import flags
+from tests.support import picnc
 from tests.variants import toy
 
 INPUTS = ("genome", "genes", "vcf", "sift", "transposons")

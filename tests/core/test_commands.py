@@ -24,7 +24,7 @@ from picnc_r.running.command import command
 from picnc_r.running.result import Result
 from picnc_r.running.tasks import run_tasks
 from r_bridge import session
-from tests.support import ROOT
+from tests.checkout import ROOT
 
 NAME = "<script>alert(1)</script> $x^$"
 

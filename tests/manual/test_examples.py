@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import picnc_r
-from tests.support import PICNC, ROOT
+from tests.checkout import PICNC, ROOT
 
 RUNNERS = {"sh": ["sh", "-e"], "python": [sys.executable], "r": ["Rscript"]}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
