@@ -31,8 +31,8 @@ timed(predict(fit, new, num.threads = size[5], verbose = FALSE))
 def save_features(folder):
     """One left-out fold's training rows and held-out rows, from the real pipeline."""
     from picnc_r.constraint import fitting
-    from picnc_r.constraint.options import Embedding, Forests, GenomeInputs, Labels
-    from picnc_r.constraint.reference import load_reference
+    from picnc_r.constraint.options import Embedding, Forests, Labels
+    from picnc_r.constraint.reference import GenomeInputs, load_reference
     from picnc_r.proteins.loading import load_embedder
     from picnc_r.running import journal
     from picnc_r.running.options import Common

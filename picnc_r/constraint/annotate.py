@@ -4,8 +4,8 @@ from pathlib import Path
 
 from picnc_r.constraint.annotation import annotate_changes, nonsynonymous_variants
 from picnc_r.constraint.estimate import announce_embedding
-from picnc_r.constraint.options import Embedding, GenomeInputs, VcfFile
-from picnc_r.constraint.reference import load_reference
+from picnc_r.constraint.options import Embedding, VcfFile
+from picnc_r.constraint.reference import GenomeInputs, load_reference
 from picnc_r.io.vcf import Vcf
 from picnc_r.report.variants import annotation_sections
 from picnc_r.running.command import command

@@ -1,7 +1,7 @@
 """The options of annotate, train, score and run."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from picnc_r.proteins.embedder import Embedder
@@ -15,22 +15,6 @@ ConservationFiles = Annotated[
 ]
 Device = Annotated[Literal["cpu", "cuda"], "where the embedder runs"]
 Negatives = Literal["unaligned", "unconserved", "variable"]
-
-
-@dataclass(frozen=True)
-class GenomeInputs:
-    genome: Annotated[File, "reference genome: FASTA"]
-    genes: Annotated[File, "gene models: GFF3 or GTF"]
-    _: KW_ONLY
-    sift: Annotated[
-        Source | None, "SIFT 4G database folder, table or VCF; VEP's VCF; or a table by residue"
-    ] = None
-    transposons: Annotated[File | None, "transposons: GFF, BED or RepeatMasker .out"] = None
-    transcripts: Annotated[
-        Source | None, "use only the listed transcripts, or the longest CDS of the listed genes"
-    ] = None
-    chromosomes: Annotated[Sequence[str] | None, "use only the genes on these sequences"] = None
-    require_utrs: Annotated[bool, "keep only genes with both UTRs, as the paper does"] = False
 
 
 @dataclass(frozen=True, kw_only=True)

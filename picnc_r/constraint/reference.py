@@ -1,17 +1,19 @@
 """A genome with its gene models and other annotations, ready to describe any coding change."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.constraint.options import GenomeInputs
 from picnc_r.engines.features import FeatureBlock
 from picnc_r.io.sift import sift_layout
 from picnc_r.io.vcf import Vcf
 from picnc_r.running import journal
+from picnc_r.running.options import File, Source
 from picnc_r.variants.coding import Coding, translate
 from picnc_r.variants.context import count_kmers, gc_and_kmer
 from picnc_r.variants.genome import load_genome
@@ -23,6 +25,22 @@ from picnc_r.variants.transposons import CLASSES, Transposons, load_transposons
 ALWAYS_SPLIT = ("mutation_type", "sift_score", "sift_class")
 OPTIONAL_GROUPS = ("sift", "transposons")
 _SIFT_CONSTRAINED = 0.05
+
+
+@dataclass(frozen=True)
+class GenomeInputs:
+    genome: Annotated[File, "reference genome: FASTA"]
+    genes: Annotated[File, "gene models: GFF3 or GTF"]
+    _: KW_ONLY
+    sift: Annotated[
+        Source | None, "SIFT 4G database folder, table or VCF; VEP's VCF; or a table by residue"
+    ] = None
+    transposons: Annotated[File | None, "transposons: GFF, BED or RepeatMasker .out"] = None
+    transcripts: Annotated[
+        Source | None, "use only the listed transcripts, or the longest CDS of the listed genes"
+    ] = None
+    chromosomes: Annotated[Sequence[str] | None, "use only the genes on these sequences"] = None
+    require_utrs: Annotated[bool, "keep only genes with both UTRs, as the paper does"] = False
 
 
 @dataclass(frozen=True, eq=False)

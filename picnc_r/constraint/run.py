@@ -5,9 +5,9 @@ from pathlib import Path
 from picnc_r.constraint.annotation import annotate_changes, nonsynonymous_variants
 from picnc_r.constraint.estimate import announce_embedding
 from picnc_r.constraint.fitting import Recipe, fit, prepare_sites
-from picnc_r.constraint.options import ConservationFiles, GenomeInputs, Shortlist, VcfFile
+from picnc_r.constraint.options import ConservationFiles, Shortlist, VcfFile
 from picnc_r.constraint.ranking import rank
-from picnc_r.constraint.reference import load_reference
+from picnc_r.constraint.reference import GenomeInputs, load_reference
 from picnc_r.engines.forest.choice import forest_engine
 from picnc_r.io.vcf import Vcf
 from picnc_r.running.command import command

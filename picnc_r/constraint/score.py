@@ -10,9 +10,9 @@ from picnc_r.constraint.annotation import annotate_changes, nonsynonymous_varian
 from picnc_r.constraint.estimate import announce_embedding
 from picnc_r.constraint.model import Model
 from picnc_r.constraint.model_files import load_model
-from picnc_r.constraint.options import Device, GenomeInputs, Labels, Shortlist
+from picnc_r.constraint.options import Device, Labels, Shortlist
 from picnc_r.constraint.ranking import rank
-from picnc_r.constraint.reference import load_reference
+from picnc_r.constraint.reference import GenomeInputs, load_reference
 from picnc_r.engines.room import require_room
 from picnc_r.errors import PicncError
 from picnc_r.io.vcf import Vcf

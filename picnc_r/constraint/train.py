@@ -5,8 +5,8 @@ from typing import Annotated
 
 from picnc_r.constraint.estimate import announce_embedding
 from picnc_r.constraint.fitting import Recipe, fit, prepare_sites
-from picnc_r.constraint.options import ConservationFiles, GenomeInputs
-from picnc_r.constraint.reference import load_reference
+from picnc_r.constraint.options import ConservationFiles
+from picnc_r.constraint.reference import GenomeInputs, load_reference
 from picnc_r.engines.forest.choice import forest_engine
 from picnc_r.io.vcf import Vcf
 from picnc_r.running.command import command

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from picnc_r import PicncError
 from picnc_r.breeding.weight_table import read_weights
-from picnc_r.constraint.options import GenomeInputs
-from picnc_r.constraint.reference import load_reference
+from picnc_r.constraint.reference import GenomeInputs, load_reference
 from picnc_r.io.conservation import conservation_rows, read_rates
 from picnc_r.io.gene_models import read_gene_models
 from picnc_r.io.gene_sets import read_go, read_pathways
