@@ -27,6 +27,7 @@ from picnc_r.io.vcf_genotypes import Calls, count_alleles
 from picnc_r.running import journal
 
 _FIXED_FIELDS = 8
+_PASSING = pa.array(["PASS", ".", ""], pa.large_string())  # '.': no filter was applied
 
 
 class Vcf:
@@ -116,6 +117,12 @@ class VcfBlock:
             pc.ascii_upper(ref).take(record),
             alts.flatten(),
         )
+
+    @cached_property
+    def failed(self) -> np.ndarray:
+        """By line: whether FILTER names a filter that the record failed."""
+        verdict = pc.ascii_upper(pc.ascii_trim_whitespace(self.fields[6]))
+        return ~flags(pc.is_in(verdict, _PASSING))
 
     def info(self, key: str) -> pa.Array:
         """An INFO field's text on each line; null where absent."""

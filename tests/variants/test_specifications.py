@@ -157,3 +157,11 @@ def test_header_fields_in_any_order_and_a_record_commented_out(tmp_path):
     write_scored_vcf(Vcf(path), pd.Series([0.5]), tmp_path / "scored.gz")
     *_, titles, record = gzip.decompress((tmp_path / "scored.gz").read_bytes()).splitlines()
     assert titles.startswith(b"#CHROM") and record.endswith(b";PICNC=0.5")
+
+
+def test_a_record_fails_filter_unless_it_passed_or_was_never_filtered(tmp_path):
+    verdicts = ["PASS", ".", "pass", "LowQual", "q10;s50", "PASS;q10"]
+    lines = [f"1\t{at + 1}\t.\tA\tC\t.\t{verdict}\t.\n" for at, verdict in enumerate(verdicts)]
+    path = tmp_path / "a.vcf"
+    path.write_text("#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n" + "".join(lines))
+    assert next(Vcf(path).blocks()).failed.tolist() == [False] * 3 + [True] * 3
