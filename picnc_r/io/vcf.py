@@ -23,7 +23,7 @@ from picnc_r.io.lines import (
 )
 from picnc_r.io.sources import suffix
 from picnc_r.io.text import composed, open_bytes, open_text
-from picnc_r.io.vcf_genotypes import Calls, count_alleles
+from picnc_r.io.vcf_genotypes import Calls, count_alleles, depth_fields
 from picnc_r.running import journal
 
 _FIXED_FIELDS = 8
@@ -41,7 +41,7 @@ class Vcf:
         if last is None:
             raise PicncError(f"{path} is not a VCF: it has no tab-separated #CHROM line.")
         self.header = comments[: last + 1]
-        self.samples = composed(comments[last]).split("\t")[_FIXED_FIELDS + 1 :]
+        self.samples = re.split(r" *\t *", composed(comments[last]))[_FIXED_FIELDS + 1 :]
         require_distinct(self.samples, str(path), "samples")
 
     def info_description(self, key: str) -> str | None:
@@ -102,6 +102,7 @@ class VcfBlock:
         count = _FIXED_FIELDS + 2 * bool(vcf.samples)  # FORMAT, then all samples as one field
         rows = pc.split_pattern(lines, "\t", max_splits=_FIXED_FIELDS + 1)
         self.fields = leading_fields(rows, count, lines, vcf.name)
+        self.fields[:5] = map(pc.ascii_trim_whitespace, self.fields[:5])  # Breedbase pads them
 
     @cached_property
     def alleles(self) -> Alleles:
@@ -146,14 +147,17 @@ class VcfBlock:
         calls = Calls(*(np.zeros(shape, kind) for kind in (np.uint8, np.uint8, np.bool_)))
         if self._vcf.samples:
             _, offsets, data = self.fields[-1].buffers()
-            sound = count_alleles(
+            sound, voided = count_alleles(
                 np.frombuffer(data, np.uint8),
                 np.frombuffer(offsets, np.int64),
                 np.where(self.has_genotypes[record], record, -1),
                 self.alleles.number[alleles],
                 np.bincount(self.alleles.record)[record],
+                depth_fields(self.fields[-2])[record],
                 *calls,
             )
+            if voided:
+                journal.note(f"{self._vcf.name}: read calls of 0/0 that have no reads as missing")
             if not sound.all():
                 samples = f"{len(self._vcf.samples)} samples ({first_few(self._vcf.samples, 2)})"
                 problem = f"does not have one genotype of its alleles for each of the {samples}"
