@@ -11,12 +11,12 @@ import pyarrow.csv
 from xopen import xopen
 
 from picnc_r.engines.features import FeatureBlock
-from picnc_r.variants.genetic_code import PLACE_VALUE, RESIDUE_OF_CODON, START_CODON
+from picnc_r.variants.genetic_code import PLACE_VALUE, STANDARD_CODE, START_CODON
 
 GENES, BASES, RECORDS, CHROMOSOMES = 25_824, 2_300_000_000, 30_000_000, 10  # the paper's maize
 CODONS, EXONS, INTRON = 380, 4, 200
 LETTERS = np.frombuffer(b"ACGT", np.uint8)
-SENSE = np.flatnonzero(~np.isin(RESIDUE_OF_CODON, list(b"*X")))
+SENSE = np.flatnonzero(~np.isin(STANDARD_CODE, list(b"*X")))
 RATES = [b"0\t0\n", b"9\t9\n", b"9\t2\n"]  # unaligned, conserved, variable
 
 
@@ -61,7 +61,7 @@ def _write_rates(path, codons, coding, spacing, rng):
     stretch[:] = lines[0]
     with xopen(path, "wb", compresslevel=1, threads=0) as file:
         for gene in codons:
-            conserved = rng.random(CODONS) < 0.35 + 0.03 * (RESIDUE_OF_CODON[gene] % 10)
+            conserved = rng.random(CODONS) < 0.35 + 0.03 * (STANDARD_CODE[gene] % 10)
             kind = np.where(rng.random(CODONS) < 0.2, 2, conserved)
             stretch[coding] = lines[kind.repeat(3)]
             file.write(stretch.tobytes())

@@ -16,7 +16,7 @@ from picnc_r.io.stored_table import StoredTable
 from picnc_r.io.vcf import Vcf
 from picnc_r.proteins.embedder import Embedder
 from picnc_r.running.tasks import slices
-from picnc_r.variants.alleles import CodingVariants, read_variants
+from picnc_r.variants.alleles import CodingVariants
 from picnc_r.variants.mutations import Mutations
 
 _ROWS_A_BLOCK = 50_000
@@ -90,7 +90,7 @@ class Annotation:
 
 
 def nonsynonymous_variants(vcf: Vcf, reference: Reference) -> CodingVariants:
-    variants = read_variants(vcf, reference.coding)
+    variants = reference.variants(vcf)
     if not len(variants.mutations):
         reasons = ", ".join(f"{why}: {number:,}" for why, number in variants.reasons.most_common())
         raise PicncError(f"{vcf.name} has no nonsynonymous SNP in the chosen genes ({reasons}).")

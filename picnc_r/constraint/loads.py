@@ -14,7 +14,7 @@ def sample_loads(vcf: Vcf, by_allele: pd.DataFrame, percentile: float) -> pd.Dat
     totals = np.zeros((4, len(vcf.samples)))
     for block, alleles, rows in vcf.blocks_with(by_allele.index.to_numpy()):
         picnc, ranks = by_allele.iloc[rows].to_numpy().T
-        copies, called, _ = block.genotypes(alleles)
+        copies, called, _ = block.carriers(alleles)
         ploidy = called.max(axis=1, keepdims=True)
         frequency = copies.sum(axis=1, keepdims=True) / called.sum(axis=1, keepdims=True).clip(1)
         alt = copies + np.where(called == 0, ploidy * frequency, 0)

@@ -14,6 +14,7 @@ from picnc_r.io.sift import sift_layout
 from picnc_r.io.vcf import Vcf
 from picnc_r.running import journal
 from picnc_r.running.options import File, Source
+from picnc_r.variants.alleles import CodingVariants, read_variants
 from picnc_r.variants.coding import Coding, translate
 from picnc_r.variants.context import count_kmers, gc_and_kmer
 from picnc_r.variants.genome import load_genome
@@ -41,6 +42,10 @@ class GenomeInputs:
     ] = None
     chromosomes: Annotated[Sequence[str] | None, "use only the genes on these sequences"] = None
     require_utrs: Annotated[bool, "keep only genes with both UTRs, as the paper does"] = False
+    genetic_code: Annotated[
+        int | None, "NCBI's translation table, for genes without a transl_table (default: 1)"
+    ] = None
+    keep_filtered: Annotated[bool, "also use the VCF's records that failed FILTER"] = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +53,10 @@ class Reference:
     coding: Coding
     sift: Sift | None
     transposons: Transposons | None
+    keep_filtered: bool = False
+
+    def variants(self, vcf: Vcf) -> CodingVariants:
+        return read_variants(vcf, self.coding, keep_filtered=self.keep_filtered)
 
     @cached_property
     def _kmer_counts(self) -> np.ndarray:
@@ -98,11 +107,16 @@ def load_reference(inputs: GenomeInputs, vcf: Vcf | None) -> Reference:
     journal.note(f"Reading {Path(inputs.genome).name} and {Path(inputs.genes).name}")
     genome, genes = load_genome(Path(inputs.genome)), Path(inputs.genes)
     models = choose_transcripts(
-        genes, genome, inputs.transcripts, inputs.chromosomes, inputs.require_utrs
+        genes,
+        genome,
+        inputs.transcripts,
+        inputs.chromosomes,
+        inputs.require_utrs,
+        inputs.genetic_code,
     )
     coding = translate(models, genome, genes)
     sift = load_sift(inputs.sift, coding) if inputs.sift is not None else None
     if sift is None and vcf and sift_layout(vcf):
         sift = load_sift(vcf, coding)
     transposons = load_transposons(Path(inputs.transposons), genome) if inputs.transposons else None
-    return Reference(coding, sift, transposons)
+    return Reference(coding, sift, transposons, inputs.keep_filtered)

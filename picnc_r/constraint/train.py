@@ -12,7 +12,6 @@ from picnc_r.io.vcf import Vcf
 from picnc_r.running.command import command
 from picnc_r.running.options import File
 from picnc_r.running.result import Result
-from picnc_r.variants.alleles import read_variants
 
 
 @command
@@ -27,7 +26,7 @@ def train(
     engine, embedder = forest_engine(recipe.common.engine), recipe.embedding.load()
     calls = Vcf(Path(vcf)) if vcf else None
     reference = load_reference(inputs, None)
-    variants = read_variants(calls, reference.coding) if calls else None
+    variants = reference.variants(calls) if calls else None
     _, sites = prepare_sites(reference, conservation, variants, recipe)
     announce_embedding(embedder, sites.mutations)
     return fit(engine, embedder, reference, sites, recipe)

@@ -3,12 +3,13 @@
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from picnc_r.errors import PicncError
-from picnc_r.io.gff import attribute, gff_blocks
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.gff import attribute, bare_name, gff_blocks
 from picnc_r.io.lines import flags
 
 # A type is a term of the Sequence Ontology, or its accession.
@@ -19,36 +20,43 @@ _PARTS = {
     **dict.fromkeys((*_EXONS, "so:0000147", "so:0000204", "so:0000205"), "exon"),
 }
 _GENES = ("gene", "protein_coding_gene", "so:0000704")
+_TRANSCRIPTS = ("mrna", "transcript", "so:0000234")
 _SEQUENCE_FLAGS = {
     "circular": "Is_circular=true",
     "organelle": "(^|;)genome=(mitochondrion|chloroplast|plastid|apicoplast|kinetoplast)",  # NCBI's
 }
+_LONGEST_SLIP = 4  # bases that two rows of one CDS share at a ribosomal frameshift
 
 
 def read_gene_models(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The coding transcripts, and their parts (`cds`, `stop` and `exon` rows)."""
-    blocks = [_identified(block) for block in gff_blocks(path)]
-    if not any((parts["part"] == "cds").any() for parts, _ in blocks):
-        raise PicncError(f"{path} has no CDS rows. Give gene models in GFF3 or GTF.")
-    parts, others = (pd.concat(tables, ignore_index=True) for tables in zip(*blocks, strict=True))
+    """The coding transcripts, and their parts (`cds`, `stop` and `exon` rows).
+
+    Besides its names, a transcript has `copy`, which tells apart genes of one ID on one sequence;
+    `code`, its transl_table if any; `has_row`, whether a row other than its parts declares it;
+    and `untied`, whether it is a lone CDS row that names no gene.
+    """
+    parts, others = _rows(path)
+    parts = _with_one_parent(_tied(parts, others, path), others)
+    parts, others = _repeated_ids_apart(parts, others)
+    parts = _one_protein_each(parts)
     holders = others.dropna(subset="id").drop_duplicates("id").set_index("id")
-    if parts.loc[parts["part"] == "cds", "key"].isna().any():
-        raise PicncError(f"{path} has CDS rows with no Parent, transcript_id or ID attribute.")
-    parts = _one_protein_each(_with_one_parent(parts, holders))
     coding = parts[parts["part"] == "cds"].drop_duplicates("key").set_index("key")
-    own = holders.reindex(coding.index)
+    key, own = coding.index.to_series(), holders.reindex(coding.index)
     # A CDS may hang from its gene, whose own parent is then an operon.
-    parent = own["parent"].mask(own["type"].isin(_GENES)).str.replace(",.*", "", regex=True)
-    gene = parent.fillna(coding["gene"]).fillna(coding.index.to_series())
-    gene_name = holders["name"].reindex(gene).set_axis(coding.index).fillna(coding["gene_name"])
+    gene = own["parent"].mask(own["type"].isin(_GENES)).fillna(coding["gene"]).fillna(key)
+    of_gene = holders[["name", "code"]].reindex(gene).set_axis(coding.index)
     organelles, circles = (others.loc[others[flag], "chrom"] for flag in ("organelle", "circular"))
     transcripts = pd.DataFrame(
         {
-            "transcript": plain_ids(coding.index.to_series()),
+            "transcript": _as_written(key),
             "transcript_name": plain_ids(own["name"]),
-            "gene": plain_ids(gene),
-            "gene_name": plain_ids(gene_name.fillna(gene)),
-            "organelle": coding["other_code"] | coding["chrom"].isin(organelles),
+            "gene": _as_written(gene),
+            "gene_name": _as_written(of_gene["name"].fillna(coding["gene_name"]).fillna(gene)),
+            "copy": _copy_number(gene).fillna(_copy_number(key)).fillna("0"),
+            "code": coding["code"].fillna(own["code"]).fillna(of_gene["code"]),
+            "organelle": coding["chrom"].isin(organelles),
+            "has_row": own["type"].notna(),
+            "untied": coding["untied"],
         }
     )
     parts = parts.assign(
@@ -58,38 +66,169 @@ def read_gene_models(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     return transcripts.reset_index(drop=True), parts.loc[parts["transcript"] >= 0, columns]
 
 
-def _identified(block: pa.Table) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _rows(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The parts of transcripts, and all other rows, with the attributes that tie them together."""
-    kind = pc.index_in(block["type"], pa.array(list(_PARTS), pa.large_string()))
-    rows, others = block.filter(kind.is_valid()), block.filter(kind.is_null())
-    part = pa.array(list(_PARTS.values())).take(kind.drop_null())
+    parts, others, before = [], [], 0
+    for block in gff_blocks(path):
+        block = block.append_column("line", pa.array(before + np.arange(len(block))))
+        before += len(block)
+        kind = pc.index_in(block["type"], pa.array(list(_PARTS), pa.large_string()))
+        part = pa.array(list(_PARTS.values())).take(kind.drop_null())
+        parts.append(_parts(block.filter(kind.is_valid()).append_column("part", part)))
+        others.append(_holders(block.filter(kind.is_null())))
+    if not any((block["part"] == "cds").any() for block in parts):
+        raise PicncError(f"{path} has no CDS rows. Give gene models in GFF3 or GTF.")
+    return pd.concat(parts, ignore_index=True), pd.concat(others, ignore_index=True)
+
+
+def _parts(rows: pa.Table) -> pd.DataFrame:
     text = rows["attributes"].combine_chunks()
-    coding = pc.if_else(pc.equal(part, "cds").combine_chunks(), text, None)
-    parts = rows.drop_columns(["type", "attributes"]).to_pandas()
-    parts["part"] = part.to_pandas()
-    parts["key"] = attribute(text, "Parent", "transcript_id", "name", "ID").to_pandas()
-    parts["attributes"] = coding.to_pandas()
-    parts["derives_from"] = attribute(coding, "Derives_from").to_pandas()
-    parts["gene"] = attribute(coding, "gene_id").to_pandas()
-    parts["gene_name"] = attribute(coding, "gene_name", "gene").to_pandas()
-    parts["other_code"] = flags(pc.not_equal(attribute(coding, "transl_table"), "1"))
-    text = others["attributes"].combine_chunks()
-    keys = {"id": ["ID"], "parent": ["Parent", "geneID"], "name": ["Name"]}  # gffread's geneID
-    holders = {column: attribute(text, *names) for column, names in keys.items()}
-    of_sequences = pc.if_else(pc.equal(others["start"], 0).combine_chunks(), text, None)
+    key = attribute(text, "Parent", "transcript_id", "name")
+    coding = pc.if_else(pc.equal(rows["part"], "cds").combine_chunks(), text, None)
+    columns = {
+        "key": key,
+        "loose": pc.if_else(key.is_null(), text, None),  # the attributes, kept for `_tied`
+        "protein": attribute(coding, "protein_id", "ID"),
+        "derives_from": attribute(coding, "Derives_from"),
+        "gene": attribute(coding, "gene_id"),
+        "gene_name": attribute(coding, "gene_name", "gene"),
+        "code": attribute(coding, "transl_table"),
+    }
+    return _beside(rows.drop_columns(["type", "attributes"]), columns)
+
+
+def _holders(rows: pa.Table) -> pd.DataFrame:
+    text, kind = rows["attributes"].combine_chunks(), rows["type"].combine_chunks()
+    name = attribute(text, "ID")
+    for types, keys in ((_TRANSCRIPTS, ["transcript_id"]), (_GENES, ["gene_id", "locus_tag"])):
+        unnamed = pc.if_else(pc.and_(pc.is_in(kind, pa.array(types)), name.is_null()), text, None)
+        name = pc.coalesce(name, attribute(unnamed, *keys), bare_name(unnamed))
+    of_sequences = pc.if_else(pc.equal(rows["start"], 0).combine_chunks(), text, None)
+    parents = attribute(text, "Parent", "geneID")  # gffread's geneID
+    columns = {
+        "id": name,
+        "parent": pc.list_element(pc.split_pattern(parents, ","), 0),
+        "name": attribute(text, "Name"),
+        "code": attribute(text, "transl_table"),
+        "in_pieces": flags(pc.match_substring_regex(text, ";part=|trans-splicing")),  # NCBI's
+    }
     for flag, pattern in _SEQUENCE_FLAGS.items():
-        holders[flag] = flags(pc.match_substring_regex(of_sequences, pattern))
-    holders.update(type=others["type"], chrom=others["chrom"])
-    return parts, pa.table(holders).to_pandas()
+        columns[flag] = flags(pc.match_substring_regex(of_sequences, pattern))
+    return _beside(rows.drop_columns(["phase", "attributes"]), columns)
 
 
-def _with_one_parent(parts: pd.DataFrame, holders: pd.DataFrame) -> pd.DataFrame:
+def _beside(rows: pa.Table, columns: dict[str, pa.Array]) -> pd.DataFrame:
+    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | columns).to_pandas()
+
+
+def _tied(parts: pd.DataFrame, others: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Give a key to the parts that name no transcript, from whatever else ties them."""
+    rows = parts[parts["key"].isna()]
+    if rows.empty:
+        return parts.assign(untied=False)
+    text = pa.chunked_array(pa.array(rows["loose"], pa.large_string())).combine_chunks()
+
+    def stated(*keys: str) -> pd.Series:
+        return attribute(text, *keys).to_pandas().set_axis(rows.index)
+
+    own, gene, is_cds = stated("ID"), stated("gene_id", "locus_tag"), rows["part"] == "cds"
+    shared = own.where(rows.assign(own=own).duplicated(["chrom", "own"], keep=False))
+    tie = shared.fillna(stated("protein_id")).fillna(gene)
+    around = _enclosing(rows[tie.isna()], others)
+    tie, gene = tie.fillna(around["id"]), gene.fillna(around["parent"]).fillna(around["id"])
+    # Paralogs share these names, so a row's own ID says more.
+    label = stated("gene", "Name").fillna(bare_name(text).to_pandas().set_axis(rows.index))
+    tie = tie.fillna(label.where(own.isna()))
+    if len(lost := rows[is_cds & tie.isna() & own.isna()]):
+        raise PicncError(
+            f"{path} has CDS rows that nothing ties to a gene ({first_few(_places(lost), 3)}). "
+            "Give each a Parent, transcript_id or locus_tag attribute."
+        )
+    ids = own.where(is_cds).groupby([rows["chrom"], tie])
+    key = ids.transform("first").where(ids.transform("nunique") == 1).fillna(tie).fillna(own)
+    untied = parts.index.isin(rows.index[tie.isna()])
+    return parts.assign(
+        key=parts["key"].fillna(key), gene=parts["gene"].fillna(gene), untied=untied
+    )
+
+
+def _enclosing(rows: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """The gene or mRNA row above each part, if that holds every CDS row, as in Exonerate's."""
+    holders = others[others["type"].isin(_GENES + _TRANSCRIPTS)]
+    holders = holders.assign(id=holders["id"].fillna(_places(holders)))
+    above = pd.merge_asof(rows, holders, "line", by=["chrom", "strand"], suffixes=("", "_above"))
+    inside = (above["start"] >= above["start_above"]) & (above["end"] <= above["end_above"])
+    in_order = inside[above["part"] == "cds"].all()
+    return above[["id", "parent"]].set_axis(rows.index)[inside.to_numpy() & in_order]
+
+
+def _places(rows: pd.DataFrame) -> pd.Series:
+    return rows["chrom"] + ":" + (rows["start"] + 1).astype("str")
+
+
+def _with_one_parent(parts: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     if not parts["key"].str.contains(",", regex=False).any():
         return parts
     parts = parts.assign(key=parts["key"].str.split(",")).explode("key", ignore_index=True)
+    # Where isoforms share CDS rows, the rows' IDs do not tell proteins apart.
+    sharing = parts["key"][parts["line"].duplicated(keep=False) & parts["protein"].notna()]
+    parts["protein"] = parts["protein"].mask(parts["key"].isin(sharing))
     # TAIR names each CDS's protein as a second parent.
-    proteins = holders.index[holders["type"].isin(["protein", "polypeptide"])]
+    proteins = others.loc[others["type"].isin(["protein", "polypeptide"]), "id"]
     return parts[~(parts["key"].isin(proteins) | parts["key"].str.endswith("-Protein"))]
+
+
+def _repeated_ids_apart(
+    parts: pd.DataFrame, others: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Joined runs of a gene finder use each ID again. Add the sequence and copy, after tabs."""
+    loci = _loci_of_repeated_ids(parts, others)
+    if loci.empty:
+        return parts, others
+
+    def placed(rows: pd.DataFrame, column: str) -> pd.Series:
+        named = rows.loc[rows[column].isin(loci["id"]), [column, "chrom", "end"]]
+        named = named.set_axis(["id", "chrom", "at"], axis=1).astype({"id": "str"})
+        named = named.sort_values("at")
+        found = pd.merge_asof(named, loci, "at", by=["id", "chrom"], allow_exact_matches=False)
+        ids = found["id"] + "\t" + found["chrom"] + "\t" + found["copy"].fillna("0")
+        return ids.set_axis(named.index).reindex(rows.index).fillna(rows[column])
+
+    return (
+        parts.assign(**{name: placed(parts, name) for name in ("key", "derives_from", "gene")}),
+        others.assign(**{name: placed(others, name) for name in ("id", "parent")}),
+    )
+
+
+def _loci_of_repeated_ids(parts: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """`id`, `chrom`, `copy` and where that copy begins, for each ID that names several places."""
+    named = others.dropna(subset="id")
+    again = named["id"].duplicated(keep=False)
+    rows = named[again & ~named["in_pieces"]]
+    # Rows of one ID under a single parent are the segments of one feature.
+    segments = rows.duplicated(["id", "parent"], keep=False) & rows["parent"].notna()
+    if segments.any():
+        rows = rows[~(segments & rows["parent"].isin(named.loc[~again, "id"]))]
+    rows = rows.sort_values("start")
+    place = [rows["id"], rows["chrom"]]
+    reach = rows["end"].groupby(place).cummax().groupby(place).shift(fill_value=0)
+    declared = rows.loc[rows["start"] >= reach, ["id", "chrom", "start"]]
+
+    keys = parts[["key", "chrom"]].dropna().drop_duplicates().rename(columns={"key": "id"})
+    keys = keys[keys["id"].duplicated(keep=False)]
+    implied = keys[~keys["id"].isin(named["id"])].assign(start=0) if len(keys) else None
+    loci = pd.concat([declared, implied], ignore_index=True).astype({"id": "str"})
+    loci = loci[loci["id"].duplicated(keep=False)]
+    copy = loci.groupby(["id", "chrom"]).cumcount()
+    return loci.assign(copy=copy.astype("str"), at=loci["start"] * (copy > 0)).sort_values("at")
+
+
+def _as_written(ids: pd.Series) -> pd.Series:
+    return plain_ids(ids.str.replace(r"\t.*", "", regex=True))
+
+
+def _copy_number(ids: pd.Series) -> pd.Series:
+    return ids.str.replace(r".*\t", "", regex=True).where(ids.str.contains("\t", regex=False))
 
 
 def _one_protein_each(parts: pd.DataFrame) -> pd.DataFrame:
@@ -97,24 +236,29 @@ def _one_protein_each(parts: pd.DataFrame) -> pd.DataFrame:
     if parts["derives_from"].notna().any():
         of_several = parts.groupby("key")["derives_from"].transform("nunique") > 1
         parts = parts.assign(key=parts["derives_from"].where(of_several).fillna(parts["key"]))
-    rows = parts.loc[parts["attributes"].notna(), ["key", "start", "end", "strand"]]
-    last = rows["end"].where(rows["strand"] != "-", rows["start"])
-    # Many files give each row an ID of its own. Two IDs that end at one base are two proteins.
-    doubtful = rows["key"][rows.assign(last=last).duplicated(["key", "last"])]
-    if doubtful.empty:
-        return parts
-    rows = rows[rows["key"].isin(doubtful)]
-    text = pa.chunked_array(pa.array(parts.loc[rows.index, "attributes"])).combine_chunks()
-    rows = rows.assign(id=attribute(text, "ID").to_pylist(), length=rows["end"] - rows["start"])
-    rows = rows.fillna({"id": ""})
-    distinct = rows.drop_duplicates(["key", "id", "start", "end"])
-    proteins = distinct.groupby(["key", "id"]).agg(
-        length=("length", "sum"), start=("start", "min"), end=("end", "max")
+    cds = parts.loc[parts["part"] == "cds", ["key", "protein", "start", "end"]]
+    rows = cds.assign(**{name: pd.factorize(cds[name])[0] for name in ("key", "protein")})
+    rows = rows[rows.groupby("key")["protein"].transform("nunique") > 1]
+    proteins = (
+        rows.drop_duplicates()
+        .assign(length=lambda rows: rows["end"] - rows["start"])
+        .groupby(["key", "protein"], as_index=False)
+        .agg(
+            length=("length", "sum"),
+            rows=("length", "size"),
+            start=("start", "min"),
+            end=("end", "max"),
+        )
+        .sort_values("length", ascending=False, kind="stable")
     )
-    spans = proteins.groupby("key").agg({"start": "max", "end": "min"})
-    rivals = proteins[proteins.index.isin(spans.index[spans["start"] < spans["end"]], "key")]
-    shorter = rivals.index.difference(rivals.groupby("key")["length"].idxmax())
-    return parts.drop(rows.index[pd.MultiIndex.from_frame(rows[["key", "id"]]).isin(shorter)])
+    by_key = proteins.groupby("key")
+    longest = by_key[["start", "end"]].transform("first")
+    shared = proteins["end"].clip(upper=longest["end"]) - proteins["start"].clip(longest["start"])
+    # Many files give each row an ID of its own: then only an overlap shows a second protein.
+    is_whole = (by_key["rows"].transform("max") > 1) & (proteins["length"] % 3 == 0)
+    are_rivals = ((shared > _LONGEST_SLIP) | is_whole).groupby(proteins["key"]).transform("all")
+    shorter = proteins[are_rivals & (by_key.cumcount() > 0)]
+    return parts.drop(rows.reset_index().merge(shorter[["key", "protein"]])["index"])
 
 
 def plain_ids(ids: pd.Series) -> pd.Series:

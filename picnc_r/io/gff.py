@@ -57,3 +57,8 @@ def attribute(attributes: pa.Array, *keys: str) -> pa.Array:
             pattern = rf'(?:^|;)\s*{key}(?:=| +)"?(?P<it>[^;"]*[^;"\s])'
             found = pc.coalesce(found, captured(pc.if_else(wanted, attributes, None), pattern))
     return found
+
+
+def bare_name(attributes: pa.Array) -> pa.Array:
+    """The last column where it is a name alone, as AUGUSTUS, SNAP and geneid write it."""
+    return captured(attributes, r'^\s*"?(?P<it>[^\s=;".][^\s=;"]*)"?;?\s*$')

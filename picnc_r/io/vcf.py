@@ -2,12 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -27,7 +28,9 @@ from picnc_r.io.vcf_genotypes import Calls, count_alleles, depth_fields
 from picnc_r.running import journal
 
 _FIXED_FIELDS = 8
-_PASSING = pa.array(["PASS", ".", ""], pa.large_string())  # '.': no filter was applied
+# '.': no filter was applied. Minimac marks in FILTER the sites that it did not have to impute.
+_PASSING = r"^(?:PASS|GENOTYPED(?:_ONLY)?|[.; ])*$"
+_LINES_A_SITE = 20  # at most, of split or overlapping records
 
 
 class Vcf:
@@ -48,9 +51,17 @@ class Vcf:
         return next(filter(re.compile(rf"##INFO=<(.*, ?)?ID={key}[,>]").match, self.header), None)
 
     def blocks(self) -> Iterator["VcfBlock"]:
-        for block in line_blocks(self._text):
-            if len(lines := without_comments(block)):
-                yield VcfBlock(lines, self)
+        """The records, cut only between lines that do not overlap."""
+        held = pa.array([], pa.large_string())
+        for lines in map(without_comments, line_blocks(self._text)):
+            if count := _continuing(held, lines):
+                held, lines = pa.concat_arrays([held, lines[:count]]), lines[count:]
+            if len(lines):
+                if len(held):
+                    yield VcfBlock(held, self)
+                held = lines
+        if len(held):
+            yield VcfBlock(held, self)
 
     def blocks_with(self, ranks: np.ndarray) -> Iterator[tuple["VcfBlock", np.ndarray, slice]]:
         """For rising ranks of alleles in the file: each block, its own of them, and their slice."""
@@ -60,6 +71,20 @@ class Vcf:
             mine = slice(*np.searchsorted(ranks, [before, after]))
             yield block, ranks[mine] - before, mine
             before = after
+
+
+def _continuing(before: pa.Array, lines: pa.Array) -> int:
+    """How many of the first lines start within a record at the end of `before`."""
+
+    def spans(some: pa.Array) -> Iterator[tuple[int, str, range]]:
+        found = pc.extract_regex(some, r"^(?P<chrom>[^\t]*)\t(?P<pos>\d+)\t[^\t]*\t(?P<ref>\w+)")
+        for number, line in enumerate(found.to_pylist(), 1):
+            if line:
+                start = int(line["pos"])
+                yield number, line["chrom"], range(start, start + len(line["ref"]))
+
+    pairs = itertools.product(spans(lines[:_LINES_A_SITE]), spans(before[-_LINES_A_SITE:]))
+    return max((n for (n, a, new), (_, b, old) in pairs if a == b and new.start in old), default=0)
 
 
 def is_vcf(path: Path) -> bool:
@@ -95,6 +120,35 @@ class Alleles:
     ref: pa.Array  # upper case, as is `alt`
     alt: pa.Array
 
+    @cached_property
+    def lengths(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of REF and of ALT."""
+        return pc.binary_length(self.ref).to_numpy(), pc.binary_length(self.alt).to_numpy()
+
+    @cached_property
+    def changes_within(self) -> np.ndarray:
+        """Rows of allele, offset from POS, REF letter and ALT letter, for each base that differs
+        where REF and ALT are several bases of one length."""
+        ref_length, alt_length = self.lengths
+        rows = np.flatnonzero((ref_length == alt_length) & (ref_length > 1))
+        rows = rows[flags(pc.ascii_is_alpha(self.alt.take(rows)))]
+        refs, alts = (
+            side.take(rows).cast(pa.binary()).to_pylist() for side in (self.ref, self.alt)
+        )
+        changes = [
+            (row, offset, *letters)
+            for row, ref, alt in zip(rows, refs, alts, strict=True)
+            for offset, letters in enumerate(zip(ref, alt, strict=True))
+            if letters[0] != letters[1]
+        ]
+        return np.array(changes, np.int64).reshape(-1, 4)
+
+
+def first_bytes(text: pa.Array) -> np.ndarray:
+    _, offsets, data = text.buffers()
+    letters = np.append(np.frombuffer(data, np.uint8), np.uint8(0))
+    return letters[np.frombuffer(offsets, np.int64)[: len(text)]]
+
 
 class VcfBlock:
     def __init__(self, lines: pa.Array, vcf: Vcf) -> None:
@@ -122,8 +176,9 @@ class VcfBlock:
     @cached_property
     def failed(self) -> np.ndarray:
         """By line: whether FILTER names a filter that the record failed."""
-        verdict = pc.ascii_upper(pc.ascii_trim_whitespace(self.fields[6]))
-        return ~flags(pc.is_in(verdict, _PASSING))
+        verdicts = self.fields[6].dictionary_encode()
+        passing = pc.match_substring_regex(verdicts.dictionary, _PASSING, ignore_case=True)
+        return ~flags(passing.take(verdicts.indices))
 
     def info(self, key: str) -> pa.Array:
         """An INFO field's text on each line; null where absent."""
@@ -164,9 +219,17 @@ class VcfBlock:
                 refuse_lines(~sound, self.lines.take(record), self._vcf.name, problem)
         return calls
 
+    def carriers(self, alleles: np.ndarray) -> Calls:
+        """As `genotypes`, but a SNP's copies include those of other alleles that hold it."""
+        calls = self.genotypes(alleles)
+        rows, copies = self._pooled(alleles, lambda holders: self.genotypes(holders).copies)
+        calls.copies[rows] = np.minimum(copies, calls.called[rows])
+        return calls
+
     def frequencies(self) -> np.ndarray:
-        """Each allele's frequency: from genotypes or, on lines without them, AF or AC and AN."""
-        calls, typed = self.genotypes(np.arange(len(self.alleles.record))), self.has_genotypes
+        """Each allele's frequency: from carriers or, on lines without GT, AF or AC and AN."""
+        every = np.arange(len(self.alleles.record))
+        calls, typed = self.carriers(every), self.has_genotypes
         with np.errstate(invalid="ignore", divide="ignore"):
             found = calls.copies.sum(axis=1) / calls.called.sum(axis=1)
             if typed.all():
@@ -174,7 +237,44 @@ class VcfBlock:
             stated = self._info_numbers("AF", self.alleles.number - 1)
             counted = self._info_numbers("AC", self.alleles.number - 1)
             counted /= self._info_numbers("AN", np.zeros_like(self.alleles.number))
-        return np.select([typed[self.alleles.record], np.isnan(stated)], [found, counted], stated)
+        stated = np.where(np.isnan(stated), counted, stated)
+        rows, pooled = self._pooled(every, stated.take)
+        stated[rows] = np.fmax(stated[rows], pooled.clip(max=1))
+        return np.where(typed[self.alleles.record], found, stated)
+
+    def _pooled(
+        self, alleles: np.ndarray, amounts_of: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The places in `alleles` of SNPs that several alleles hold, and an amount over those.
+
+        The alleles of one line exclude each other, and add up. Several lines may describe the
+        same chromosomes again, so of them the largest counts.
+        """
+        pairs = self._snp_holders.assign(row=lambda p: pd.Index(alleles).get_indexer(p["snp"]))
+        pairs = pairs[pairs["row"] >= 0].sort_values(["row", "holder"])
+        holders = pairs["holder"].to_numpy()
+        lines = ~pairs.assign(line=self.alleles.record[holders]).duplicated(["row", "line"])
+        by_line = np.add.reduceat(amounts_of(holders), np.flatnonzero(lines))
+        rows, first_line = np.unique(pairs["row"][lines], return_index=True)
+        return rows, np.fmax.reduceat(by_line, first_line)
+
+    @cached_property
+    def _snp_holders(self) -> pd.DataFrame:
+        """Each `snp` that stands in several alleles, as in freebayes' haplotypes, by `holder`."""
+        alleles, (within, offset, _, letter) = self.alleles, self.alleles.changes_within.T
+        plain = np.flatnonzero((alleles.lengths[0] == 1) & (alleles.lengths[1] == 1))
+        holder = np.append(plain, within)
+        place = np.append(alleles.pos[plain], alleles.pos[within] + offset)
+        change = place << 8 | np.append(first_bytes(alleles.alt)[plain], letter)
+        changes = pd.DataFrame({"holder": holder, "change": change})
+        changes["is_snp"] = np.bincount(holder)[holder] == 1
+        changes = changes[changes["change"].duplicated(keep=False)]
+        changes = changes.assign(chrom=alleles.chrom.take(changes["holder"].to_numpy()).to_pylist())
+        changes = changes[changes.duplicated(["chrom", "change"], keep=False)]
+        snps = changes[changes["is_snp"]].rename(columns={"holder": "snp"})
+        pairs = snps.merge(changes, on=["chrom", "change"])[["snp", "holder"]]
+        own, other = alleles.record[pairs["snp"]], alleles.record[pairs["holder"]]
+        return pairs[(own == other) | ~self.failed[other]]
 
     def _info_numbers(self, key: str, item: np.ndarray) -> np.ndarray:
         lists = pc.split_pattern(self.info(key).fill_null(""), ",")

@@ -19,13 +19,13 @@ from picnc_r.variants.genetic_code import (
     BASES,
     COMPLEMENT,
     PLACE_VALUE,
-    RESIDUE_OF_CODON,
+    STANDARD_CODE,
     START_CODON,
     UNKNOWN_RESIDUE,
 )
 
-_SENSE = np.flatnonzero(~np.isin(RESIDUE_OF_CODON, [STOP, UNKNOWN_RESIDUE]))
-_STOPS = np.flatnonzero(RESIDUE_OF_CODON == STOP)
+_SENSE = np.flatnonzero(~np.isin(STANDARD_CODE, [STOP, UNKNOWN_RESIDUE]))
+_STOPS = np.flatnonzero(STANDARD_CODE == STOP)
 _BASES_OF_CODON = (np.arange(125)[:, None] // PLACE_VALUE % 5).astype(np.uint8)
 _FAMILIES, _FAMILY_SIZE = 6, 50
 
@@ -89,11 +89,11 @@ def simulate_genome(
 
 def _gene(rng: np.random.Generator) -> _Gene:
     level = rng.normal()
-    is_simple = np.isin(RESIDUE_OF_CODON[_SENSE], list(b"SNKQT"))
+    is_simple = np.isin(STANDARD_CODE[_SENSE], list(b"SNKQT"))
     gc = np.isin(_BASES_OF_CODON[_SENSE], [1, 2]).sum(axis=1)
     odds = np.exp(level * (0.12 * gc - 0.35 * is_simple))
     codons = np.append(START_CODON, rng.choice(_SENSE, rng.integers(80, 200), p=odds / odds.sum()))
-    residues = RESIDUE_OF_CODON[codons]
+    residues = STANDARD_CODE[codons]
     by_residue = expit(
         level + 1.5 * np.isin(residues, list(b"WCGPHYDR")) - 1 + rng.normal(size=len(codons))
     )

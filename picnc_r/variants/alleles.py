@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from picnc_r.errors import PicncError
-from picnc_r.io.lines import flags
 from picnc_r.io.stored_table import StoredTable
-from picnc_r.io.vcf import Alleles, Vcf, VcfBlock
+from picnc_r.io.vcf import Alleles, Vcf, VcfBlock, first_bytes
 from picnc_r.running import journal
 from picnc_r.variants.assembly_check import AssemblyCheck
 from picnc_r.variants.coding import Coding
@@ -32,7 +30,7 @@ class CodingVariants:
     reasons: Counter[str]
 
 
-def read_variants(vcf: Vcf, coding: Coding) -> CodingVariants:
+def read_variants(vcf: Vcf, coding: Coding, *, keep_filtered: bool) -> CodingVariants:
     names = coding.genome.names_in(vcf.name)
     skipped = StoredTable(journal.active().workspace.folder / "skipped")
     polymorphic = np.zeros(3 * len(coding.codons), bool)
@@ -41,7 +39,7 @@ def read_variants(vcf: Vcf, coding: Coding) -> CodingVariants:
     reasons: Counter[str] = Counter()
     check, total = AssemblyCheck(vcf, coding), 0
     for block in vcf.blocks():
-        rows = _sort_block(block, coding, names, check)
+        rows = _sort_block(block, coding, names, check, keep_filtered)
         changed = rows["site"].to_numpy() >= 0
         polymorphic[rows["site"].to_numpy()[changed]] = True
         change = (4 * rows["site"] + rows["base"]).where(rows["reason"] == "", -1)
@@ -56,6 +54,11 @@ def read_variants(vcf: Vcf, coding: Coding) -> CodingVariants:
         kept.append(rows[rows["reason"] == ""].drop(columns=["gene", "reason"]))
     if not total:
         raise PicncError(f"{vcf.name} has no variant records.")
+    if failed := reasons["failed_filter"]:
+        message = f"{failed:,} of {total:,} alleles in {vcf.name} failed FILTER and are left out"
+        if failed == total:
+            raise PicncError(f"{message}. Add --keep-filtered to use them.")
+        journal.warn(f"{message}; --keep-filtered uses them")
     names.conclude()
     check.conclude()
     alleles = pd.concat(kept).sort_values(["site", "base"], ignore_index=True)
@@ -68,7 +71,7 @@ def read_variants(vcf: Vcf, coding: Coding) -> CodingVariants:
 
 
 def _sort_block(
-    block: VcfBlock, coding: Coding, names: SequenceNames, check: AssemblyCheck
+    block: VcfBlock, coding: Coding, names: SequenceNames, check: AssemblyCheck, keep_filtered: bool
 ) -> pd.DataFrame:
     """A row for each allele in each gene, with `reason` '' for a nonsynonymous change."""
     alleles, genome = block.alleles, coding.genome
@@ -77,7 +80,9 @@ def _sort_block(
     coordinate = genome.coordinates(sequence, alleles.pos - 1 + offset)
     actual = genome.bases()[coordinate]
     comparable = (coordinate >= 0) & (ref != UNKNOWN) & (actual != UNKNOWN)
+    failed = block.failed[alleles.record] & (not keep_filtered)
     faults = {
+        "failed_filter": failed,
         "unknown_sequence": sequence < 0,
         "past_sequence_end": coordinate < 0,
         "ref_mismatch": comparable & (ref != actual),
@@ -85,7 +90,8 @@ def _sort_block(
         "unknown_base": ~comparable,
     }
     fault = np.select(list(faults.values()), range(1, len(faults) + 1), 0)
-    check.add(sequence, np.isin(fault, [2, 3]), alleles)
+    disagrees = (sequence >= 0) & (faults["past_sequence_end"] | faults["ref_mismatch"])
+    check.add(np.where(failed, -1, sequence), disagrees & ~failed, alleles)
 
     coded, site = coding.sites_at(np.where(fault == 0, coordinate, -1))
     mutations = Mutations.on_forward_strand(coding, site, alt[coded])
@@ -124,23 +130,11 @@ def _base_changes(alleles: Alleles) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
     Beside an indel, a SNP is written with spare bases: REF AT, ALT GT,A.
     """
-    ref_length, alt_length = (pc.binary_length(a).to_numpy() for a in (alleles.ref, alleles.alt))
-    ref, alt = _first_bases(alleles.ref), _first_bases(alleles.alt)
+    ref_length, alt_length = alleles.lengths
+    ref, alt = (_BASE_OF_LETTER[first_bytes(side)] for side in (alleles.ref, alleles.alt))
     alt[(ref_length != 1) | (alt_length != 1) | (alt == ref)] = UNKNOWN
     offset = np.zeros(len(ref), np.int64)
-    padded = (ref_length == alt_length) & (ref_length > 1) & flags(pc.ascii_is_alpha(alleles.alt))
-    for row in np.flatnonzero(padded):
-        texts = (side[row].as_py().encode() for side in (alleles.ref, alleles.alt))
-        differences = [
-            (i, *two) for i, two in enumerate(zip(*texts, strict=True)) if two[0] != two[1]
-        ]
-        if len(differences) == 1:
-            offset[row], *letters = differences[0]
-            ref[row], alt[row] = _BASE_OF_LETTER[letters]
+    changes = alleles.changes_within
+    row, at, before, after = changes[np.bincount(changes[:, 0])[changes[:, 0]] == 1].T
+    offset[row], ref[row], alt[row] = at, _BASE_OF_LETTER[before], _BASE_OF_LETTER[after]
     return offset, ref, alt
-
-
-def _first_bases(text: pa.Array) -> np.ndarray:
-    _, offsets, data = text.buffers()
-    letters = np.append(np.frombuffer(data, np.uint8), np.uint8(0))
-    return _BASE_OF_LETTER[letters[np.frombuffer(offsets, np.int64)[: len(text)]]]

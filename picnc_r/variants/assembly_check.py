@@ -9,6 +9,7 @@ from picnc_r.variants.coding import Coding
 
 # Sequencing a reference line again changes well under 1% of REF alleles; another assembly, 75%.
 _MOST_MISMATCHES, _FEWEST_TO_STOP = 0.1, 3
+_FEWEST_ON_A_SEQUENCE = 10
 
 
 class AssemblyCheck:
@@ -17,6 +18,7 @@ class AssemblyCheck:
     def __init__(self, vcf: Vcf, coding: Coding) -> None:
         self._vcf, self._genome = vcf, coding.genome
         self._checked, self._wrong = np.zeros((2, len(coding.genome.names)), np.int64)
+        self._has_genes = np.isin(range(len(self._wrong)), coding.column("sequence")[coding.usable])
         self._examples: list[str] = []
 
     def add(self, sequence: np.ndarray, wrong: np.ndarray, alleles: Alleles) -> None:
@@ -31,6 +33,14 @@ class AssemblyCheck:
         wrong = self._wrong.sum()
         if wrong >= _FEWEST_TO_STOP and wrong > _MOST_MISMATCHES * self._checked.sum():
             self._stop()
+        # On such a sequence, the REF alleles that agree do so by chance.
+        foreign = (self._wrong >= _FEWEST_ON_A_SEQUENCE) & (self._wrong > self._checked / 2)
+        if len(names := np.array(self._genome.names)[foreign & self._has_genes]):
+            raise PicncError(
+                f"Most REF alleles of {self._vcf.name} on {first_few(names)} disagree with "
+                f"{self._genome.source}: there the two are of different assemblies. Give the "
+                "genome that the VCF was called on, or choose other --chromosomes."
+            )
         if wrong:
             journal.warn(f"{self._message()}; they are in skipped.tsv")
 

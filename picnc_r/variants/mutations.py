@@ -22,7 +22,7 @@ _LETTERS = [chr(code) for code in range(128)]
 
 
 def _changes_residue() -> np.ndarray:
-    codon, place, base = np.indices((125, 3, 4))
+    codon, place, base = np.indices((len(RESIDUE_OF_CODON), 3, 4))
     before, after = RESIDUE_OF_CODON[codon], RESIDUE_OF_CODON[changed_codons(codon, place, base)]
     return (before != after) & (before != UNKNOWN_RESIDUE)
 

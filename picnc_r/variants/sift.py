@@ -35,8 +35,8 @@ class Sift:
     def __init__(self, coding: Coding) -> None:
         self._coding = coding
         self._codes = np.zeros(3 * len(coding.codons) * 4, np.uint16)
-        names = coding.genes[["transcript", "transcript_name"]]
-        spellings = pd.concat([names["transcript"], names["transcript_name"]]).dropna()
+        unshared = coding.genes["transcript_name"].drop_duplicates(keep=False)
+        spellings = pd.concat([coding.genes["transcript"], unshared]).dropna()
         self._gene_of = pd.Series(spellings.index, spellings).groupby(level=0).first()
         self.placed = self.fits = self.misfits = 0  # scores; and rows, by their reference residue
 

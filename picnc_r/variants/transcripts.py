@@ -1,6 +1,6 @@
 """Choose one transcript for each gene, and place its parts on the genome."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +12,16 @@ from picnc_r.io.gene_models import plain_ids, read_gene_models
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.options import Source
+from picnc_r.variants.genetic_code import GENETIC_CODES
 from picnc_r.variants.genome import Genome, sequence_numbers
 from picnc_r.variants.names import bare
 
-_ORGANELLES = {"mt", "mito", "mitochondrion", "mitochondria", "mitochondrion_genome"}
-_ORGANELLES |= {"pt", "cp", "pltd", "plastid", "chloroplast"}
+_ORGANELLES = {"mt", "mito", "mitochondrion", "mitochondria", "mitochondrion_genome", "mtdna"}
+_ORGANELLES |= {"pt", "cp", "pltd", "plastid", "chloroplast", "cpdna"}
+# `C` and `M` name organelles in some genomes, and chromosomes in others: beside these letters,
+# or when longer than an organelle can be. Yeast's mitochondrion is 0.7% of its genome.
+_NEIGHBOURS = {"c": {"b", "d"}, "m": {"k", "l"}}
+_LARGEST_ORGANELLE_SHARE, _LONGEST_ORGANELLE = 0.01, 5_000_000
 _LIST_HEADINGS = {"transcript", "transcript_id", "gene", "gene_id", "id"}
 
 
@@ -24,8 +29,14 @@ _LIST_HEADINGS = {"transcript", "transcript_id", "gene", "gene_id", "id"}
 class GeneModels:
     """Every coding gene, in genome order. `parts` is in coordinates, and `gene` is a row here."""
 
-    genes: pd.DataFrame  # names, `sequence`, `minus`, `cds_length`, and `excluded`: a reason or ''
+    genes: pd.DataFrame  # names, `sequence`, `minus`, `code`, and `excluded`: a reason or ''
     parts: pd.DataFrame  # gene, part ('cds' or 'exon'), start, end, phase
+
+    def only(self, genes: np.ndarray) -> "GeneModels":
+        """Some genes, in rising order, numbered anew."""
+        parts = self.parts[self.parts["gene"].isin(genes)]
+        parts = parts.assign(gene=genes.searchsorted(parts["gene"]))
+        return GeneModels(self.genes.iloc[genes].reset_index(drop=True), parts)
 
 
 def choose_transcripts(
@@ -34,6 +45,7 @@ def choose_transcripts(
     listed: Source | None,
     chromosomes: Sequence[str] | None,
     require_utrs: bool,
+    genetic_code: int | None = None,
 ) -> GeneModels:
     transcripts, parts = read_gene_models(path)
     parts = _with_stop_codons(_placed(parts, genome, path))
@@ -42,22 +54,28 @@ def choose_transcripts(
     ranked = transcripts.sort_values(
         ["preference", "cds_length", "transcript"], ascending=[False, False, True]
     )
-    genes = ranked.drop_duplicates(["gene", "sequence"]).sort_values(["start", "transcript"])
+    genes = ranked.drop_duplicates(["gene", "sequence", "copy"])
+    genes = genes.sort_values(["start", "transcript"])
+    genes["chrom"] = np.array(genome.names, object)[genes["sequence"]]
+    genes = _named_apart(genes, genome, path)
+    selected = (genes["preference"] >= 0) & _on_chromosomes(genes, genome, chromosomes)
     genes["excluded"] = np.select(
         [
-            (genes["preference"] < 0) | ~_on_chromosomes(genes, genome, chromosomes),
-            _is_organelle(genome)[genes["sequence"]] | genes["organelle"],
+            ~selected,
+            _organelles_left_out(genes, selected, genome, genetic_code),
             ~genes["coherent"],
             require_utrs & ~genes["has_utrs"],
         ],
         ["gene_not_selected", "organelle_gene", "broken_gene_model", "gene_without_utrs"],
         "",
     )
-    genes["chrom"] = np.array(genome.names, object)[genes["sequence"]]
+    genes["code"] = _genetic_codes(genes, genetic_code, path)
+    genes["on_c_or_m"] = _named(genome, _NEIGHBOURS)[genes["sequence"]]
     parts = parts.assign(gene=genes.index.get_indexer(parts["transcript"]))
     parts = parts.loc[parts["gene"] >= 0, ["gene", "part", "start", "end", "phase"]]
     names = ["gene", "gene_name", "transcript", "transcript_name", "chrom"]
-    genes = genes[[*names, "sequence", "minus", "cds_length", "excluded"]]
+    evidence = ["has_row", "untied", "on_c_or_m"]  # for `translate` to weigh
+    genes = genes[[*names, "sequence", "minus", "cds_length", "code", "excluded", *evidence]]
     return GeneModels(genes.reset_index(drop=True), parts.sort_values(["gene", "start"]))
 
 
@@ -68,7 +86,7 @@ def _placed(parts: pd.DataFrame, genome: Genome, path: Path) -> pd.DataFrame:
     parts = parts[parts["sequence"] >= 0]
     sequence, length = parts["sequence"].to_numpy(), genome.lengths[parts["sequence"]]
     wraps = parts["end"] > length
-    beyond = parts[wraps & ~parts["circular"] & ~_is_organelle(genome)[sequence]]
+    beyond = parts[wraps & ~parts["circular"] & ~_named(genome, _ORGANELLES, _NEIGHBOURS)[sequence]]
     if len(beyond):
         raise PicncError(
             f"{path} has genes past the end of the sequences {first_few(beyond['chrom'].unique())} "
@@ -85,7 +103,9 @@ def _with_stop_codons(parts: pd.DataFrame) -> pd.DataFrame:
     coding = parts[parts["part"] == "cds"].groupby("transcript")
     first, last = (parts["transcript"].map(e) for e in (coding["start"].min(), coding["end"].max()))
     after = np.where(parts["minus"], parts["end"] <= first, parts["start"] >= last)
-    parts = parts.assign(part=parts["part"].mask((parts["part"] == "stop") & after, "cds"))
+    is_stop = parts["part"] == "stop"
+    outside = is_stop & parts["transcript"].isin(parts["transcript"][is_stop & after])
+    parts = parts.assign(part=parts["part"].mask(outside, "cds"))
     return parts[parts["part"] != "stop"]
 
 
@@ -116,6 +136,44 @@ def _outlines(parts: pd.DataFrame) -> pd.DataFrame:
     whole = parts.groupby("transcript").agg({"start": "min", "end": "max"}).loc[outlines.index]
     has_utrs = (whole["start"] < outlines["start"]) & (whole["end"] > outlines["end"])
     return outlines.assign(has_utrs=has_utrs)
+
+
+def _named_apart(genes: pd.DataFrame, genome: Genome, path: Path) -> pd.DataFrame:
+    """An ID that several genes share becomes `g1@chr2` or, on one sequence, `g1@chr2:4501`."""
+    repeated = genes[genes["gene"].duplicated(False) | genes["transcript"].duplicated(False)]
+    if repeated.empty:
+        return genes
+    start = repeated["start"] - genome.offsets[repeated["sequence"]] + 1
+    renamed = repeated.assign(
+        transcript_name=repeated["transcript_name"].fillna(repeated["transcript"])
+    )
+    for column in ("gene", "transcript"):
+        for suffix in ("@" + repeated["chrom"], ":" + start.astype("str")):
+            names = renamed[column]
+            renamed[column] = names.mask(names.duplicated(keep=False), names + suffix)
+    journal.count("genes whose ID repeats", len(renamed))
+    journal.note(
+        f"{path} uses IDs more than once, so {len(renamed):,} genes are also named by their "
+        f"place ({first_few(renamed['transcript'], 3)})"
+    )
+    return pd.concat([genes.drop(renamed.index), renamed]).loc[genes.index]
+
+
+def _genetic_codes(genes: pd.DataFrame, given: int | None, path: Path) -> np.ndarray:
+    """Each gene's own translation table, else the given one, else the standard."""
+    known = f"NCBI's translation tables are {', '.join(map(str, GENETIC_CODES))}."
+    if given is not None and given not in GENETIC_CODES:
+        raise PicncError(f"--genetic-code cannot be {given}. {known}")
+    stated = genes["code"].dropna()
+    if unknown := sorted(set(stated) - set(map(str, GENETIC_CODES))):
+        raise PicncError(f"{path} has genes with the transl_table {first_few(unknown)}. {known}")
+    codes = genes["code"].fillna(str(given or 1)).astype(int)
+    for code, number in codes[(genes["excluded"] == "") & (codes != 1)].value_counts().items():
+        journal.count(f"genes with genetic code {code}", number)
+        journal.note(f"Translating {number:,} genes by genetic code {code}")
+    if given and (overruled := ((genes["excluded"] == "") & (codes != given)).sum()):
+        journal.warn(f"{overruled:,} genes of {path} keep their transl_table, not --genetic-code")
+    return codes.to_numpy()
 
 
 def _preferences(transcripts: pd.DataFrame, listed: Source, path: Path) -> np.ndarray:
@@ -149,8 +207,30 @@ def _on_chromosomes(
     return np.isin(genes["sequence"], [names.index(name) for name in chromosomes])
 
 
-def _is_organelle(genome: Genome) -> np.ndarray:
-    names = [bare(name) for name in genome.names]
-    lettered = {"a", "b"} <= set(names)  # then C and M are chromosomes like the others
-    organelles = _ORGANELLES if lettered else _ORGANELLES | {"c", "m"}
-    return np.array([name in organelles for name in names])
+def _organelles_left_out(
+    genes: pd.DataFrame, selected: pd.Series, genome: Genome, genetic_code: int | None
+) -> pd.Series:
+    """Organelles have their own codes and rates, so their genes are used only on their own."""
+    names = set(map(bare, genome.names))
+    letters = [letter for letter, neighbours in _NEIGHBOURS.items() if not neighbours <= names]
+    longest = min(_LARGEST_ORGANELLE_SHARE * genome.lengths.sum(), _LONGEST_ORGANELLE)
+    by_name = _named(genome, _ORGANELLES) | (_named(genome, letters) & (genome.lengths < longest))
+    organelle = selected & (by_name[genes["sequence"]] | genes["organelle"])
+    if organelle.any() and organelle[selected].all():
+        organelle &= genes["code"].isna() & (genetic_code is None)
+    if organelle.any():
+        message = (
+            f"{organelle.sum():,} genes on {first_few(genes['chrom'][organelle].unique())} are "
+            "left out as an organelle's. To use them, choose them alone with --chromosomes, and "
+            "give their --genetic-code."
+        )
+        if organelle[selected].all():
+            raise PicncError(f"No gene is left to annotate: {message}")
+        journal.warn(message)
+    return organelle
+
+
+def _named(genome: Genome, *names: Collection[str]) -> np.ndarray:
+    """By sequence."""
+    wanted = set[str]().union(*names)
+    return np.array([bare(name) in wanted for name in genome.names])

@@ -12,17 +12,22 @@ from picnc_r.running import journal
 from picnc_r.variants import intervals
 from picnc_r.variants.genome import Genome, sequence_numbers
 
-# RepeatMasker's, the Sequence Ontology's and Wicker's (2007) names. The first match wins:
-# "RC/Helitron" and "DNA/Helitron" are not TIR, and "nonLTR/LINE" is not LTR.
+CLASSES = ("helitron", "line", "ltr", "tir")
+
+# RepeatMasker's, EDTA's, the Sequence Ontology's and Wicker's (2007) names. The first match wins:
+# "DNA/Helitron" is not TIR, "SINE/tRNA-RTE" is not LINE, and "nonLTR/LINE" is not LTR.
 _WORD = "(?:^|[^a-z])(?:{})(?:[^a-z]|$)"
-CLASSES = {
-    "helitron": "helitron|" + _WORD.format("dhh|rc"),
-    "line": _WORD.format("lines?|ri[ilrtj]|l1|rte"),
-    "ltr": "copia|gypsy|long_terminal|sololtr|" + _WORD.format("ltr|rl[cgx]|ty[1-5]|tsu4"),
-    "tir": "terminal_inverted|dna_transposon|(?:^|\\s)dna(?:/|$)|mudr|mutator|cacta|mariner|"
-    "harbinger|" + _WORD.format("tir|mite|hat|en-?spm|dt[achmtx]"),
-}
-_OTHER = "sine|non.?ltr|simple_repeat|low_complexity|satellite|rrna|trna"
+_NAMES = (
+    ("helitron", "helitron|" + _WORD.format("dhh|rc")),
+    ("other", "retroposon/|crypton|" + _WORD.format("sines?|dyc")),
+    ("line", _WORD.format("lines?|ri[ilrtj]|l1|rte|jockey")),
+    ("ltr", "copia|gypsy|long_terminal|sololtr|" + _WORD.format("ltr|rl[bcegrx]|ty[1-5]|tsu4")),
+    ("ltr", "endogenous_retrovirus|" + _WORD.format("trim|lard|bel.pao|h?erv[kl]?")),
+    ("tir", r"terminal_inverted|dna_transposon|(?:^|[\s#=])dna(?:auto|nona)?\??(?:/|$)"),
+    ("tir", "mudr|mutator|cact[ag]|mariner|tcmar|harbinger|tourist|stowaway|piggybac"),
+    ("tir", _WORD.format("tir|mite|hat|mule(?:tir)?|en.?spm|dspm|transib|merlin|dt[abcehmprtx]")),
+    ("other", "sine|nonltr|simple_repeat|low_complexity|satellite|rrna|trna"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +41,13 @@ class Transposons:
 
 def classify(kind: pd.Series, name: pd.Series) -> np.ndarray:
     """An index into CLASSES, or one past the last for any other repeat."""
-    patterns = [*CLASSES.values(), _OTHER]
+    classes = [(*CLASSES, "other").index(label) for label, _ in _NAMES]
     found = np.full(len(kind), -1)
     for text in (kind, name):
         codes, distinct = pd.factorize(text[found < 0].str.lower())
         distinct = distinct.str.replace(r"non.?ltr", "nonltr", regex=True)
-        matches = [distinct.str.contains(pattern) for pattern in patterns]
-        found[found < 0] = np.select(matches, range(len(patterns)), -1)[codes]
+        matches = [distinct.str.contains(pattern) for _, pattern in _NAMES]
+        found[found < 0] = np.select(matches, classes, -1)[codes]
     return np.where(found < 0, len(CLASSES), found)
 
 

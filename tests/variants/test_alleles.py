@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import picnc_r
 from picnc_r import PicncError
 from picnc_r.io import lines
+from tests.checkout import ROOT
 from tests.variants import toy
 
 RECORDS = [
@@ -99,3 +101,69 @@ def test_damaged_files_end_in_our_own_error(tmp_path_factory, which, place, cut,
     files[which].write_bytes(data[:place] + junk + data[place + cut :])
     with contextlib.suppress(PicncError):
         assert len(toy.annotate(*files[:3], transposons=files[3]).variants)
+
+
+def failing(path, *numbers):
+    """Mark these records, counted from 0, as having failed a filter."""
+    text = [line.split("\t") for line in path.read_text().split("\n")]
+    for number in numbers:
+        text[number + 2][6] = "LowQual"
+    path.write_text("\n".join(map("\t".join, text)))
+
+
+def test_records_that_failed_filter_are_left_out_and_counted(tmp_path):
+    records = [("c1", 9, "A", "C", ".", call, "0/0") for call in ("1/1", "0/1")]
+    files = toy.write(
+        tmp_path, records=[*records, ("c1", 12, "T", "C", ".", "0/1", "0/0")], samples="xy"
+    )
+    failing(files[2], 0, 2)
+    result = toy.annotate(*files)
+    assert result.variants[["pos", "maf"]].to_numpy().tolist() == [[9, 0.25]]
+    assert result.record["counts"]["skipped: failed_filter"] == 2
+    kept = toy.annotate(*files, keep_filtered=True).variants
+    assert kept[["pos", "maf"]].to_numpy().tolist() == [[9, 0.5], [12, 0.25]]
+    failing(files[2], 1)
+    with pytest.raises(PicncError, match=r"3 of 3 .* failed FILTER.*--keep-filtered"):
+        toy.annotate(*files)
+
+
+HAPLOTYPES = {
+    "one line": [(9, "AAAT", "CAAT,CAAC", "AF=0.125,0.375", "1/2", "2/2", "0/0", "0/0")],
+    "split lines": [
+        (8, "GA", "TC", "AF=0.5", "0/0", "1/1", "0/0", "0/0"),
+        (9, "A", "C", "AF=0.25", "1/1", "0/0", "0/0", "0/0"),
+    ],
+    "a line twice": [(9, "A", "C", "AF=0.5", "0/1", "1/1", "0/1", "0/0")] * 2,
+}
+
+
+@pytest.mark.parametrize("form", HAPLOTYPES)
+@pytest.mark.parametrize("samples", ["wxyz", ""])
+def test_a_snp_counts_in_every_allele_that_holds_it(form, samples, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 1)
+    records = [("c1", *record[: 4 + len(samples)]) for record in HAPLOTYPES[form]]
+    variants = toy.annotate(*toy.write(tmp_path, records=records, samples=samples)).variants
+    assert variants[["alt_aa", "maf"]].to_numpy().tolist() == [["Q", 0.5]]
+
+
+def test_one_sequence_of_another_assembly_stops_the_run(tmp_path):
+    shifted = toy.every_snp(toy.SEQUENCE[1:], "c2")[15:45]
+    genes = [*toy.GENE, ("c2", *toy.GENE[0][1:-1], "Parent=t2")]
+    records = 3 * toy.every_snp(toy.SEQUENCE) + shifted
+    files = toy.write(tmp_path, dict.fromkeys(["c1", "c2"], toy.SEQUENCE), genes, records)
+    with pytest.raises(PicncError, match="on 'c2' disagree"):
+        toy.annotate(*files)
+    assert set(toy.annotate(*files, chromosomes="c1").variants["chrom"]) == {"c1"}
+
+
+def test_loads_count_every_carrier_and_no_failed_record(tmp_path):
+    records = [("c1", *HAPLOTYPES["one line"][0]), ("c1", 13, "G", "C", ".", *["0/1"] * 4)]
+    files = toy.write(tmp_path, records=records, samples="wxyz")
+    failing(files[2], 1)
+    result = picnc_r.score(
+        model=ROOT / "tests/stored/format-1",
+        **dict(zip(["genome", "genes", "vcf"], files, strict=True)),
+        quiet=True,
+    )
+    (score,) = result.scores["picnc"]
+    assert list(result.load["load"]) == pytest.approx([2 * score, 2 * score, 0, 0]) and score > 0

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from picnc_r import PicncError
+from picnc_r.variants.transposons import CLASSES, classify
 from tests.variants import toy
 
 
@@ -55,3 +56,22 @@ def test_transposons_in_gff(tmp_path):
     files = toy.write(tmp_path, records=[("c1", 9, "A", "C"), ("c1", 12, "T", "C")])
     variants = toy.annotate(*files, transposons=tmp_path / "te.gff3").variants
     assert variants[["tir", "ltr"]].to_numpy().tolist() == [[1, 0], [0, 1]]
+
+
+REPEAT_NAMES = {
+    "helitron": "RC/Helitron DNAnona/Helitron DNA/Helitron helitron",
+    "line": "LINE/RTE-BovB LINE/unknown nonLTR/RIL L1_LINE_retrotransposon",
+    "ltr": "LTR/Gypsy LTR/Solo TRIM LARD Bel_Pao_LTR_retrotransposon RLX",
+    "tir": "DNAnona/MULE DNAauto/MULE DNAnona/Tourist DNAnona/MULEtir DNAauto/CACTG DNAnona/PILE "
+    "DNAnona/unknown MITE/Stow DNA? DNA/TcMar-Tc1 TIR/Sola2 Stowaway DTB P_TIR_transposon",
+    "other": "SINE/tRNA-RTE SINE/tRNA-Core-RTE SINE2/tRNA Retroposon/L1-dep DNA/Crypton rDNA/45S "
+    "DNAvirus/ERTBV-A satellite_DNA non_LTR_retrotransposon Simple_repeat Cent/CentC",
+}
+
+
+@pytest.mark.parametrize("label", REPEAT_NAMES)
+def test_classes_of_repeatmasker_and_edta(label):
+    names = pd.Series(REPEAT_NAMES[label].split())
+    for kind, name in ((names, "x" + names.str[:0]), ("Unknown" + names.str[:0], "TE_1#" + names)):
+        found = np.array([*CLASSES, "other"])[classify(kind, name)]
+        assert dict(zip(names, found, strict=True)) == dict.fromkeys(names, label)

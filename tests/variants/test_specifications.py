@@ -160,7 +160,7 @@ def test_header_fields_in_any_order_and_a_record_commented_out(tmp_path):
 
 
 def test_a_record_fails_filter_unless_it_passed_or_was_never_filtered(tmp_path):
-    verdicts = ["PASS", ".", "pass", "LowQual", "q10;s50", "PASS;q10"]
+    verdicts = ["PASS", ".", "PASS;GENOTYPED", "LowQual", "q10;s50", "PASS;q10"]
     lines = [f"1\t{at + 1}\t.\tA\tC\t.\t{verdict}\t.\n" for at, verdict in enumerate(verdicts)]
     path = tmp_path / "a.vcf"
     path.write_text("#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n" + "".join(lines))
