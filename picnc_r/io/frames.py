@@ -10,7 +10,6 @@ import pyarrow.csv
 from picnc_r.errors import PicncError
 from picnc_r.io.sources import chosen_member
 from picnc_r.io.table import Table
-from picnc_r.io.table_layout import row_names_heading
 from picnc_r.io.text import composed
 
 
@@ -20,7 +19,7 @@ def frame_table(frame: pd.DataFrame, name: str) -> Table:
     columns = [composed(str(column).strip()) for column in frame.columns]
     series = [column for _, column in frame.items()]
     if frame.index.name is not None or frame.index.dtype.kind not in "iu":
-        columns.insert(0, str(frame.index.name or row_names_heading(columns)))
+        columns.insert(0, str(frame.index.name or ""))
         series.insert(0, frame.index.to_series())
     return Table(name, columns, [arrow_column(column) for column in series])
 

@@ -1,10 +1,12 @@
 """A user's table: cells stay text until a caller asks for a column as numbers."""
 
+import difflib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +19,26 @@ from picnc_r.io.tsv import FORMULA
 MISSING = ("", "NA", "N/A", "NaN", "nan", "na", "n/a", "#N/A", "NULL", "null", ".", "-")
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SUMMARY_ROWS = ("total", "grand total", "sum", "average")
-_MISSING_CODES = (-999.0, -9999.0)
+_DITTO = r"""(?i)^(-?\s*(["“”„〃]|''|,,|""|´´)\s*-?|ditto|dto\.|do\.)$"""  # noqa: RUF001
+_LOW_CODES = (-9, -9.9, -9.99, -99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999)
+_HIGH_CODES = (99, 999, 9999, 99999)
+_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_SURE_DECIMALS = r"\.(\d{0,2}|\d{4,})$|^[+-]?0\."
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """What settles an ambiguous table of phenotypes, samples or profiles."""
+
+    missing: Annotated[
+        Sequence[str], "further codes for a missing value, such as -9; NA for no further ones"
+    ] = ()
+    decimal: Annotated[
+        Literal["auto", "point", "comma"], "the decimal mark, where 1.287 could be 1287"
+    ] = "auto"
+    letter_case: Annotated[
+        Literal["auto", "ignore", "keep"], "whether names that differ only in letter case are one"
+    ] = "auto"
 
 
 def _loosely(name: str) -> str:
@@ -32,6 +53,9 @@ class Table:
     decimal_comma: bool = False  # the file shows that its commas are decimal marks
     missing: tuple[str, ...] = MISSING
     first_row: int = 0  # rows of the file before this block
+    row_names: str | None = None  # the heading that we gave to a first column without one
+    options: TableOptions | None = None  # where the command has them
+    taken: np.ndarray | None = None  # the data rows of the file, once some are set aside
 
     def __len__(self) -> int:
         return len(self.cells[0])
@@ -54,6 +78,27 @@ class Table:
         columns, cells = ([items[i] for i in positions] for items in (self.columns, self.cells))
         return replace(self, columns=columns, cells=cells)
 
+    @property
+    def data_rows(self) -> np.ndarray:
+        """Each row's number in the file, from 1 below the header."""
+        return self.first_row + np.arange(1, len(self) + 1) if self.taken is None else self.taken
+
+    def where(self, kept: np.ndarray) -> "Table":
+        if kept.all():
+            return self
+        mask = pa.array(kept)
+        return replace(self, cells=[c.filter(mask) for c in self.cells], taken=self.data_rows[kept])
+
+    def rejoined(self, pieces: Sequence[str]) -> list[str]:
+        """The command line splits a list at commas, also at one within a column's name."""
+        names, start = [], 0
+        while start < len(pieces):
+            ends = range(len(pieces), start + 1, -1)
+            end = next((e for e in ends if self.find(",".join(pieces[start:e]))), start + 1)
+            names.append(",".join(pieces[start:end]))
+            start = end
+        return names
+
     def find(self, *names: str) -> str | None:
         """The table's spelling of the first of these names that it has: `Gene ID` for `gene_id`."""
         for name in names:
@@ -68,8 +113,15 @@ class Table:
         found = self.find(*names)
         if found is None:
             wanted = " or ".join(map(repr, names))
+            start = _loosely(names[0])
+            alike = [name for name in self.columns if start in _loosely(name)]
+            alike = alike or difflib.get_close_matches(names[0], self.columns)
+            hint = f" The nearest: {first_few(alike, 3)}." * (
+                len(self.columns) > 12 and bool(alike)
+            )
             raise PicncError(
-                f"{self.name} has no column {wanted}. Its columns: {first_few(self.columns, 12)}."
+                f"{self.name} has no column {wanted}. "
+                f"Its columns: {first_few(self.columns, 12)}.{hint}"
             )
         return found
 
@@ -96,10 +148,18 @@ class Table:
         """A column as Python strings: `007` and `NA` stay what they are."""
         return self.strings(column).to_numpy()
 
+    def levels(self, column: str | int) -> np.ndarray:
+        """As `text`, for a column that groups the rows: a ditto mark would be a group."""
+        text = self.strings(column)
+        if pc.any(pc.match_substring_regex(pc.unique(text), _DITTO)).as_py():
+            dittos = pc.match_substring_regex(text, _DITTO).to_numpy(zero_copy_only=False)
+            self._refuse(dittos, [column], "looks like a ditto mark. Write the value out")
+        return text.to_numpy(zero_copy_only=False)
+
     def labels(self, column: str | int) -> np.ndarray:
-        """As `text`, for a column that must name something in every row."""
-        text = self.text(column)
-        blank = np.flatnonzero(text == "") + 1 + self.first_row
+        """As `levels`, for a column that must name something in every row."""
+        text = self.levels(column)
+        blank = self.data_rows[text == ""]
         if blank.size:
             name = self.columns[column] if isinstance(column, int) else column
             raise PicncError(
@@ -131,42 +191,56 @@ class Table:
             values = self._parse(flat.cast(pa.large_string()).combine_chunks(), columns)
         else:
             values = np.array(flat.to_numpy())
-        self._refuse(np.isinf(values), columns, "is not a finite number")
-        coded = (values == _MISSING_CODES[0]) | (values == _MISSING_CODES[1])
-        if coded.any() and not (values[~coded] < -500).any():
-            self._refuse(coded, columns, "looks like a code for missing. Write NA or nothing")
+        low, high = _range(values)
+        if np.isinf([low, high]).any():
+            self._refuse(np.isinf(values), columns, "is not a finite number")
+        if self.options or low <= max(_LOW_CODES):
+            values = self._without_codes(values, columns)
         return values.reshape(len(columns), len(self)).T
 
+    def _without_codes(self, values: np.ndarray, columns: Sequence[str | int]) -> np.ndarray:
+        """A -9 or 999 that stands far from all other values is more likely a code than a value."""
+        declared = [float(code) for code in self.missing if re.match(PLAIN_NUMBER, code)]
+        if declared:
+            values = np.where(np.isin(values, declared), np.nan, values)
+        if self.options and self.options.missing:
+            return values
+        coded = np.isin(values, (*_LOW_CODES, *(_HIGH_CODES if self.options else ())))
+        if coded.any():
+            low, high = _range(values[~coded])
+            coded &= np.where(values < 0, ~(low < values / 2), high < values / 10)
+            remedy = "Write NA or nothing"
+            if self.options:
+                code = values[coded.argmax()]
+                remedy = f"Give --missing={code:g} if it is one, or --missing NA if it is a value"
+            self._refuse(coded, columns, f"looks like a code for missing. {remedy}")
+        return values
+
     def _parse(self, flat: pa.Array, columns: Sequence[str | int]) -> np.ndarray:
-        if not self.decimal_comma:
+        mark = self.options.decimal if self.options else "auto"
+        if not self.decimal_comma and mark != "comma":
             with suppress(pa.ArrowInvalid):  # anything but plain numbers takes the slow way
-                known = pc.if_else(pc.is_in(flat, pa.array(self.missing, flat.type)), None, flat)
-                return np.array(known.cast(pa.float64()))
+                absent = pc.is_in(flat, pa.array(self.missing, flat.type))
+                values = np.array(pc.if_else(absent, None, flat).cast(pa.float64()))
+                # Thousands marks leave every number under 1000, with three digits after any point.
+                if not 10 <= _range(values)[1] < 1000 or _matches(flat[:999], _SURE_DECIMALS).any():
+                    return values
+                if not pc.any(pc.match_substring(flat, ".")).as_py():
+                    return values
         encoded = flat.fill_null("").dictionary_encode()
         where = encoded.indices.to_numpy()
         text = pc.utf8_trim_whitespace(encoded.dictionary)
         text = pc.if_else(pc.is_in(text, pa.array(self.missing, text.type)), None, text)
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-
-        def matches(pattern: str) -> np.ndarray:
-            found = pc.match_substring_regex(text, pattern).fill_null(False)
-            return found.to_numpy(zero_copy_only=False)
-
-        marked = matches("[.,]")
-        maybe_thousands = matches(r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")
-        commas = matches(",")
-        if commas.any() and not (marked & ~commas).any():
-            ambiguous = not self.decimal_comma and maybe_thousands[marked].all()
-            text = pc.replace_substring(text, ",", ".")
-        else:
-            ambiguous = self.decimal_comma and marked.any() and maybe_thousands[marked].all()
-        if ambiguous:
-            problem = "may have a decimal mark or a thousands mark. Save numbers as 1234.5"
-            self._refuse(marked[where], columns, problem)
-        bad = ~matches(PLAIN_NUMBER) & text.is_valid().to_numpy(zero_copy_only=False)
-        if bad.any():
-            problem = "is not a plain number. Write numbers as 1234.5, and NA where missing"
-            self._refuse(bad[where], columns, problem)
+        text, doubtful = _with_decimal_points(text, mark, self.decimal_comma)
+        remedy = "Give --decimal point or --decimal comma" if self.options else "Write 1234.5"
+        self._refuse(
+            doubtful[where], columns, f"may have a decimal mark or a thousands mark. {remedy}"
+        )
+        bad = ~_matches(text, PLAIN_NUMBER) & text.is_valid().to_numpy(zero_copy_only=False)
+        remedy = "Write numbers as 1234.5, and NA where missing"
+        remedy += "; or name your own code in --missing" * bool(self.options)
+        self._refuse(bad[where], columns, f"is not a plain number. {remedy}")
         return text.cast(pa.float64()).to_numpy(zero_copy_only=False)[where]
 
     def _refuse(self, bad: np.ndarray, columns: Sequence[str | int], problem: str) -> None:
@@ -176,6 +250,42 @@ class Table:
             name = self.columns[column] if isinstance(column, int) else column
             others = f" ({bad.sum():,} such cells)" * int(bad.sum() > 1)
             raise PicncError(
-                f"{self.name}, column {name!r}, data row {self.first_row + row + 1}: "
+                f"{self.name}, column {name!r}, data row {self.data_rows[row]}: "
                 f"{self.text(column)[row][:60]!r} {problem}{others}."
             )
+
+
+def _range(values: np.ndarray) -> tuple[float, float]:
+    return np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+
+
+def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _with_decimal_points(
+    text: pa.Array, mark: str, decimal_comma: bool
+) -> tuple[pa.Array, np.ndarray]:
+    """Numbers written as 1234.5, and those whose mark could be read two ways."""
+    marked = _matches(text, "[.,]")
+    for name, decimal, group in (("point", ".", ","), ("comma", ",", ".")):
+        grouped = _matches(text, rf"^[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{decimal}]\d*)?$")
+        is_shown = (grouped & ~_matches(text, _MAYBE_THOUSANDS)).any()  # as by 1,234.5
+        if (mark == name or is_shown) and (grouped == _matches(text, f"[{group}]")).all():
+            text = pc.replace_substring(pc.replace_substring(text, group, ""), decimal, ".")
+            return text, np.zeros_like(marked)
+    commas = _matches(text, ",")
+    has_commas = commas.any() and (commas == marked).all()
+    if has_commas:
+        text = pc.replace_substring(text, ",", ".")
+    elif commas.any():  # both marks
+        return text, _matches(text, _MAYBE_THOUSANDS)
+    if not marked.any() or not _matches(text, _MAYBE_THOUSANDS)[marked].all():
+        return text, np.zeros_like(marked)
+    # 950 beside 1.287 is more likely a neighbour of 1287.
+    sizes = [
+        np.abs(text.filter(which).cast(pa.float64()).to_numpy())
+        for which in (_matches(text, r"^[+-]?\d+$"), marked)
+    ]
+    is_beside_hundreds = 10 * sizes[1].min(initial=np.inf) < sizes[0].max(initial=0) < 1000
+    return text, marked & (has_commas != decimal_comma or is_beside_hundreds)

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from picnc_r.errors import PicncError
+from picnc_r.errors import PicncError, first_few
 from picnc_r.io.text import composed
+from picnc_r.io.value_columns import is_heading_of_names, looks_numeric
 from picnc_r.running import journal
 
 HEAD_LINES = 60
@@ -78,14 +79,28 @@ def column_names(rows: Sequence[Sequence[str]], width: int, header: bool, path: 
     while len(names) > width and not names[-1]:
         names.pop()
     if len(names) == width - 1:
-        # Either the data rows end in a separator, or R's write.table gave row names no heading.
-        is_last_filled = any(any(row[width - 1 :]) for row in rows[1:])
-        names.insert(0 if is_last_filled else width, "")
+        body = [row for row in rows[1:] if len(row) == width and any(row)]
+        if not any(row[-1] for row in body):  # the data rows end in a separator
+            names.append("")
+        elif _begin_with_row_names(body, names):
+            names.insert(0, "")
     if len(names) != width:
-        raise PicncError(f"{path}: the header has {len(names)} fields but most rows have {width}.")
-    names[0] = names[0].removeprefix("#") or row_names_heading(names)
+        example = next((row for row in rows[1:] if len(row) == width), [])
+        raise PicncError(
+            f"{path}: the header has {len(names)} fields but the rows have {width}, as in "
+            f"{first_few(example, 8)}. Give every column a heading, and put one pair of quotes "
+            "around any cell that holds the separator."
+        )
+    names[0] = names[0].removeprefix("#")
     return list(map(composed, names))
 
 
-def row_names_heading(names: Sequence[str]) -> str:
-    return "row" if "id" in map(str.casefold, names) else "id"
+def _begin_with_row_names(body: Sequence[Sequence[str]], headings: Sequence[str]) -> bool:
+    """R's write.table gives row names no heading. A surplus field elsewhere shifts the columns."""
+    first = [row[0] for row in body]
+    if len(set(first)) < len(first) or any(cell.endswith('""') for row in body for cell in row):
+        return False
+    if all(map(str.isdigit, first)):
+        return True
+    displaced = is_heading_of_names(headings[0]) and all(looks_numeric(row[1]) for row in body)
+    return not displaced and sum(not row[-1] for row in body) <= len(body) / 2

@@ -19,6 +19,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError  # comes with xopen
 
+_SAMPLE_BYTES = 1 << 24
 _BGZF_START = b"\x1f\x8b\x08\x04"
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
@@ -53,8 +54,8 @@ def _require_bgzip_end(path: Path) -> None:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    with reading(path), xopen(path, "rt", encoding="utf-8-sig", threads=0) as handle:
+def open_text(path: Path, encoding: str = "utf-8-sig") -> Iterator[IO[str]]:
+    with reading(path), xopen(path, "rt", encoding=encoding, threads=0) as handle:
         _require_bgzip_end(path)
         yield handle
 
@@ -64,3 +65,13 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     with reading(path), xopen(path, "rb", threads=0) as handle:
         _require_bgzip_end(path)
         yield handle
+
+
+def spreadsheet_encoding(path: Path) -> str:
+    """UTF-8, or what Excel saves: Windows-1252, or UTF-16 behind a byte-order mark."""
+    from bs4 import UnicodeDammit
+
+    with open_bytes(path) as handle:
+        sample = handle.read(_SAMPLE_BYTES) + handle.readline()
+    sample += b"\0" * (len(sample) % 2)  # a line of UTF-16 ends one byte after its newline
+    return UnicodeDammit(sample, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"

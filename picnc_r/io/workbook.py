@@ -1,22 +1,36 @@
-"""Tables in xlsx workbooks."""
+"""Tables in the workbooks of Excel and LibreOffice."""
 
-import zipfile
 from pathlib import Path
 
 import pandas as pd
+from python_calamine import CalamineError
 
 from picnc_r.errors import PicncError
 from picnc_r.io.frames import arrow_column
-from picnc_r.io.sources import chosen_member
+from picnc_r.io.sources import chosen_member, suffix
 from picnc_r.io.table import Table
 from picnc_r.io.table_layout import HEAD_LINES, column_names, header_row
+from picnc_r.io.text import open_bytes
+
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zip and OLE
+
+
+def is_workbook(path: Path) -> bool:
+    """Many programs, SIFT 4G among them, give plain text the ending .xls."""
+    if suffix(path) != ".xls":
+        return suffix(path) in (".xlsx", ".xlsm", ".xlsb", ".ods")
+    with open_bytes(path) as handle:
+        return handle.read(4) in _WORKBOOK_STARTS
 
 
 def workbook_table(path: Path, member: str | None, header: bool) -> Table:
     try:
-        sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False)
-    except (ValueError, KeyError, OSError, SyntaxError, zipfile.BadZipFile):
-        raise PicncError(f"{path} is not a readable xlsx workbook. Save it again.") from None
+        with open_bytes(path) as handle:
+            sheets = pd.read_excel(
+                handle, None, header=None, dtype=str, na_filter=False, engine="calamine"
+            )
+    except CalamineError:
+        raise PicncError(f"{path} is not a readable workbook. Save it again, as xlsx.") from None
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
     if not filled:
         raise PicncError(f"{path} has no data rows.")

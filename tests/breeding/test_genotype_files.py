@@ -182,7 +182,7 @@ def lone_bed(folder):
 
 
 FAULTS = {
-    "not a diploid dosage": lambda folder: wide().fillna(-9),
+    "code for missing": lambda folder: wide().fillna(-9),
     "Write missing calls as NA": lambda folder: wide().fillna(-1),
     "--coding inbred": lambda folder: (wide() > 0).astype(int),
     "more than once: '007'": lambda folder: wide().rename(index={"NA": "007"}),

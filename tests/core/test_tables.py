@@ -1,5 +1,6 @@
 import gzip
 import lzma
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from picnc_r import PicncError
+from picnc_r.io.table import TableOptions
 from picnc_r.io.tables import read_table
 from picnc_r.io.tsv import write_tsv
 from tests.support import rscript, shared
@@ -51,6 +53,52 @@ def test_text_as_people_save_it(form, tmp_path):
     assert_clean(tmp_path / "t.csv")
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
+def test_excels_encodings(encoding, tmp_path):
+    text = "\ufeff" * encoding.endswith("be") + CLEAN.replace(",", "\t").replace("\n", "\r\n")
+    (tmp_path / "t.txt").write_bytes(text.encode(encoding))
+    assert_clean(tmp_path / "t.txt")
+
+
+def test_older_and_open_workbooks_and_text_named_as_one(tmp_path):
+    (tmp_path / "t.xls").write_bytes(CLEAN.encode())
+    for path in (
+        *(Path(__file__).with_name(f"clean.{e}") for e in ("xls", "ods")),
+        tmp_path / "t.xls",
+    ):
+        assert_clean(path)
+    (tmp_path / "t.ods").write_bytes(b"PK\3\4 cut short")
+    with pytest.raises(PicncError, match="not a readable workbook"):
+        read_table(tmp_path / "t.ods")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "values"),
+    [
+        ("id;y\na;950\nb;1.287\n", {"decimal": "comma"}, [950, 1287]),
+        ("id;y\na;950\nb;1.287\n", {"decimal": "point"}, [950, 1.287]),
+        ('id,y\na,950\nb,"1,287"\n', {"decimal": "point"}, [950, 1287]),
+        ("id;y\na;950,5\nb;1.287,25\n", {}, [950.5, 1287.25]),
+        ("id;y\na;2\nb;1.287\n", {}, [2, 1.287]),
+        ("id,y\na,950\nb,1.287\nc,2.5\n", {}, [950, 1.287, 2.5]),
+        ("id,y\na,21\nb,-9.0\nc,*\n", {"missing": ["-9", "*"]}, [21, np.nan, np.nan]),
+        ("id,y\na,21\nb,-9\n", {"missing": ["NA"]}, [21, -9]),
+        ("id,y\na,-7\nb,-9\nc,99\nd,40\n", {}, [-7, -9, 99, 40]),
+        ("FID IID y\na a 21\nb b -9\n", {}, [21, np.nan]),
+        ('id,y,note\na,1,"wet,\nreplanted"\nb,2,5" tall\nc,3,\nd,4,\n', {}, [1, 2, 3, 4]),
+    ],
+)
+def test_what_the_file_or_an_option_settles(content, options, values, tmp_path):
+    (tmp_path / "t.csv").write_text(content)
+    table = read_table(tmp_path / "t.csv", options=TableOptions(**options))
+    np.testing.assert_array_equal(table.numbers("y"), values)
+
+
+def test_a_ditto_mark_is_no_name():
+    with pytest.raises(PicncError, match=r"data row 2: .* ditto"):
+        read_table(pd.DataFrame({"env": ["Ames", '"']})).labels("env")
+
+
 def test_other_containers(tmp_path):
     frame = pd.DataFrame({"id": IDS, "y": VALUES, "env": list("abab")})
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
@@ -84,8 +132,20 @@ def test_other_containers(tmp_path):
         (b"id,y\na,1\nb,-999\n", "code for missing"),
         (b"id,z\na,1\n", "no column 'y'"),
         (b"id,y,y\na,1,2\n", "several columns"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.encode("latin-1"), "not UTF-8"),
+        (b"id,y\n\0\1,\2\n", "not a table saved as text"),
+        (b"id;y\na;950\nb;1.287\n", "data row 2: '1.287' may have a decimal mark or a thousands"),
+        (b"id\ty\na\t950\nb\t1.287\n", "thousands mark"),
+        (b"id;y\na;950,5\nb;1.287\n", "thousands mark"),
+        (b"id,y\na,21\nb,-9\n", "data row 2: '-9' looks like a code for missing"),
+        (b"id,y\na,-1.2\nb,-99.0\nc,0.4\n", "code for missing"),
+        (b'id\tnote\ty\na\t\t1\nb\t"wet\t2\nc\t\t3\nd\t5"\t4\n', "line 3 .*quotation mark"),
+        (b'id\tnote\ty\na\t\t1\nb\t"wet\t2\nc\t\t3\n', "line 3 .*quotation mark"),
+        (b'id\ty\tnote\na\t1\t\nb\t2\t"wet\nc\t3\t\n', "line 3 .*quotation mark"),
+        (b'id,y,note\r\na,1,wet\r\nb,2,"\r\nc,3,"\r\nd,4,\r\n', "line 3 .*ditto"),
+        (b'year,about,y\n2020,""a, b"",1\n2020,""a, b"",2\n', "header has 3 fields but the rows"),
+        (b'plot,about,y\n1,""a, b"",1\n2,""a, b"",2\n', "header has 3 fields but the rows"),
+        (b"line,y\na,23,5\nb,19,25\n", "header has 2 fields but the rows have 3"),
+        (b"x,y\na,1,\nb,2,\nc,3,late\n", "header has 2 fields but the rows have 3"),
         (gzip.compress(CLEAN.encode() * 99)[:-20], "truncated"),
         (lzma.compress(CLEAN.encode())[:30] + bytes(99), "damaged"),
         (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "damaged"),
