@@ -1,25 +1,100 @@
-"""Say something even when the process cannot: after a crash in R's C code, or a kill."""
+"""Say why the process ends, also when it cannot: after a crash in R's C code, or a kill."""
 
+import faulthandler
 import os
 import signal
-from collections.abc import Iterator
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+_IF_KILLED = (
+    "picnc: error: The run was killed or crashed, in R or elsewhere; most often memory ran out. "
+    "No results were written. The same command takes up any finished work; try fewer --threads."
+)
+_REQUESTS_TO_STOP = {
+    signal.SIGTERM: "as by `kill` or at a cluster job's time limit",
+    signal.SIGHUP: "as when its terminal closes",
+}
+_SECONDS_TO_CLEAN_UP = 3
+
+
+class _Stopped(SystemExit):
+    """Unwinds the run as Ctrl-C does. `code` is the signal."""
+
+    code: signal.Signals
 
 
 @contextmanager
-def last_words(message: str) -> Iterator[None]:
-    """A child prints `message` if its pipe closes unwritten. Enter before any thread starts."""
+def last_words() -> Iterator[None]:
+    """Enter before any thread starts."""
+    with _watcher() as dismiss:
+        only_once = threading.Lock()
+
+        def leave(number: signal.Signals) -> NoReturn:
+            only_once.acquire()
+            with suppress(OSError):  # the terminal may be gone
+                print(
+                    f"picnc: error: The run was stopped by {number.name}, "
+                    f"{_REQUESTS_TO_STOP[number]}. No results were written. The same command "
+                    "takes up any finished work.",
+                    file=sys.stderr,
+                    flush=True,
+                )
+            dismiss()
+            os._exit(128 + number)  # worker threads would otherwise finish their tasks first
+
+        heeded = [n for n in _REQUESTS_TO_STOP if signal.getsignal(n) != signal.SIG_IGN]  # nohup
+        try:
+            for number in heeded:
+                _stop_on(number, leave)
+            yield
+        except _Stopped as stop:
+            leave(stop.code)
+        finally:
+            for number in heeded:
+                signal.signal(number, signal.SIG_DFL)
+
+
+def _stop_on(number: signal.Signals, leave: Callable[[signal.Signals], NoReturn]) -> None:
+    """Python runs no handler during a long call of R or LAPACK, so a thread stands by to leave.
+
+    faulthandler's own handler is in C, and wakes that thread at once.
+    """
+
+    def unwind(*_: object) -> NoReturn:
+        signal.signal(number, lambda *_: None)  # `timeout` sends it twice
+        raise _Stopped(number)
+
+    def stand_by() -> None:
+        os.read(reader, 1)
+        time.sleep(_SECONDS_TO_CLEAN_UP)
+        leave(number)
+
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.signal(number, unwind)
+    faulthandler.register(number, writer, all_threads=False, chain=True)
+    threading.Thread(target=stand_by, daemon=True).start()
+
+
+@contextmanager
+def _watcher() -> Iterator[Callable[[], object]]:
+    """A child that speaks if its pipe closes unwritten. Yields the call that sends it away."""
     reader, writer = os.pipe()
     if (watcher := os.fork()) == 0:
         try:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            for number in (signal.SIGINT, *_REQUESTS_TO_STOP):
+                signal.signal(number, signal.SIG_IGN)
             os.close(writer)
             if not os.read(reader, 1):
-                os.write(2, f"{message}\n".encode())
+                os.write(2, f"{_IF_KILLED}\n".encode())
         finally:
             os._exit(0)
     try:
-        yield
+        yield lambda: os.write(writer, b".")
     finally:
         os.write(writer, b".")
         with suppress(ChildProcessError):  # whoever started us may ignore SIGCHLD

@@ -10,16 +10,11 @@ from picnc_r.cli.last_words import last_words
 from picnc_r.errors import PicncError
 from picnc_r.registry import COMMANDS, load
 
-_IF_KILLED = (
-    "picnc: error: The run was killed or crashed, in R or elsewhere; most often memory ran out. "
-    "No results were written. The same command takes up any finished work; try fewer --threads."
-)
-
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show
-    with last_words(_IF_KILLED):
+    with last_words():
         status = execute(sys.argv[1:])
     if status == 130:
         sys.stderr.flush()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,6 +23,7 @@ from picnc_r.constraint.tuning import require_folds_to_tune, tuned, tuning_table
 from picnc_r.engines.forest.batches import ForestEngine
 from picnc_r.io.stored_table import StoredTable
 from picnc_r.proteins.embedder import Embedder
+from picnc_r.proteins.loading import lasting_weights
 from picnc_r.report.training import training_sections
 from picnc_r.running import journal
 from picnc_r.running.options import Common, Source
@@ -140,9 +140,7 @@ def training_set(
 
 
 def embedder_record(embedding: Embedding, embedder: Embedder) -> dict[str, str | None]:
-    weights = embedding.weights
-    if weights and Path(weights).exists():
-        weights = str(Path(weights).absolute())
+    weights = lasting_weights(embedding.embedder, embedding.weights)
     return {"name": embedding.embedder, "weights": weights, "identity": embedder.identity}
 
 

@@ -36,6 +36,7 @@ _LINES_A_SITE = 20  # at most, of split or overlapping records
 class Vcf:
     def __init__(self, path: Path) -> None:
         self.name = path
+        self._input = journal.active().files.get(str(path.absolute()))
         self._text = _as_text(path)
         with open_text(self._text) as handle:
             lines = (line.rstrip() for line in handle if line.strip())
@@ -54,14 +55,21 @@ class Vcf:
         """The records, cut only between lines that do not overlap."""
         held = pa.array([], pa.large_string())
         for lines in map(without_comments, line_blocks(self._text)):
+            # Later passes join by rank, and Result.save() makes one after the run has ended.
+            self._require_unchanged()
             if count := _continuing(held, lines):
                 held, lines = pa.concat_arrays([held, lines[:count]]), lines[count:]
             if len(lines):
                 if len(held):
                     yield VcfBlock(held, self)
                 held = lines
+        self._require_unchanged()
         if len(held):
             yield VcfBlock(held, self)
+
+    def _require_unchanged(self) -> None:
+        if self._input:
+            self._input.require_unchanged()
 
     def blocks_with(self, ranks: np.ndarray) -> Iterator[tuple["VcfBlock", np.ndarray, slice]]:
         """For rising ranks of alleles in the file: each block, its own of them, and their slice."""

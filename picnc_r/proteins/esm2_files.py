@@ -12,6 +12,13 @@ from picnc_r.errors import PicncError
 from picnc_r.running import journal
 
 DEFAULT_MODEL = "facebook/esm2_t6_8M_UR50D"
+# A new upload under the same name must not change the weights that saved models were trained on.
+_REVISIONS = {
+    DEFAULT_MODEL: "c731040fcd8d73dceaa04b0a8e6329b345b0f5df",
+    "facebook/esm2_t12_35M_UR50D": "6fbf070e65b0b7291e7bbcd451118c216cff79d8",
+    "facebook/esm2_t30_150M_UR50D": "a695f6045e2e32885fa60af20c13cb35398ce30c",
+    "facebook/esm2_t33_650M_UR50D": "08e4846e537177426273712802403f7ba8261b6c",
+}
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # by preference; either may be sharded
 _REMEDY = (
     f"Give --weights a hub name such as {DEFAULT_MODEL}, or a folder with that model's "
@@ -46,10 +53,14 @@ class Checkpoint:
 
 
 def find_checkpoint(source: str) -> Checkpoint:
-    """A folder, or a hub name. A model that was fetched before needs no network."""
+    """A folder, or a hub name, perhaps with `@revision`. Once fetched, it needs no network."""
     if Path(source).is_dir():
         return _checkpoint_in(Path(source))
-    if Path(source).exists() or source.count("/") != 1 or source.startswith((".", "/")):
+    if (
+        Path(source).exists()
+        or source.partition("@")[0].count("/") != 1
+        or source.startswith((".", "/"))
+    ):
         raise PicncError(f"The ESM-2 weights {source} are not a folder. {_REMEDY}")
     try:
         folder = _from_hub(source)
@@ -64,11 +75,18 @@ def find_checkpoint(source: str) -> Checkpoint:
     return _checkpoint_in(folder)
 
 
-def _from_hub(name: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def pinned(hub_name: str) -> str:
+    """The name with the commit that it stands for on this machine, for a saved model to record."""
+    return f"{hub_name.partition('@')[0]}@{find_checkpoint(hub_name).files[0].parent.name}"
+
+
+def _from_hub(source: str) -> Path:
+    from huggingface_hub import model_info, snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils import tqdm
 
-    config = try_to_load_from_cache(name, "config.json")
+    name, _, given = source.partition("@")
+    revision = given or _REVISIONS.get(name)
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
     if isinstance(config, str) and not _missing(Path(config).parent):
         return Path(config).parent
 
@@ -77,7 +95,8 @@ def _from_hub(name: str) -> Path:
             options["disable"] = journal.active().common.quiet or None  # None: on a terminal only
             super().__init__(*arguments, **options | {"leave": False})
 
-    fetch = partial(snapshot_download, name, tqdm_class=Bar)
+    model_info(name, revision=revision)  # fails at once offline, where a download would retry
+    fetch = partial(snapshot_download, name, revision=revision, tqdm_class=Bar)
     # The settings come first, so that a wrong name does not cost gigabytes.
     folder = Path(fetch(allow_patterns=["config.json", "vocab.txt"]))
     _config(folder)

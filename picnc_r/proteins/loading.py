@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from picnc_r.engines.features import FeatureBlock
 from picnc_r.errors import PicncError
 from picnc_r.proteins.embedder import Embedder, ProteinChanges
 from picnc_r.proteins.esm2 import Esm2
+from picnc_r.proteins.esm2_files import DEFAULT_MODEL, pinned
 from picnc_r.proteins.unirep import UniRep
 
 
@@ -33,6 +35,13 @@ def load_embedder(
     if device == "cuda":
         _need_gpu()
     return Esm2.load(weights, device) if name == "esm2" else UniRep.load(weights, device)
+
+
+def lasting_weights(name: str, weights: str | None) -> str | None:
+    """What a saved model records, so that it finds the same weights from anywhere, at any time."""
+    if weights and (folder := Path(weights).expanduser()).exists():
+        return str(folder.absolute())
+    return pinned(weights or DEFAULT_MODEL) if name == "esm2" else weights
 
 
 def _need_gpu() -> None:

@@ -16,6 +16,7 @@ from picnc_r.io.sources import split_member
 from picnc_r.running import journal
 from picnc_r.running.option_values import Option
 from picnc_r.running.options import Common
+from picnc_r.running.workspace import NAME_LENGTH
 
 _NO_EFFECT_ON_RESULT = {"out", "overwrite", "threads", "scheduler", "quiet"}
 
@@ -48,7 +49,7 @@ def recorded(value: Any, is_input: bool) -> Any:
 def fingerprint(name: str, arguments: Mapping[str, Any], inputs: Mapping[str, str]) -> str:
     settings = {key: arguments[key] for key in arguments.keys() - _NO_EFFECT_ON_RESULT}
     text = json.dumps([name, settings, inputs, _code_checksum()], sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+    return hashlib.sha256(text.encode()).hexdigest()[:NAME_LENGTH]
 
 
 @functools.cache

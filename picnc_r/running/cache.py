@@ -15,13 +15,13 @@ from picnc_r.errors import PicncError
 
 def cache_folder(name: str) -> Path:
     try:
-        (_cache() / name).mkdir(parents=True, exist_ok=True)
+        (cache_root() / name).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise unwritable_cache(error) from None
-    return _cache() / name
+    return cache_root() / name
 
 
-def _cache() -> Path:
+def cache_root() -> Path:
     folder = os.environ.get("PICNC_CACHE") or platformdirs.user_cache_dir("picnc")
     return Path(folder).expanduser().absolute()
 
@@ -29,8 +29,8 @@ def _cache() -> Path:
 def unwritable_cache(error: OSError) -> PicncError:
     cause = os.strerror(error.errno) if error.errno else "the disk is full"  # NumPy gives no code
     return PicncError(
-        f"Cannot write scratch files in {error.filename or _cache()}: {cause}. Make room there, "
-        "or set PICNC_CACHE to another folder, and run again."
+        f"Cannot write scratch files in {error.filename or cache_root()}: {cause}. Make room "
+        "there, or set PICNC_CACHE to another folder, and run again."
     )
 
 

@@ -22,7 +22,7 @@ from picnc_r.running.option_values import Option
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
 from picnc_r.running.signature import call_with, options_of, with_options
-from picnc_r.running.workspace import Workspace
+from picnc_r.running.workspace import Workspace, remove_abandoned
 from r_bridge.errors import RBridgeError
 from r_bridge.replay import write_replay
 
@@ -44,7 +44,7 @@ def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
             try:
                 result = _execute(workflow, options, values)
                 if out:
-                    out.publish(result.write_files)
+                    out.publish(functools.partial(_write_files, result))
             except BaseException as error:
                 log.workspace.keep_for_resuming()
                 _raise_as_our_own(error)
@@ -75,11 +75,13 @@ def _execute(
         check_input(option, values[key], log.common)
     arguments = {key: recorded(value, key in inputs) for key, value in values.items()}
     log.workspace = Workspace(fingerprint(name, arguments, log.inputs))
+    remove_abandoned(log.workspace)
     if log.common.keep_r:
         log.r.keep_in = log.workspace.folder / "r"
         log.r.keep_in.mkdir(exist_ok=True)
     with threadpool_limits(log.common.threads):
         result = call_with(workflow, values)
+    journal.require_unchanged_inputs()
     files = dict(result.files)
     if log.r.keep_in and any(log.r.keep_in.iterdir()):
         files["r"] = functools.partial(write_replay, log.r.keep_in)
@@ -104,22 +106,29 @@ def _execute(
     return dataclasses.replace(result, summary=summary, files=files, record=record, objects=objects)
 
 
+def _write_files(result: Result, folder: Path) -> None:
+    result.write_files(folder)
+    journal.require_unchanged_inputs()
+
+
 def _raise_as_our_own(error: BaseException) -> None:
+    if (interrupt := _interrupt_behind(error)) is error:
+        return
+    if interrupt:
+        raise interrupt from None
+    journal.require_unchanged_inputs()  # a changed input can cause any other error
     if isinstance(error, RBridgeError):
         raise PicncError(str(error)) from error
     # Inputs and the output folder have their own errors, which leaves the scratch files.
     if type(error) is OSError or isinstance(error, PermissionError):
         raise unwritable_cache(error) from error
-    if _hides_an_interrupt(error):
-        raise KeyboardInterrupt from None
 
 
-def _hides_an_interrupt(error: BaseException) -> bool:
-    """Ctrl-C while a Numba kernel hands back its arrays arrives wrapped in a SystemError."""
-    cause = error.__cause__ or error.__context__
-    return cause is not None and (
-        isinstance(cause, KeyboardInterrupt) or _hides_an_interrupt(cause)
-    )
+def _interrupt_behind(error: BaseException | None) -> BaseException | None:
+    """A signal while a Numba kernel hands back its arrays arrives wrapped in a SystemError."""
+    if error is None or isinstance(error, KeyboardInterrupt | SystemExit):
+        return error
+    return _interrupt_behind(error.__cause__ or error.__context__)
 
 
 def _command_name(workflow: Callable[..., Result]) -> str:

@@ -5,9 +5,10 @@ only warnings do: a task returns whatever else it has to say.
 """
 
 import hashlib
+import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,19 +18,53 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from picnc_r.errors import PicncError
 from picnc_r.io.text import reading
 from picnc_r.running.options import Common
 from picnc_r.running.workspace import Workspace
 from r_bridge.session import Observer, observed_by
 
 _LOG_INTERVAL_SECONDS = 30
+_NO_INPUT = re.compile(r"^\.|^log\b|\.(log|out|err|[oe]\d+)$")  # in a folder: hidden files and logs
+
+
+@dataclass
+class InputFile:
+    """A file as the run first saw it."""
+
+    path: Path
+
+    def __post_init__(self) -> None:
+        with reading(self.path):
+            self._written, self._inode = self._stamps()
+            self.sha256 = self._digest()
+
+    def require_unchanged(self) -> None:
+        with suppress(OSError):  # it is gone
+            written, inode = self._stamps()
+            # A new link or new permissions alter the inode too, so there the contents decide.
+            if written == self._written and (inode == self._inode or self._digest() == self.sha256):
+                self._inode = inode
+                return
+        raise PicncError(
+            f"{self.path} was changed, replaced or removed after the run began, so the results "
+            "could mix two versions of it. Run again, and leave it as it is until they are saved."
+        )
+
+    def _stamps(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        status = self.path.stat()
+        return (status.st_size, status.st_mtime_ns), (status.st_ino, status.st_ctime_ns)
+
+    def _digest(self) -> str:
+        with self.path.open("rb") as handle:
+            return hashlib.file_digest(handle, "sha256").hexdigest()
 
 
 @dataclass
 class Journal:
     common: Common
     workspace: Workspace = field(default_factory=Workspace)
-    inputs: dict[str, str] = field(default_factory=dict)
+    files: dict[str, InputFile] = field(default_factory=dict)  # by absolute path
     steps: dict[str, dict[str, str]] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
@@ -37,6 +72,11 @@ class Journal:
     warnings: list[str] = field(default_factory=list)
     r: Observer = field(default_factory=lambda: Observer(warn))
     in_worker: bool = False  # its warnings go back with its result, and are printed there
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The SHA-256 of each input file."""
+        return {name: file.sha256 for name, file in self.files.items()}
 
     @cached_property
     def console(self) -> Console:
@@ -96,12 +136,19 @@ def step(name: str, engine: str, package: str) -> None:
 
 
 def checksum(path: Path) -> None:
-    """Record the SHA-256 of an input file, or of each file in an input folder."""
-    inputs = active().inputs
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        if file.is_file() and str(file.absolute()) not in inputs:
-            with reading(file), file.open("rb") as handle:
-                inputs[str(file.absolute())] = hashlib.file_digest(handle, "sha256").hexdigest()
+    """Record the SHA-256 of an input file, or of each file in an input folder, and watch it."""
+    files, found = active().files, [path]
+    if path.is_dir():
+        found = [file for file in sorted(path.iterdir()) if not _NO_INPUT.search(file.name)]
+    for file in map(Path.absolute, found):
+        if file.is_file() and str(file) not in files:
+            files[str(file)] = InputFile(file)
+
+
+def require_unchanged_inputs() -> None:
+    """Call before anything that was read from them is kept."""
+    for file in active().files.values():
+        file.require_unchanged()
 
 
 def state() -> str:

@@ -51,6 +51,7 @@ def run_tasks(
         journal.note(f"{description}: resuming after {len(done)} finished parts")
 
     def keep(index: int, value: Value) -> None:
+        journal.require_unchanged_inputs()
         with written_whole(paths[missing[index]]) as file, file.open("wb") as handle:
             pickle.dump(value, handle, protocol=5)
 

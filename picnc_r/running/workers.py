@@ -1,5 +1,9 @@
 """This machine's threads and processes, and a task as any worker runs it."""
 
+import os
+import signal
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,7 +32,9 @@ def local_workers(cores: int, processes: bool) -> Iterator[Executor]:
     # loky starts fresh interpreters: forked ones would share R's random stream.
     from joblib.externals.loky import get_reusable_executor
 
-    pool = get_reusable_executor(cores, env=_ONE_THREAD, initializer=_ignore_interrupts)
+    pool = get_reusable_executor(
+        cores, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
+    )
     try:
         yield pool
     except BrokenExecutor:
@@ -40,10 +46,17 @@ def local_workers(cores: int, processes: bool) -> Iterator[Executor]:
         raise
 
 
-def _ignore_interrupts() -> None:
-    import signal
+def _follow(parent: int) -> None:
+    """Leave signals to the parent, which ends its workers; and end with it, however it dies."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,19 @@
 """Each run's scratch folder in the cache, which a killed run finds again."""
 
 import shutil
-import tempfile
+import socket
+import time
+import uuid
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from picnc_r.running.cache import cache_folder, try_lock
+from picnc_r.running.cache import cache_folder, cache_root, try_lock
 
 CHECKPOINT = ".checkpoint"
+NAME_LENGTH = 24  # hexadecimal digits
+_KEPT_SECONDS = 7 * 24 * 3600
 
 
 class Workspace:
@@ -18,19 +23,18 @@ class Workspace:
     """
 
     def __init__(self, fingerprint: str | None = None) -> None:
-        self._fingerprint = fingerprint
+        self.fingerprint = fingerprint
         self._folder: Path | None = None
         self._lock: IO[str] | None = None
 
     @property
     def folder(self) -> Path:
         if self._folder is None:
-            if self._fingerprint:
-                self._folder = cache_folder(f"work/{self._fingerprint}")
-                self._lock = try_lock(self._folder / "lock")
+            if self.fingerprint:
+                self._folder, self._lock = _claim(self.fingerprint)
             if self._lock is None or self._folder is None:  # no name, or a twin run holds it
-                self._folder = Path(tempfile.mkdtemp(dir=cache_folder("work")))
-                weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+                self._folder, lock = _claim(uuid.uuid4().hex[:NAME_LENGTH])
+                weakref.finalize(self, _remove, self._folder, lock)
         return self._folder
 
     def discard_when_unused(self) -> None:
@@ -41,11 +45,40 @@ class Workspace:
     def keep_for_resuming(self) -> None:
         """The run failed: keep the folder only if it holds finished work."""
         if self._lock and self._folder:
-            if not any(self._folder.glob(f"*{CHECKPOINT}")):
+            if not _holds_finished_work(self._folder):
                 shutil.rmtree(self._folder, ignore_errors=True)
             self._lock.close()
 
 
-def _remove(folder: Path, lock: IO[str]) -> None:
+def remove_abandoned(own: Workspace) -> None:
+    """Remove the folders of dead runs: at once if there is nothing to resume, else after a week.
+
+    Some shared file systems keep locks to one machine, so another machine's wait the week too.
+    """
+    for folder in (cache_root() / "work").glob("[0-9a-f]" * NAME_LENGTH):
+        with suppress(OSError):  # another user's, or another run has just removed it
+            is_due = time.time() - folder.stat().st_mtime > _KEPT_SECONDS or (
+                (folder / "lock").read_text() == socket.gethostname()
+                and not _holds_finished_work(folder)
+            )
+            if is_due and folder.name != own.fingerprint and (lock := try_lock(folder / "lock")):
+                _remove(folder, lock)
+
+
+def _claim(name: str) -> tuple[Path, IO[str] | None]:
+    folder = cache_folder(f"work/{name}")
+    if lock := try_lock(folder / "lock"):
+        lock.truncate(0)
+        print(socket.gethostname(), end="", file=lock, flush=True)
+        folder.touch()
+    return folder, lock
+
+
+def _holds_finished_work(folder: Path) -> bool:
+    return any(folder.glob(f"*{CHECKPOINT}"))
+
+
+def _remove(folder: Path, lock: IO[str] | None) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    lock.close()
+    if lock:
+        lock.close()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from picnc_r.errors import PicncError
-from picnc_r.proteins.loading import load_embedder
+from picnc_r.proteins.loading import lasting_weights, load_embedder
 from tests.proteins.oracles import changes_of, columns, unirep_weights
 
 CHANGES = changes_of([("MKVLAAG", 2, "W")])
@@ -65,6 +65,30 @@ def test_an_unreachable_hub_is_one_clear_error(tmp_path):
         code = "try: load_embedder('esm2', None, 'cpu')\nexcept Exception as e: print(repr(e))"
         done = python(code, HF_ENDPOINT=endpoint, HF_HUB_CACHE=str(tmp_path), no_proxy="127.0.0.1")
     assert done.stdout.startswith("PicncError(") and "could not be fetched" in done.stdout
+
+
+@pytest.mark.parametrize("name", [None, "someone/esm2"])
+def test_a_new_upload_leaves_saved_models_their_weights(name, esm_copy, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    hub_name, commit = (
+        name or "facebook/esm2_t6_8M_UR50D",
+        "c731040fcd8d73dceaa04b0a8e6329b345b0f5df",
+    )
+    repository = tmp_path / f"models--{hub_name.replace('/', '--')}"
+    (repository / "refs").mkdir(parents=True)
+
+    def upload(revision):
+        shutil.copytree(esm_copy, repository / "snapshots" / revision)
+        (repository / "refs/main").write_text(revision)
+
+    upload(commit)
+    identity, recorded = load_embedder("esm2", name, "cpu").identity, lasting_weights("esm2", name)
+    (esm_copy / "vocab.txt").write_text((esm_copy / "vocab.txt").read_text() + "\nnew")
+    upload("f" * 40)
+    assert recorded == f"{hub_name}@{commit}"
+    assert load_embedder("esm2", recorded, "cpu").identity == identity
+    # Models of format 1 record no revision.
+    assert (load_embedder("esm2", name, "cpu").identity == identity) == (name is None)
 
 
 def test_a_mistyped_folder_is_not_taken_for_a_hub_name(tmp_path):
