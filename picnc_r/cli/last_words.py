@@ -6,8 +6,10 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import NoReturn
 
 _IF_KILLED = (
@@ -64,9 +66,13 @@ def _stop_on(number: signal.Signals, leave: Callable[[signal.Signals], NoReturn]
     faulthandler's own handler is in C, and wakes that thread at once.
     """
 
-    def unwind(*_: object) -> NoReturn:
+    def unwind(_: int, frame: FrameType | None) -> None:
         signal.signal(number, lambda *_: None)  # `timeout` sends it twice
-        raise _Stopped(number)
+        callers = (
+            caller.f_globals.get("__name__", "") for caller, _ in traceback.walk_stack(frame)
+        )
+        if not any(name.startswith("rpy2") for name in callers):  # R's callbacks swallow errors
+            raise _Stopped(number)
 
     def stand_by() -> None:
         os.read(reader, 1)
