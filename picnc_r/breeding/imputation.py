@@ -9,10 +9,81 @@ import pandas as pd
 
 from picnc_r.breeding.options import MarkerOptions
 from picnc_r.engines.kinship.bit_products import count_bits
-from picnc_r.io.genotypes.blocks import Block
+from picnc_r.io.genotypes.blocks import Block, gathered, in_blocks
+from picnc_r.io.genotypes.matching import allele_pairs
+from picnc_r.running import journal
 from picnc_r.running.tasks import on_threads, slices
 
 _MARKERS_A_TASK = 1024
+
+
+class UnsortedMarkers(Exception):
+    """A stream of markers with gaps proved not to follow their positions."""
+
+
+def in_map_order(blocks: Iterable[tuple[Block, bool]]) -> Iterator[tuple[Block, bool]]:
+    """Pass on markers that follow their positions, as most files' do, without storing them.
+
+    Order matters only where there are gaps. Markers at one position then go by their names.
+    """
+    furthest: dict[str, float] = {}
+    last, is_sorted, any_gaps = None, True, False
+    held: tuple[Block, bool] | None = None
+    for block, has_gaps in blocks:
+        chrom, pos = _places(block.markers)
+        starts = np.flatnonzero(np.r_[True, chrom[1:] != chrom[:-1]])
+        continues = furthest.get(chrom[0]) == pos[0] > 0
+        for start, end in zip(starts, [*starts[1:], len(pos)], strict=True):
+            name, run = chrom[start], pos[start:end]
+            is_sorted &= name == last or name not in furthest
+            is_sorted &= bool((np.diff(run, prepend=furthest.get(name, 0)) >= 0).all())
+            last, furthest[name] = name, run[-1]
+        any_gaps |= has_gaps
+        if any_gaps and not is_sorted:
+            raise UnsortedMarkers
+        if any_gaps and not pos.any():
+            journal.note("Imputation: markers without positions are taken in the order given")
+        if held and continues and any_gaps:
+            markers = pd.concat([held[0].markers, block.markers], ignore_index=True)
+            block = Block(markers, np.vstack([held[0].dosages, block.dosages]))
+            has_gaps |= held[1]
+        elif held:
+            yield _ties_settled(held, any_gaps)
+        held = block, has_gaps
+    if held:
+        yield _ties_settled(held, any_gaps)
+
+
+def sorted_by_position(
+    blocks: Iterable[tuple[Block, bool]], individuals: int
+) -> Iterator[tuple[Block, bool]]:
+    whole = gathered((block for block, _ in blocks), individuals)
+    journal.note("Imputation: sorted the markers by position")
+    for block in in_blocks(whole, _map_order(whole.markers)):
+        yield block, bool(np.isnan(block.dosages).any())
+
+
+def _places(markers: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """A table's `place` may be genetic. Neither kind means anything without its chromosome."""
+    pos = markers.get("place", markers["pos"]).fillna(markers["pos"])
+    pos = pos.where(markers["chrom"] != "", 0).clip(0)
+    return markers["chrom"].to_numpy(), pos.to_numpy()
+
+
+def _map_order(markers: pd.DataFrame) -> np.ndarray:
+    chrom, pos = _places(markers)
+    keys = pd.DataFrame({"chrom": pd.factorize(chrom)[0], "pos": pos})
+    tied = np.flatnonzero(keys.duplicated(keep=False) & (pos > 0))
+    names, ties = np.zeros(len(pos), np.int64), markers.iloc[tied]
+    names[tied] = pd.factorize(ties["marker"] + " " + allele_pairs(ties), sort=True)[0]
+    return np.lexsort((names, pos, keys["chrom"]))
+
+
+def _ties_settled(held: tuple[Block, bool], any_gaps: bool) -> tuple[Block, bool]:
+    block, has_gaps = held
+    if any_gaps and (np.diff(order := _map_order(block.markers)) < 0).any():
+        return block.take(order), has_gaps
+    return held
 
 
 def imputed(

@@ -1,7 +1,7 @@
 """The `kinship` command."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,10 @@ from picnc_r.running.command import command
 from picnc_r.running.options import Common, Source
 from picnc_r.running.result import Result
 
-if TYPE_CHECKING:
-    pass
-
 
 @command
 def kinship(
-    genotypes: Annotated[Sequence[Source], "VCF, BCF, PLINK .bed, HapMap or a table of dosages"],
+    genotypes: Annotated[Sequence[Source], "VCF, BCF, PLINK, HapMap, DArT or a table of calls"],
     phenotypes: Annotated[Source | None, "with --parents, the table that lists the hybrids"] = None,
     *,
     id: IdColumn = None,

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from picnc_r.io.genotypes.numeric import Coding, MarkersIn
+from picnc_r.io.genotypes.layout import MarkersIn
+from picnc_r.io.genotypes.numeric import Coding
+from picnc_r.io.genotypes.reading import CountedAllele
 from picnc_r.running.options import AtLeast, Source
 
 Phenotypes = Annotated[Source, "table of trait values, a row for each record"]
 GenotypeFiles = Annotated[
     Sequence[Source] | None,
-    "VCF, BCF, PLINK .bed, HapMap or a table of dosages; several are joined",
+    "VCF, BCF, PLINK, HapMap, DArT, or a table of dosages or letters; several are joined",
 ]
 IdColumn = Annotated[str | None, "column that names the individuals (default: id)"]
 Parents = Annotated[
@@ -36,10 +38,12 @@ class MarkerOptions:
         "neighbours"
     )
     window: Annotated[int, "markers on each side that choose a neighbour", AtLeast(1, 32)] = 16
-    coding: Annotated[Coding, "a table's numbers: dosage 0/1/2, centred -1/0/1, inbred 0/1"] = (
-        "auto"
-    )
-    markers_in: Annotated[MarkersIn, "where a table of dosages has its markers"] = "auto"
+    coding: Annotated[Coding, "dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1"] = "auto"
+    markers_in: Annotated[MarkersIn, "where a table of calls has its markers"] = "auto"
+    counted_allele: Annotated[
+        Sequence[CountedAllele], "what tables with ref and alt count: one for all, or one a file"
+    ] = ()
+    keep_filtered: Annotated[bool, "use markers that failed FILTER too"] = False
 
 
 @dataclass(frozen=True, kw_only=True)

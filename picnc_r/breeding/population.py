@@ -1,16 +1,16 @@
 """From genotypes, or a ready kinship, to the relationships among those to be predicted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from picnc_r.breeding import relationships
-from picnc_r.breeding.imputation import imputed
+from picnc_r.breeding.imputation import UnsortedMarkers, imputed, in_map_order, sorted_by_position
 from picnc_r.breeding.marker_weights import WeightedMarkers, WeightMatcher
 from picnc_r.breeding.options import KernelOptions, MarkerOptions
-from picnc_r.breeding.quality import QualityControl
+from picnc_r.breeding.quality import QualityControl, UncalledIndividuals
 from picnc_r.breeding.records import Records
 from picnc_r.breeding.relationships import Relationship
 from picnc_r.engines.kinship.choice import kinship_engine
@@ -18,8 +18,9 @@ from picnc_r.engines.kinship.fast import CentredProducts
 from picnc_r.engines.kinship.subjects import Subjects
 from picnc_r.engines.room import require_room
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.genotypes.blocks import RowStore
+from picnc_r.io.genotypes.blocks import Block, Genotypes, RowStore
 from picnc_r.io.genotypes.kinship_matrix import read_kinship
+from picnc_r.io.genotypes.panels import of_individuals
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.running import journal
 from picnc_r.running.options import Engine, Source
@@ -78,24 +79,59 @@ def from_genotypes(
     engine: Engine,
     keep_dosages: bool = False,
 ) -> Population:
-    """One pass over the markers: filter, impute, and add them to every matrix."""
+    """Markers stream past once. Files that prove unfit for that are read again."""
+    known = records.genotyped_names if records else ()
+    settings = markers.coding, markers.markers_in, known, markers.counted_allele
+    must_sort, uncalled = False, pd.Index([])
+    while True:
+        genotypes = read_genotypes(sources, *settings, markers.keep_filtered)
+        if len(uncalled):
+            genotypes = of_individuals(genotypes, genotypes.ids.drop(uncalled))
+        quality = QualityControl(markers)
+        passed = quality.passed(genotypes)
+        if must_sort:
+            passed = sorted_by_position(passed, len(genotypes.ids))
+        elif markers.impute == "neighbours":
+            passed = in_map_order(passed)
+        try:
+            complete = imputed(passed, markers)
+            population = _summed(genotypes, complete, records, kernels, engine, keep_dosages)
+            return replace(population, quality=quality)
+        except UnsortedMarkers:
+            must_sort = True
+        except UncalledIndividuals as found:
+            uncalled = uncalled.append(found.args[0])
+            journal.count("individuals left out for having no call", len(uncalled))
+            journal.warn(
+                f"Left out {len(uncalled):,} individuals of {genotypes.name} "
+                f"({first_few(uncalled, 3)}) that have no call"
+            )
+
+
+def _summed(
+    genotypes: Genotypes,
+    complete: Iterable[tuple[Block, np.ndarray | None]],
+    records: Records | None,
+    kernels: KernelOptions,
+    engine: Engine,
+    keep_dosages: bool,
+) -> Population:
+    """Add the imputed markers to every matrix."""
     start_sums, weights = kinship_engine(engine), kernels.marker_weights
     matcher = None if weights is None else WeightMatcher(weights, kernels.scores)
-    known = records.genotyped_names if records else ()
-    genotypes = read_genotypes(sources, markers.coding, markers.markers_in, known)
     subjects, ids = Subjects(len(genotypes.ids)), genotypes.ids
     if records:
         subjects, ids = records.subjects(genotypes.ids, genotypes.name)
     size = max(len(subjects), subjects.genotyped)
     require_room(8 * (4 + 2 * kernels.dominance) * size**2, f"The kinship of {size:,} individuals")
-    sums, quality = start_sums(subjects, kernels.dominance), QualityControl(markers)
+    sums = start_sums(subjects, kernels.dominance)
     are_hybrids = subjects.parents is not None
     of_parents = CentredProducts(subjects) if are_hybrids else None
     store = RowStore(subjects.genotyped)
     scales = np.zeros(2)
     _announce(sums.seconds_a_marker(), genotypes.marker_count, size)
     with journal.progress("Markers", genotypes.marker_count or 0) as advance:
-        for block, unknown in imputed(quality.passed(genotypes), markers):
+        for block, unknown in complete:
             p = subjects.frequencies(block.dosages)
             scales += np.sum(2 * p * (1 - p)), np.sum((2 * p * (1 - p)) ** 2)
             sums.add(block.dosages, p, unknown)
@@ -117,7 +153,7 @@ def from_genotypes(
         dominance = relationships.dominance_from_markers(matrix, subjects, store.array(), scales[1])
     additive = relationships.additive(of_genotyped, subjects, products)
     weighted, dosages = matcher.matched() if matcher else None, store.array()
-    return Population(genotypes.ids, subjects, ids, additive, dominance, weighted, dosages, quality)
+    return Population(genotypes.ids, subjects, ids, additive, dominance, weighted, dosages)
 
 
 def _announce(seconds_a_marker: float, markers: int | None, size: int) -> None:

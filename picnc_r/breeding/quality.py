@@ -18,6 +18,10 @@ _FREQUENCY_EDGES = np.linspace(0, 0.5, 21)
 _ROUNDING = 1e-12
 
 
+class UncalledIndividuals(Exception):
+    """Some have no call at any marker that passed. Its argument is their names."""
+
+
 class QualityControl:
     """Filters a stream of markers, and counts what it sees."""
 
@@ -32,6 +36,7 @@ class QualityControl:
         """The markers that pass, and whether any of their calls is missing."""
         lowest_maf, most_missing, most_heterozygous = self._limits
         individuals = len(genotypes.ids)
+        uncalled = np.arange(individuals)
         for block in genotypes.blocks:
             called, copies, heterozygous = _tally(block.dosages).T
             maf = 0.5 - np.abs(copies / (2 * called.clip(1)) - 0.5)
@@ -52,7 +57,11 @@ class QualityControl:
             self.counts["heterozygous calls"] += int(heterozygous[kept].sum())
             self._spectrum += np.histogram(maf[kept], _FREQUENCY_EDGES)[0]
             if kept.any():
-                yield block if kept.all() else block.take(np.flatnonzero(kept)), missing > 0
+                block = block if kept.all() else block.take(np.flatnonzero(kept))
+                uncalled = uncalled[np.isnan(block.dosages[:, uncalled]).all(axis=0)]
+                yield block, missing > 0
+        if 0 < len(uncalled) < individuals:
+            raise UncalledIndividuals(genotypes.ids[uncalled])
         self._conclude(genotypes.name, individuals)
 
     def _conclude(self, name: str, individuals: int) -> None:

@@ -7,17 +7,18 @@ import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
 from picnc_r.io.genotypes.blocks import marker_table
-from picnc_r.io.genotypes.panels import allele_pairs
+from picnc_r.io.genotypes.matching import allele_pairs
 from picnc_r.io.table import MISSING, Table
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 
-_NAME_COLUMNS = ("marker", "id", "snp", "rs", "rs#", "name")
+_NAME_COLUMNS = ("marker", "snp", "rs", "rs#", "id", "name")  # R's row numbers are read as `id`
 
 
-def place_keys(markers: pd.DataFrame, chrom: pd.Series) -> pd.Index:
-    return pd.Index(chrom + ":" + markers["pos"].astype(str) + ":" + allele_pairs(markers))
+def _place_keys(markers: pd.DataFrame) -> pd.Index:
+    place = markers["chrom"] + ":" + markers["pos"].astype(str)
+    return pd.Index(place + ":" + allele_pairs(markers))
 
 
 def read_weights(source: Source, scores: Sequence[str]) -> tuple[str, pd.DataFrame, pd.DataFrame]:
@@ -64,7 +65,7 @@ def _one_row_a_marker(table: Table, weights: pd.DataFrame) -> tuple[pd.DataFrame
     if placed:
         known = {column: table.text(column) for column in ("chrom", "ref", "alt")}
         markers = markers.assign(pos=table.whole_numbers("pos"), **known)
-    keys = place_keys(markers, markers["chrom"]) if placed else pd.Index(markers["marker"])
+    keys = _place_keys(markers) if placed else pd.Index(markers["marker"])
     by_marker = weights.groupby(keys.to_numpy(), sort=False)
     highest = by_marker.max()
     conflicts = highest.index[(highest > by_marker.min()).any(axis=1)]

@@ -99,6 +99,13 @@ def is_vcf(path: Path) -> bool:
     return suffix(path) in (".vcf", ".bcf")
 
 
+def failed_filter(column: pa.Array) -> np.ndarray:
+    """For a FILTER column, which PLINK 2 and tables made from a VCF keep too."""
+    verdicts = column.dictionary_encode()
+    passing = pc.match_substring_regex(verdicts.dictionary, _PASSING, ignore_case=True)
+    return ~flags(passing.take(verdicts.indices))
+
+
 def _as_text(path: Path) -> Path:
     with open_bytes(path) as handle:
         if handle.read(3) != b"BCF":
@@ -184,9 +191,7 @@ class VcfBlock:
     @cached_property
     def failed(self) -> np.ndarray:
         """By line: whether FILTER names a filter that the record failed."""
-        verdicts = self.fields[6].dictionary_encode()
-        passing = pc.match_substring_regex(verdicts.dictionary, _PASSING, ignore_case=True)
-        return ~flags(passing.take(verdicts.indices))
+        return failed_filter(self.fields[6])
 
     def info(self, key: str) -> pa.Array:
         """An INFO field's text on each line; null where absent."""

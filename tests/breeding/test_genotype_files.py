@@ -4,6 +4,7 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pgenlib
 import pyreadr
 import pysam.bcftools
 import pytest
@@ -73,6 +74,15 @@ def as_plink(folder):
     return folder / "g.bed"
 
 
+def as_pgen(folder):
+    with pgenlib.PgenWriter(bytes(folder / "g.pgen"), 6, 8, False) as writer:
+        writer.append_biallelic_batch(np.nan_to_num(CALLS, nan=-9).astype(np.int8))
+    records = [f"1\t{j + 1}\t{name}\tA\tG\n" for j, name in enumerate(NAMES)]
+    (folder / "g.pvar").write_text("##a comment\n#CHROM\tPOS\tID\tREF\tALT\n" + "".join(records))
+    (folder / "g.psam").write_text("#IID\tSEX\n" + "".join(f"{name}\tNA\n" for name in IDS))
+    return folder / "g.pgen"
+
+
 def hapmap(spellings, alleles="A/G"):
     def write(folder):
         about = [[name, alleles, 1, j + 1, *["NA"] * 7] for j, name in enumerate(NAMES)]
@@ -93,6 +103,28 @@ def table(frame, name="g.csv", **settings):
         return folder / name
 
     return write
+
+
+def letters(*spellings):
+    return pd.DataFrame(spelled(CALLS, spellings), pd.Index(NAMES, name="marker"), IDS)
+
+
+def beside(frame, **columns):
+    """The frame, after further columns."""
+    return pd.concat([pd.DataFrame(columns, frame.index), frame], axis=1)
+
+
+def raw(suffix="_G", dominance=False):
+    columns = {"FID": "fam", "IID": IDS, "PAT": 0, "MAT": 0, "SEX": 0, "PHENOTYPE": -9}
+    for name, calls in zip(NAMES, CALLS, strict=True):
+        columns |= {name + suffix: calls, **({f"{name}_HET": calls % 2} if dominance else {})}
+    return table(pd.DataFrame(columns), "g.raw", sep=" ", index=False, na_rep="NA")
+
+
+def traw(heading):
+    about = {"CHR": 1, "SNP": NAMES, "(C)M": 0, "POS": range(1, 9), "COUNTED": "G", "ALT": "A"}
+    calls = pd.DataFrame(CALLS, columns=[heading.format(name) for name in IDS])
+    return table(beside(calls, **about), "g.traw", sep="\t", index=False, na_rep="NA")
 
 
 def as_rds(folder):
@@ -119,6 +151,27 @@ FORMS = {
     "row numbers": table(wide().reset_index()),
     "names last": table(wide().assign(taxa=IDS), index=False),
     "data frame": lambda folder: wide(),
+    "pgen": as_pgen,
+    "raw": raw(),
+    "raw with both alleles and _HET": raw("_G(/A)", dominance=True),
+    "traw": traw("{0}_{0}"),
+    "traw without families": traw("0_{0}"),
+    "A/G": table(letters("A/A", "G/A", "G/G", "-/-")),
+    "A:G, markers in columns": table(letters("A:A", "A:G", "G:G", "?").T.rename_axis("line")),
+    "A G": table(letters("a a", "a g", "g g", "0 0"), sep="\t"),
+    "IUPAC": table(letters("C", "Y", "T", "N")),
+    "AB": table(letters("AA", "AB", "BB", "NoCall")),
+    "AHB": table(letters("A", "H", "B", "-")),
+    "KASP": table(letters("X:X", "Y:X", "Y:Y", "Uncallable")),
+    "GT": table(letters("0/0", "0|1", "1/1", "./.")),
+    "long alleles": table(beside(letters("TA/TA", "T/TA", "T/T", "N/N"), ref="TA", alt="T")),
+    "short HapMap": table(beside(letters("GG", "AG", "AA", "NN"), alleles="G/A", chrom=1, pos=5)),
+    "map first": table(beside(wide().T, CHROM=1, POS=7, ID=NAMES, maf=0.3), index=False),
+    "row numbers, any heading": table(wide().rename_axis("Pedigree no").reset_index()),
+    "row numbers saved twice": table(beside(wide().rename_axis("line").reset_index(), X=range(6))),
+    "row numbers and letters": table(letters("AA", "AG", "GG", "NN").reset_index()),
+    "row names repeated": table(beside(wide().rename_axis(None), line=IDS)),
+    "a family column": table(beside(wide(), family=["x", "y"] * 3)),
 }
 
 
@@ -158,6 +211,64 @@ def test_names_from_the_phenotypes_settle_the_layout():
     np.testing.assert_array_equal(read(unlabelled, markers_in="rows")[1], CALLS)
 
 
+def test_alleles_show_which_way_a_table_of_letters_lies():
+    calls = letters("A/A", "A/G", "G/G", "NA").rename_axis("id")[:4]
+    calls[::2] = calls[::2].replace({"A": "C", "G": "T"}, regex=True).replace("NC", "NA")
+    calls = pd.concat([calls, calls.add_suffix("b")], axis=1)
+    for lying in (calls, calls.T.rename_axis("id")):
+        np.testing.assert_array_equal(read(lying)[1][:, :6], CALLS[:4])
+
+
+def test_lines_named_by_numbers_are_not_taken_for_row_numbers(tmp_path):
+    numbers = ["4", "1", "6", "2", "5", "3"]
+    saved = wide().set_axis(pd.Index(numbers, name="entry")).reset_index().set_axis(range(1, 7))
+    assert read(table(saved)(tmp_path), known=set(numbers))[0] == numbers
+    aliased = beside(wide().set_axis(pd.Index(numbers, name="id")), name=IDS)
+    assert read(aliased, known=set(numbers))[0] == numbers
+
+
+def test_a_traw_with_families_is_named_as_the_phenotypes_are(tmp_path):
+    path = traw("fam_{0}")(tmp_path)
+    assert read(path, known={"007"})[0] == IDS
+    assert read(path, known={"fam_007"})[0] == [f"fam_{name}" for name in IDS]
+
+
+def test_pgen_with_several_alleles_and_with_dosages(tmp_path):
+    path = as_pgen(tmp_path)
+    with pgenlib.PgenWriter(bytes(path), 6, 2, False, 3, dosage_present=True) as writer:
+        writer.append_alleles(np.int32([0, 0, 0, 1, 1, 2, 2, 2, -9, -9, 0, 2]), False, 3)
+        writer.append_dosages(np.float32([0.25, 1, 2, 1.5, -9, 0]))
+    path.with_suffix(".pvar").write_text("1 m 0 5 G,T A\n1 n 0 9 C T\n")
+    _, dosages, markers = read(path)
+    assert list(markers["alt"]) == ["G", "T", "C"]
+    expected = [[0, 1, 1, 0, np.nan, 0], [0, 0, 1, 2, np.nan, 1], [0.25, 1, 2, 1.5, np.nan, 0]]
+    np.testing.assert_array_equal(dosages, expected)
+
+
+def filtered(folder, form, verdicts):
+    if form == "table":
+        return beside(wide().T.rename_axis("snp"), FILTER=verdicts)
+    if form == "pgen":
+        about = {"#CHROM": 1, "POS": 5, "ID": NAMES, "REF": "A", "ALT": "G", "FILTER": verdicts}
+        pd.DataFrame(about).to_csv(as_pgen(folder).with_suffix(".pvar"), sep="\t", index=False)
+        return folder / "g.pgen"
+    text = as_vcf(folder).read_text().replace(".\t.\tGT", "{}\t.\tGT")
+    (folder / "g.vcf").write_text(text.format(*verdicts))
+    return folder / "g.vcf"
+
+
+@pytest.mark.parametrize("form", ["vcf", "pgen", "table"])
+def test_markers_that_failed_filter_are_left_out_and_counted(form, tmp_path):
+    source = filtered(tmp_path, form, ["LowQual", "q10;s50", "PASS", "."] * 2)
+    result = picnc_r.kinship(source, **options())
+    np.testing.assert_allclose(result.additive.iloc[:, 1:], vanraden(CALLS[2:4].T), atol=1e-12)
+    assert result.record["counts"]["markers dropped for failing FILTER"] == 4
+    kept = picnc_r.kinship(source, keep_filtered=True, **options())
+    assert kept.record["counts"]["markers kept"] == 8
+    with pytest.raises(PicncError, match="--keep-filtered"):
+        read(filtered(tmp_path, form, ["LowQual"] * 8))
+
+
 def test_inbreds_coded_0_and_1():
     lines = np.random.default_rng(1).random((30, 40)) < np.linspace(0.05, 0.5, 40)
     table = pd.DataFrame(lines * 1, [f"L{i}" for i in range(30)])
@@ -181,6 +292,11 @@ def lone_bed(folder):
     return folder / "g.bed"
 
 
+def short_psam(folder):
+    as_pgen(folder).with_suffix(".psam").write_text("#IID\na\nb\nc\nd\ne\n")
+    return folder / "g.pvar"
+
+
 FAULTS = {
     "code for missing": lambda folder: wide().fillna(-9),
     "Write missing calls as NA": lambda folder: wide().fillna(-1),
@@ -191,6 +307,12 @@ FAULTS = {
     "needs g.fam": lone_bed,
     "'AGG' is not a diploid HapMap call": hapmap(["AA", "AGG", "GG", "NN"]),
     "for diploids": lambda folder: write_vcf(folder / "g.vcf", [["0/0/1/1"] * 6]),
+    "0 to 4. Polyploids are not supported": lambda folder: wide() * 2,
+    "'AAAB' is not a diploid call. Polyploids": lambda f: letters("AAAB", "AABB", "BBBB", "NA"),
+    "mixes ways of writing calls": lambda folder: letters("AA", "AB", "GG", "NA"),
+    "0/0 may be missing": lambda folder: letters("1/1", "1/2", "2/2", "0/0"),
+    "unlike the other genotype files": lambda folder: [wide(), (wide() > 2) * 1 + np.eye(6, 8)],
+    "the 5 individuals of g.psam": short_psam,
     "has no markers": lambda folder: write_vcf(folder / "g.vcf", []),
     "no samples": lambda folder: write_vcf(folder / "g.vcf", [], []),
     "passes quality control": lambda folder: write_vcf(folder / "g.vcf", [["./."] * 6]),
@@ -219,6 +341,30 @@ def test_a_saved_kinship_reads_back(tmp_path):
     np.testing.assert_allclose(read_kinship(tmp_path / "headless.txt")[1], matrix, atol=1e-12)
     assert np.linalg.eigvalsh(read_kinship(square.round(2))[1]).min() > -1e-12
     faults = {"square": square[:-1], "symmetric": square * np.tri(6), "distances": 3 - square}
+    for message, faulty in faults.items():
+        with pytest.raises(PicncError, match=message):
+            read_kinship(faulty)
+
+
+def test_a_kinship_as_pairs_or_beside_row_numbers(tmp_path):
+    square = pd.DataFrame(vanraden(CALLS[2:4].T) + np.eye(6), pd.Index(IDS, name="line"), IDS)
+    pairs = square.stack().rename_axis(["a", "b"]).rename("value").reset_index()
+    triangle = pairs[np.tri(6, dtype=bool).ravel()]
+    forms = [
+        table(triangle, sep="\t", header=False, index=False),
+        table(pairs, index=False),
+        table(triangle),
+        table(square.reset_index()),
+    ]
+    for write in forms:
+        ids, matrix = read_kinship(write(tmp_path))
+        assert list(ids) == IDS
+        np.testing.assert_allclose(matrix, square, atol=1e-12)
+    faults = {
+        "too few for every pair": triangle[:-1],
+        "different values": pd.concat([triangle, triangle[:1].assign(value=9)]),
+        "has a gap": pairs[1:],
+    }
     for message, faulty in faults.items():
         with pytest.raises(PicncError, match=message):
             read_kinship(faulty)

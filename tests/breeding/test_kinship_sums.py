@@ -72,6 +72,55 @@ def test_neighbours_do_not_depend_on_the_blocks(seed, reach, length):
     np.testing.assert_array_equal(found, nearest_neighbours(calls, chrom, reach))
 
 
+def mapped(seed=0, size=20, markers=600):
+    """Linked markers with gaps, in map order. Pairs of them share a position."""
+    rng = np.random.default_rng(seed)
+    calls = 2.0 * ((rng.random((markers, size)) < 0.05).cumsum(axis=0) % 2)
+    calls[rng.random(calls.shape) < 0.2] = np.nan
+    chrom = np.arange(markers) // 200
+    about = {"marker": [f"m{j:03}" for j in range(markers)], "chrom": chrom}
+    table = pd.DataFrame(about).assign(pos=(np.arange(markers) % 200 + 3) // 2)
+    filled = nearest_neighbours(calls, chrom, 16)
+    return table.join(pd.DataFrame(calls).add_prefix("L")), vanraden(filled.T)
+
+
+ORDERS = {
+    "sorted": np.arange(600),
+    "shuffled": np.random.default_rng(0).permutation(600),
+    "a late stray": np.r_[1:600, 0],
+    "chromosomes interleaved": np.arange(600).reshape(3, 200).T.ravel(),
+    "ties exchanged, one at a seam": np.r_[
+        tuple(
+            np.r_[0, np.arange(1, 199).reshape(-1, 2)[:, ::-1].ravel(), 199] + 200 * k
+            for k in range(3)
+        )
+    ],
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_imputation_follows_the_positions_and_not_the_file(order, monkeypatch):
+    monkeypatch.setattr("picnc_r.io.genotypes.blocks._CELLS_A_BLOCK", 1)
+    table, expected = mapped()
+    result = picnc_r.kinship(table.iloc[ORDERS[order]], dominance=False, **options())
+    np.testing.assert_allclose(result.additive.iloc[:, 1:], expected, atol=1e-10)
+    assert result.record["counts"]["markers kept"] == 600
+
+
+def test_centimorgans_order_markers_too():
+    table, expected = mapped()
+    table = table.assign(pos=table["pos"] / 1000).rename(columns={"pos": "cM"})
+    result = picnc_r.kinship(table[::-1], dominance=False, **options())
+    np.testing.assert_allclose(result.additive.iloc[:, 1:], expected, atol=1e-10)
+
+
+def test_an_individual_without_a_call_is_left_out():
+    dosages = np.random.default_rng(0).binomial(2, 0.4, (8, 30))
+    result = picnc_r.kinship(dosage_table(np.r_[dosages, np.full((1, 30), np.nan)]), **options())
+    np.testing.assert_allclose(result.additive.iloc[:, 1:], vanraden(dosages), atol=1e-12)
+    assert "'L8'" in result.record["warnings"][0]
+
+
 def test_quality_control_counts_each_reason():
     columns = [[0] * 9 + [2], [0] * 10, [np.nan] * 3 + [0, 2] * 3 + [0], [1] + [0, 2, 2] * 3]
     genotypes = dosage_table(np.array(columns).T)

@@ -1,1 +1,1 @@
-"""Genotypes from VCF, PLINK, HapMap and numeric tables, as blocks of markers."""
+"""Genotypes from VCF, PLINK, HapMap, DArT and tables of calls, as blocks of markers."""

@@ -1,7 +1,7 @@
 """What every genotype reader gives: individuals' names, then markers a block at a time."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +9,15 @@ import pandas as pd
 
 from picnc_r.errors import require_distinct
 from picnc_r.running.cache import cache_folder
+from picnc_r.running.tasks import slices
 
+NO_POLYPLOIDS = "Polyploids are not supported: these models are for diploids."
 _CELLS_A_BLOCK = 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    markers: pd.DataFrame  # marker, chrom, pos, ref, alt; '' or 0 where a file does not say
+    markers: pd.DataFrame  # marker, chrom, pos, ref, alt, failed; '' or 0 where unknown
     dosages: np.ndarray  # markers by individuals: float32 copies of `alt`, NaN where missing
 
     def __len__(self) -> int:
@@ -32,6 +34,8 @@ class Genotypes:
     blocks: Iterable[Block]  # can be read once
     marker_count: int | None = None  # where it is known before reading
     has_alleles: bool = True
+    assumes_alt: bool = False  # it names REF and ALT, but not which of them it counts
+    coding: str = "dosage"  # of the numbers in the file
 
     def __post_init__(self) -> None:
         require_distinct(self.ids, self.name, "individuals")
@@ -43,7 +47,9 @@ def block_length(individuals: int) -> int:
 
 
 def marker_table(marker: Sequence[str] | np.ndarray, **known: object) -> pd.DataFrame:
-    return pd.DataFrame({"marker": marker, "chrom": "", "pos": 0, "ref": "", "alt": "", **known})
+    """`failed` marks a record that failed the FILTER of its file."""
+    unknown = {"chrom": "", "pos": 0, "ref": "", "alt": "", "failed": False}
+    return pd.DataFrame({"marker": marker, **unknown, **known})
 
 
 class RowStore:
@@ -63,3 +69,21 @@ class RowStore:
         if not self.length:
             return np.empty((0, self.width), np.float32)
         return np.asarray(np.memmap(self._file, np.float32, "r", shape=(self.length, self.width)))
+
+
+def gathered(blocks: Iterable[Block], individuals: int) -> Block:
+    """All the blocks as one, with its dosages on disk."""
+    store, tables = RowStore(individuals), []
+    for block in blocks:
+        store.append(block.dosages)
+        tables.append(block.markers)
+    return Block(pd.concat(tables or [marker_table([])], ignore_index=True), store.array())
+
+
+def in_blocks(whole: Block, order: np.ndarray | None = None) -> Iterator[Block]:
+    """Gathered markers, a block at a time in memory; `order` picks and arranges them."""
+    count = len(whole if order is None else order)
+    for part in slices(count, block_length(whole.dosages.shape[1])):
+        rows = part if order is None else order[part]
+        markers = whole.markers.iloc[rows].reset_index(drop=True)
+        yield Block(markers, np.array(whole.dosages[rows], order="C"))

@@ -1,4 +1,4 @@
-"""A ready kinship matrix: names in the first column, then one column an individual."""
+"""A ready kinship: a square matrix with its names, or a row for each pair of individuals."""
 
 import re
 
@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few, require_distinct
+from picnc_r.io.table import Table
 from picnc_r.io.tables import read_table
+from picnc_r.io.value_columns import looks_numeric
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 
@@ -14,7 +16,22 @@ _ROUNDING = 1e-3  # of the largest entry or eigenvalue: what a few printed decim
 
 
 def read_kinship(source: Source) -> tuple[pd.Index, np.ndarray]:
-    table = read_table(source)
+    table = _without_row_numbers(read_table(source))
+    if len(table.columns) == 3 and len(table) > 2:
+        is_headless = looks_numeric(table.columns[2])
+        ids, matrix = _from_pairs(read_table(source, header=False) if is_headless else table)
+    else:
+        ids, matrix = _from_square(table, source)
+    faults = np.argwhere(~(np.abs(matrix - matrix.T) <= _ROUNDING * np.nanmax(np.abs(matrix))))
+    if len(faults):
+        raise PicncError(
+            f"{table.name} is not symmetric, or has a gap, for the pair "
+            f"{first_few(ids[faults[0]])}. Give the whole matrix."
+        )
+    return ids, _positive((matrix + matrix.T) / 2, table.name)
+
+
+def _from_square(table: Table, source: Source) -> tuple[pd.Index, np.ndarray]:
     names = table.columns.index(table.find("id") or table.columns[0])
     others = [position for position in range(len(table.columns)) if position != names]
     if len(table.columns) == len(table) + 2 and not table.find("id"):  # as TASSEL and GAPIT write
@@ -28,14 +45,36 @@ def read_kinship(source: Source) -> tuple[pd.Index, np.ndarray]:
             "names. A kinship matrix is square, with the names in its first column."
         )
     require_distinct(ids, table.name, "individuals")
-    matrix = table.matrix(others)[:, _column_order(ids, headings, table.name)]
-    faults = np.argwhere(~(np.abs(matrix - matrix.T) <= _ROUNDING * np.nanmax(np.abs(matrix))))
-    if len(faults):
+    return ids, table.matrix(others)[:, _column_order(ids, headings, table.name)]
+
+
+def _without_row_numbers(table: Table) -> Table:
+    """R and pandas write them before a square's column of names, or before the three columns."""
+    width = len(table.columns)
+    has_spare_column = width == len(table) + 2 or (width == 4 and len(table) > 3)
+    if has_spare_column and table.columns[0] in ("row", "id"):
+        return table.select(range(1, width)) if all(map(str.isdigit, table.text(0))) else table
+    return table
+
+
+def _from_pairs(table: Table) -> tuple[pd.Index, np.ndarray]:
+    """Two names and their kinship, for one triangle or for both."""
+    codes, ids = pd.factorize(np.column_stack([table.labels(0), table.labels(1)]).ravel())
+    (first, second), values = codes.reshape(-1, 2).T, table.numbers(2)
+    if len(table) < len(ids) * (len(ids) + 1) / 2:
         raise PicncError(
-            f"{table.name} is not symmetric, or has a gap, for the pair "
-            f"{first_few(ids[faults[0]])}. Give the whole matrix."
+            f"{table.name} has {len(table):,} rows for {len(ids):,} individuals, too few for "
+            "every pair. List each pair, each individual with itself and zeros too, or give a "
+            "square matrix."
         )
-    return ids, _positive((matrix + matrix.T) / 2, table.name)
+    matrix = np.full((len(ids), len(ids)), np.nan)
+    matrix[first, second] = values
+    if len(twice := np.flatnonzero(np.abs(matrix[first, second] - values) > 0)):
+        raise PicncError(
+            f"{table.name} gives the pair {first_few(ids[[first[twice[0]], second[twice[0]]]])} "
+            "different values. Keep one of them."
+        )
+    return pd.Index(ids), np.where(np.isnan(matrix), matrix.T, matrix)
 
 
 def _column_order(ids: pd.Index, headings: pd.Index, name: str) -> np.ndarray:

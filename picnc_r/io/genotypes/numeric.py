@@ -1,178 +1,163 @@
-"""Tables of dosages, with markers in rows or in columns and any of the usual codings."""
+"""Tables of dosages, in any of the usual codings."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy.special import xlogy
 
-from picnc_r.errors import PicncError, first_few
-from picnc_r.io.genotypes.blocks import (
-    Block,
-    Genotypes,
-    RowStore,
-    block_length,
-    marker_table,
-)
+from picnc_r.errors import PicncError
+from picnc_r.io.genotypes.blocks import NO_POLYPLOIDS, Block, Genotypes, in_blocks
+from picnc_r.io.genotypes.layout import Columns, MarkersIn, oriented, plain
 from picnc_r.io.table import Table
 from picnc_r.running import journal
-from picnc_r.running.tasks import slices
 
-Coding = Literal["auto", "dosage", "centred", "inbred"]
-MarkersIn = Literal["auto", "rows", "columns"]
+Coding = Literal["auto", "dosage", "centred", "inbred", "dart"]
 
-_INDIVIDUAL = r"(taxa|taxon|sample|line|geno(type)?|individual|ind|[fig]|parent|hybrid)s?"
-_MARKER = r"(marker|snp|rs#?|locus|variant)s?"
-_MAP = {"chrom": ("chrom", "chr", "chromosome"), "pos": ("pos", "position", "bp")}
-_ABOUT_MARKERS = {
-    *("ref", "alt", "alleles", "allele1", "allele2", "cm", "strand", "assembly", "assembly#"),
-    *("center", "protlsid", "assaylsid", "panel", "panellsid", "qccode", *_MAP["chrom"]),
-    *_MAP["pos"],
+_RANGES = {"dosage": (0, 2), "centred": (-1, 1), "inbred": (0, 1), "dart": (0, 2)}
+_TO_DOSAGES = {
+    "dosage": lambda values: values,
+    "centred": lambda values: values + 1,
+    "inbred": lambda values: values * 2,
+    "dart": lambda values: np.where(values == 0, 0, 3 - values),  # 2 is the heterozygote
 }
-_PLINK_RAW = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
+_HIGHEST_PLOIDY = 8  # 9 is a common code for missing
+_SAMPLED_MARKERS = 500
 
 
-@dataclass
-class _Survey:
-    """What the values of a table say about their coding."""
+class Numbers:
+    """A table's values, markers by individuals, before their coding is known."""
 
-    low: float = np.inf
-    high: float = -np.inf
-    fractional: int = 0
-    cells: int = 0
+    def __init__(
+        self,
+        columns: Columns,
+        tables: Iterable[Table],
+        markers_in: MarkersIn,
+        known: Collection[str],
+    ) -> None:
+        self._columns, self.name = columns, columns.table.name
+        self.low, self.high, self.fractional = np.inf, -np.inf, 0
+        self.first_offender = ""  # a cell that no coding explains
+        self.ids, self.whole = oriented(columns, map(self._surveyed, tables), markers_in, known)
 
-    def add(self, values: np.ndarray, table: Table, first_column: int) -> None:
+    def _surveyed(self, table: Table) -> Block:
+        values = table.matrix(self._columns.calls).astype(np.float32)
         low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-        if low < -1 or high > 2:
+        if (low < -1 or high > 2) and not self.first_offender:
             row, column = np.argwhere((values < -1) | (values > 2))[0]
-            raise PicncError(
-                f"{table.name}, column {table.columns[first_column + column]!r}, data row "
-                f"{table.first_row + row + 1}: {values[row, column]:g} is not a diploid dosage. "
-                "Code calls as 0, 1 and 2, and missing ones as NA."
+            self.first_offender = (
+                f"{table.name}, column {self._columns.headings[column]!r}, data row "
+                f"{table.first_row + row + 1}: {values[row, column]:g}"
             )
         self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
         self.fractional += int(np.count_nonzero(values > np.floor(values)))
-        self.cells += values.size
+        return Block(self._columns.describe(table), values)
 
-
-def columns_from_names(table: Table) -> list[int]:
-    """The columns with the names first: R and pandas may put row numbers, or calls, before them."""
-    columns, first = list(range(len(table.columns))), set(table.text(0))
-    if len(columns) > 2 and table.columns[0] in ("row", "id") and _are_names(table.columns[1]):
-        return columns[1:] if all(map(str.isdigit, first)) else columns
-    are_calls = all(re.fullmatch(r"-?[012](\.0)?|NA|", cell) for cell in first)
-    if len(table) <= 5 or not are_calls or table.columns[0] == "FID":
-        return columns
-    names = next((c for c in columns[1:] if _are_names(table.columns[c])), None)
-    if names is None:
-        raise PicncError(f"{table.name} has no names in its first column. Add them, as row names.")
-    return [names, *columns[:names], *columns[names + 1 :]]
-
-
-def _are_names(heading: str) -> bool:
-    return bool(re.fullmatch(f"id|{_INDIVIDUAL}|{_MARKER}", _heading(heading)))
-
-
-def _heading(text: str) -> str:
-    return re.sub(r"[ ._-]?(id|name)s?$", "", text.casefold()) or "id"
-
-
-def read_numeric(
-    first: Table, tables: Iterable[Table], coding: Coding, layout: MarkersIn, known: Collection[str]
-) -> Genotypes:
-    """`known` are individuals' names from another file, which show how the table lies."""
-    is_raw = first.columns[:6] == _PLINK_RAW
-    described = (name.casefold() in _ABOUT_MARKERS for name in [*first.columns[1:], ""])
-    leading = 6 if is_raw else 1 + list(described).index(False)
-    headings = first.columns[leading:]
-    if not headings:
-        raise PicncError(f"{first.name} has names but no genotypes. Check its delimiter.")
-    store, survey, labels = RowStore(len(headings)), _Survey(), []
-    for table in tables:
-        values = table.matrix(range(leading, len(table.columns))).astype(np.float32)
-        survey.add(values, table, leading)
-        store.append(values)
-        labels.append(_row_labels(table, 1 if is_raw else 0, 1 if is_raw else leading))
-    rows = pd.concat(labels, ignore_index=True)
-    if layout == "auto":
-        layout = "rows" if leading > 1 and not is_raw else _layout(first, rows["marker"], known)
-    if layout == "rows":
-        ids, markers, dosages = pd.Index(headings), rows, store.array()
-    else:
-        ids, markers, dosages = pd.Index(rows["marker"]), marker_table(headings), store.array().T
-    coding = _checked_coding(coding, survey, dosages, first.name)
-    blocks = _blocks(markers, dosages, coding)
-    return Genotypes(first.name, ids, blocks, len(markers), bool((markers["alt"] != "").any()))
-
-
-def _row_labels(table: Table, name_column: int, leading: int) -> pd.DataFrame:
-    about = {name.casefold(): position for position, name in enumerate(table.columns[:leading])}
-    known: dict[str, np.ndarray] = {}
-    for column, spellings in {**_MAP, "ref": ("ref",), "alt": ("alt",)}.items():
-        for position in (about[name] for name in spellings if name in about):
-            is_text = column != "pos"
-            known[column] = table.text(position) if is_text else table.whole_numbers(position)
-    return marker_table(table.labels(name_column), **known)
-
-
-def _layout(table: Table, row_names: pd.Series, known: Collection[str]) -> MarkersIn:
-    in_rows, in_header = row_names.isin(known).sum(), pd.Index(table.columns).isin(known).sum()
-    if bool(in_rows) != bool(in_header):
-        return "columns" if in_rows else "rows"
-    heading = _heading(table.columns[0])
-    if re.fullmatch(_MARKER, heading):
-        return "rows"
-    if re.fullmatch(_INDIVIDUAL, heading):
-        return "columns"
-    if len(table.columns) - 1 > len(row_names):
-        journal.note(f"{table.name}: took its {len(row_names):,} rows as the individuals")
-        return "columns"
-    raise PicncError(
-        f"{table.name} has {len(row_names):,} rows ({first_few(row_names, 2)}) and "
-        f"{len(table.columns) - 1:,} columns ({first_few(table.columns[1:], 2)}), and nothing "
-        "shows which are the markers. Give --markers-in rows or --markers-in columns."
-    )
-
-
-def _checked_coding(coding: Coding, survey: _Survey, dosages: np.ndarray, name: str) -> Coding:
-    if coding == "auto":
-        coding = _likely_coding(survey, dosages, name)
-    low, high = {"dosage": (0, 2), "centred": (-1, 1), "inbred": (0, 1)}[coding]
-    if survey.low < low or survey.high > high:
-        raise PicncError(
-            f"{name} has values from {survey.low:g} to {survey.high:g}, but {coding} coding runs "
-            f"from {low} to {high}. Write missing calls as NA, or give another --coding."
+    def genotypes(self, coding: Coding) -> Genotypes:
+        self._require_diploids()
+        by_plink = self._columns.is_raw or "counted" in self._columns.about
+        if coding == "auto":
+            coding = "dosage" if by_plink else self._likely_coding()
+        low, high = _RANGES[coding]
+        if self.low < low or self.high > high:
+            raise PicncError(
+                f"{self.name} has values from {self.low:g} to {self.high:g}, but {coding} coding "
+                f"runs from {low} to {high}. Write missing calls as NA, or give another --coding."
+            )
+        if coding == "dart" and self.fractional:
+            raise PicncError(
+                f"{self.name} has fractions, which DArT's calls do not. Give --coding dosage."
+            )
+        convert, markers = _TO_DOSAGES[coding], self.whole.markers
+        return Genotypes(
+            self.name,
+            self.ids,
+            (Block(part.markers, convert(part.dosages)) for part in in_blocks(self.whole)),
+            len(markers),
+            bool((markers["alt"] != "").any()),
+            assumes_alt="alt" in self._columns.about and not by_plink,
+            coding=coding,
         )
-    return coding
 
+    def _require_diploids(self) -> None:
+        if self.first_offender:
+            may_be_polyploid = self.high > 2 or self.low >= -_HIGHEST_PLOIDY / 2
+            raise PicncError(
+                f"{self.first_offender} is not a diploid dosage; the values run from "
+                f"{self.low:g} to {self.high:g}. {f'{NO_POLYPLOIDS} ' * int(may_be_polyploid)}"
+                "For diploids, code calls as 0, 1 and 2, and missing ones as NA."
+            )
 
-def _likely_coding(survey: _Survey, dosages: np.ndarray, name: str) -> Coding:
-    if survey.high > 1:
+    def _likely_coding(self) -> Coding:
+        values = self.whole.dosages
+        sample = np.array(values[:: max(1, len(values) // _SAMPLED_MARKERS)])
+        if self.high > 1:
+            return "dosage" if self.fractional or self.low < 0 else self._dosage_or_dart(sample)
+        if self.low < 0:
+            if not self.fractional and _compare_heterozygotes(1 - sample).is_rare_code:
+                raise PicncError(
+                    f"{self.name} has the values -1, 0 and 1, but 0 is common and -1 rare, as if "
+                    "-1 marked missing calls of inbred lines. If it does, write those as NA; if "
+                    "0 is the heterozygote, give --coding centred."
+                )
+            journal.note(f"{self.name}: read -1, 0 and 1 as 0, 1 and 2 copies")
+            return "centred"
+        # A backcross has no second homozygote either, and about half of each marker is 1.
+        shares = pd.DataFrame(sample).mean(axis=1)
+        if shares.between(0.25, 0.75).mean() > 0.95 or self.fractional > values.size / 2:
+            raise PicncError(
+                f"{self.name} has no value above 1, so 1 may be a homozygote or a heterozygote. "
+                "Give --coding inbred for the first, or --coding dosage for the second."
+            )
+        journal.warn(
+            f"{self.name} has no value above 1: read as inbred lines, with 1 as two copies. "
+            "If 1 is a heterozygote, give --coding dosage."
+        )
+        return "inbred"
+
+    def _dosage_or_dart(self, sample: np.ndarray) -> Coding:
+        """DArT's calls pass for dosages, so its names and the calls themselves must agree."""
+        heading = plain(self._columns.table.columns[self._columns.names or 0])
+        names = self.whole.markers["marker"].head(_SAMPLED_MARKERS)
+        has_dart_names = heading == "alleleid" or names.str.contains("|F|", regex=False).all()
+        evidence = _compare_heterozygotes(sample)
+        if has_dart_names and evidence.favours_two:
+            journal.note(f"{self.name}: read DArT's one-row calls, in which 2 is the heterozygote")
+            return "dart"
+        if has_dart_names or evidence.is_rare_code:
+            sign = (
+                "names its markers as DArT does"
+                if has_dart_names
+                else "has too many 1s for so few 2s, as DArT's calls of inbred lines do"
+            )
+            raise PicncError(
+                f"{self.name} {sign}, so the heterozygote may be 1 or 2. Give --coding dart if "
+                "it is 2, as in DArT's one-row reports, or --coding dosage if it is 1."
+            )
         return "dosage"
-    if survey.low < 0:
-        journal.note(f"{name}: read -1, 0 and 1 as 0, 1 and 2 copies")
-        return "centred"
-    # A backcross has no second homozygote either, and about half of each marker is 1.
-    shares = pd.DataFrame(dosages[:: max(1, len(dosages) // 500)]).mean(axis=1)
-    if shares.between(0.25, 0.75).mean() > 0.95 or survey.fractional > survey.cells / 2:
-        raise PicncError(
-            f"{name} has no value above 1, so 1 may be a homozygote or a heterozygote. Give "
-            "--coding inbred for the first, or --coding dosage for the second."
-        )
-    journal.warn(
-        f"{name} has no value above 1: read as inbred lines, with 1 as two copies. "
-        "If 1 is a heterozygote, give --coding dosage."
-    )
-    return "inbred"
 
 
-def _blocks(markers: pd.DataFrame, dosages: np.ndarray, coding: Coding) -> Iterator[Block]:
-    for rows in slices(len(markers), block_length(dosages.shape[1])):
-        values = np.array(dosages[rows], order="C")
-        if coding == "centred":
-            values += 1
-        elif coding == "inbred":
-            values *= 2
-        yield Block(markers.iloc[rows].reset_index(drop=True), values)
+@dataclass(frozen=True)
+class _Evidence:
+    favours_two: bool  # the calls fit far better with 2 as the heterozygote than with 1
+    is_rare_code: bool  # and 0 and 1 then look like the homozygotes of inbred lines
+
+
+def _compare_heterozygotes(values: np.ndarray) -> _Evidence:
+    zeros, ones, twos = ((values == value).sum(axis=1) for value in range(3))
+    with_one, _ = _inbreeding_fit(zeros, ones, twos)
+    with_two, inbreeding = _inbreeding_fit(zeros, twos, ones)
+    favours_two = with_two - with_one > max(10, len(values) / 4)
+    return _Evidence(favours_two, favours_two and inbreeding > 0.7)
+
+
+def _inbreeding_fit(first: np.ndarray, hets: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """The best log-likelihood of markers' genotype counts under Wright's F from 0 to 1, and F."""
+    p = (second + hets / 2) / (first + hets + second).clip(1)
+    f = np.linspace(0, 0.995, 200)[:, None]
+    het = 2 * p * (1 - p) * (1 - f)
+    fits = xlogy(first, 1 - p - het / 2) + xlogy(hets, het) + xlogy(second, p - het / 2)
+    best = fits.sum(axis=1).argmax()
+    return fits[best].sum(), f[best, 0]

@@ -2,14 +2,18 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.genotypes.blocks import Block, Genotypes, RowStore
+from picnc_r.io.genotypes.blocks import Block, Genotypes, gathered, in_blocks
+from picnc_r.io.genotypes.matching import MarkerIndex, hides_strand
 from picnc_r.running import journal
 from picnc_r.variants.names import bare
+
+_STRAY_STRANDS = 0.01  # of the shared markers: more than third alleles can explain
 
 
 def joined(files: Sequence[Genotypes]) -> Genotypes:
@@ -30,15 +34,17 @@ def _end_to_end(files: Sequence[Genotypes]) -> Genotypes:
     return Genotypes(
         f"{first.name} and {len(others)} more",
         first.ids,
-        itertools.chain.from_iterable(_reordered(file, first.ids) for file in files),
+        itertools.chain.from_iterable(of_individuals(file, first.ids).blocks for file in files),
         sum(counts) if all(counts) else None,
         all(file.has_alleles for file in files),
+        any(file.assumes_alt for file in files),
     )
 
 
-def _reordered(file: Genotypes, ids: pd.Index) -> Iterator[Block]:
+def of_individuals(file: Genotypes, ids: pd.Index) -> Genotypes:
     order = file.ids.get_indexer(ids)
-    return (Block(block.markers, block.dosages.take(order, axis=1)) for block in file.blocks)
+    blocks = (Block(block.markers, block.dosages.take(order, axis=1)) for block in file.blocks)
+    return replace(file, ids=ids, blocks=blocks)
 
 
 def _side_by_side(first: Genotypes, second: Genotypes) -> Genotypes:
@@ -53,51 +59,110 @@ def _side_by_side(first: Genotypes, second: Genotypes) -> Genotypes:
                 f"{panel.name} does not say which allele it counts, so it cannot be joined to "
                 "another panel. Give VCF, PLINK or HapMap files, or one table of everyone."
             )
-    name = f"{first.name} with {second.name}"
-    return Genotypes(name, first.ids.append(second.ids), _shared_markers(first, second))
-
-
-def allele_pairs(markers: pd.DataFrame) -> pd.Series:
-    """The two alleles, in one spelling whichever of them a file counts."""
-    ref, alt = markers["ref"].str.upper(), markers["alt"].str.upper()
-    return ref.where(ref < alt, alt) + "/" + alt.where(ref < alt, ref)
-
-
-def _keys(markers: pd.DataFrame) -> pd.Index:
-    chrom = markers["chrom"].map({name: bare(name) for name in markers["chrom"].unique()})
-    place = (chrom + ":" + markers["pos"].astype(str)).where(markers["pos"] > 0, markers["marker"])
-    return pd.Index(place + ":" + allele_pairs(markers))
+    return Genotypes(
+        f"{first.name} with {second.name}",
+        first.ids.append(second.ids),
+        _shared_markers(first, second),
+        assumes_alt=first.assumes_alt or second.assumes_alt,
+    )
 
 
 def _shared_markers(first: Genotypes, second: Genotypes) -> Iterator[Block]:
-    store, tables = RowStore(len(second.ids)), []
-    for block in second.blocks:
-        store.append(block.dosages)
-        tables.append(block.markers)
-    if not tables:
+    other = gathered(second.blocks, len(second.ids))
+    if not len(other):
         raise PicncError(f"{second.name} has no markers.")
-    markers, dosages = pd.concat(tables, ignore_index=True), store.array()
-    keys = _keys(markers)
-    rows = np.flatnonzero(~keys.duplicated())
-    keys, counted = keys[rows], markers["alt"].str.upper().to_numpy()
-    read = shared = flipped = 0
-    for block in first.blocks:
-        found = keys.get_indexer(_keys(block.markers))
-        kept, partners = block.take(np.flatnonzero(found >= 0)), rows[found[found >= 0]]
-        flip = kept.markers["alt"].str.upper().to_numpy() != counted[partners]
-        added = np.where(flip[:, None], 2 - dosages[partners], dosages[partners])
-        read, shared, flipped = read + len(block), shared + len(kept), flipped + flip.sum()
-        if len(kept):
-            yield Block(kept.markers, np.hstack([kept.dosages, added]))
-    if not shared:
+    lengths: list[int] = []
+    shared = gathered(_paired(first, other, lengths), len(first.ids) + len(second.ids))
+    if not len(shared):
         raise PicncError(
-            f"{first.name} and {second.name} have no marker with the same position and alleles. "
-            "Use panels called on one assembly and strand."
+            f"{first.name} and {second.name} have no marker with the same position and alleles "
+            "or, where positions are lacking, name. Use panels called on one assembly."
         )
-    journal.count(f"markers shared with {second.name}", shared)
+    rows = _of_known_strand(shared.markers, second.name)
+    _compare_frequencies(shared.markers.iloc[rows], first, second)
+    flipped = shared.markers["swapped"].iloc[rows].sum()
+    journal.count(f"markers shared with {second.name}", len(rows))
     journal.count(f"markers recoded in {second.name}", flipped)
-    say = journal.warn if shared < min(read, len(markers)) / 2 else journal.note
+    say = journal.warn if len(rows) < min(sum(lengths), len(other)) / 2 else journal.note
     say(
-        f"The panels share {shared:,} of their {read:,} and {len(markers):,} markers; "
+        f"The panels share {len(rows):,} of their {sum(lengths):,} and {len(other):,} markers; "
         f"{flipped:,} counted the other allele in {second.name} and were recoded"
     )
+    yield from in_blocks(shared, rows)
+
+
+def _paired(first: Genotypes, second: Block, lengths: list[int]) -> Iterator[Block]:
+    """The first panel's markers that the second has, with the calls of both counting one allele."""
+    chrom = second.markers["chrom"].map(_bare_names(second.markers))
+    index = MarkerIndex(second.markers.assign(chrom=chrom), either_strand=True)
+    for block in first.blocks:
+        markers = block.markers
+        lengths.append(len(block))
+        named = index.by_name(markers)
+        positions = markers["pos"].iloc[named["row"]], second.markers["pos"].iloc[named["partner"]]
+        unplaced = np.minimum(*(column.to_numpy() for column in positions)) <= 0
+        placed = index.by_position(markers, _bare_names(markers))
+        found = pd.concat([placed, named[unplaced]]).drop_duplicates("row").sort_values("row")
+        ours, theirs = block.take(found["row"].to_numpy()), second.take(found["partner"].to_numpy())
+        swapped = found["swapped"].to_numpy()
+        added = np.where(swapped[:, None], 2 - theirs.dosages, theirs.dosages)
+        described = _completed(ours.markers, theirs.markers, swapped).assign(
+            swapped=swapped,
+            other_strand=found["other_strand"].to_numpy(),
+            hides_strand=hides_strand(ours.markers) | hides_strand(theirs.markers),
+            first=pd.DataFrame(ours.dosages).mean(axis=1) / 2,
+            second=pd.DataFrame(added).mean(axis=1) / 2,
+        )
+        yield Block(described, np.hstack([ours.dosages, added]))
+
+
+def _bare_names(markers: pd.DataFrame) -> dict[str, str]:
+    return {name: bare(name) for name in markers["chrom"].unique()}
+
+
+def _completed(ours: pd.DataFrame, theirs: pd.DataFrame, swapped: np.ndarray) -> pd.DataFrame:
+    """Our markers, with the places and alleles that only the other panel gives."""
+    places = {name: ours[name].where(ours["pos"] > 0, theirs[name]) for name in ("chrom", "pos")}
+    alleles = {
+        name: ours[name].where(ours[name] != "", theirs[other].where(swapped, theirs[name]))
+        for name, other in (("ref", "alt"), ("alt", "ref"))
+    }
+    return ours.assign(**places, **alleles)
+
+
+def _of_known_strand(markers: pd.DataFrame, name: str) -> np.ndarray:
+    """Where panels differ in strand, an A/T marker may count either allele."""
+    turned, hidden = markers["other_strand"].sum(), markers["hides_strand"].to_numpy()
+    if turned <= _STRAY_STRANDS * (~hidden).sum():
+        return np.flatnonzero(~markers["other_strand"])
+    journal.count(f"markers on the other strand in {name}", turned)
+    journal.count(f"markers dropped for an unknown strand in {name}", hidden.sum())
+    journal.note(
+        f"{name} has {turned:,} markers on the other strand, which were recoded; left out "
+        f"{hidden.sum():,} such as A/T and C/G, whose strand cannot be told"
+    )
+    return np.flatnonzero(~hidden)
+
+
+def _compare_frequencies(markers: pd.DataFrame, first: Genotypes, second: Genotypes) -> None:
+    """A table may count REF, or the minor allele, beside columns that suggest ALT."""
+    p, q = markers[["first", "second"]].dropna().to_numpy().T - 0.5
+    r = np.corrcoef(p, q)[0, 1] if len(p) > 2 and p.std() * q.std() > 0 else 0
+    is_reversed = r < -0.2 and r * np.sqrt(len(p)) < -2.3
+    # Diverged panels disagree at some markers, but not at nearly all where an allele is common.
+    sides = [(p, q), (-p, -q), (q, p), (-q, -p)]
+    opposed = (other[(own > 0.2) & (abs(other) > 0.1)] < 0 for own, other in sides)
+    is_folded = any(len(side) >= 8 and side.mean() > 0.9 for side in opposed)
+    if not (is_reversed or is_folded):
+        return
+    problem = (
+        f"Alleles that are common in {first.name} are rare in {second.name}, or the reverse: "
+        f"their frequencies correlate {r:.2f} over {len(p):,} markers"
+    )
+    if doubtful := [panel.name for panel in (first, second) if panel.assumes_alt]:
+        raise PicncError(
+            f"{problem}. The dosages of {' or '.join(doubtful)} may not count ALT. Give "
+            "--counted-allele ref or --counted-allele alt, once or for each file. If they count "
+            "the minor allele, put that allele in the column alt."
+        )
+    journal.warn(f"{problem}. Check that both files name their alleles rightly.")

@@ -1,22 +1,30 @@
 """Open genotypes in whichever format they come."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError
-from picnc_r.io.genotypes.blocks import Genotypes
-from picnc_r.io.genotypes.hapmap import is_hapmap, read_hapmap
-from picnc_r.io.genotypes.numeric import Coding, MarkersIn, columns_from_names, read_numeric
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.genotypes.blocks import Block, Genotypes
+from picnc_r.io.genotypes.dart import read_dart
+from picnc_r.io.genotypes.layout import MarkersIn, find_columns
+from picnc_r.io.genotypes.letters import read_letters
+from picnc_r.io.genotypes.numeric import Coding, Numbers
 from picnc_r.io.genotypes.panels import joined
-from picnc_r.io.genotypes.plink import read_plink
+from picnc_r.io.genotypes.plink import plink_set, read_plink
 from picnc_r.io.genotypes.vcf_calls import read_vcf_calls
 from picnc_r.io.sources import split_member, suffix
 from picnc_r.io.tables import table_blocks
 from picnc_r.io.vcf import is_vcf
+from picnc_r.running import journal
 from picnc_r.running.options import Source
+
+CountedAllele = Literal["alt", "ref"]
 
 
 def read_genotypes(
@@ -24,13 +32,26 @@ def read_genotypes(
     coding: Coding = "auto",
     markers_in: MarkersIn = "auto",
     known: Collection[str] = (),
+    counted_allele: Sequence[CountedAllele] = (),
+    keep_filtered: bool = False,
 ) -> Genotypes:
     """One or more files as one stream of markers. `known` names some of the individuals."""
     paths = [Path(source).resolve() for source in sources if not isinstance(source, pd.DataFrame)]
-    sets = [p.with_suffix("") if suffix(p) in (".bed", ".bim", ".fam") else p for p in paths]
-    if len(set(sets)) < len(sets):
-        raise PicncError("--genotypes names the same data twice. For PLINK, give the .bed alone.")
-    return joined([_read(source, coding, markers_in, known) for source in sources])
+    if len({plink_set(path) or path for path in paths}) < len(paths):
+        raise PicncError(
+            "--genotypes names the same data twice. For PLINK, give the .bed or .pgen alone."
+        )
+    if len(counted_allele) not in (0, 1, len(sources)):
+        raise PicncError(
+            f"--counted-allele has {len(counted_allele)} values for {len(sources)} files. "
+            "Give one for all of them, or one for each."
+        )
+    files = [_read(source, coding, markers_in, known) for source in sources]
+    if coding == "auto":
+        _require_one_scale(files)
+    if counted_allele:
+        files = list(map(_counting, files, itertools.cycle(counted_allele)))
+    return joined(files if keep_filtered else _without_failed(files))
 
 
 def _read(
@@ -40,15 +61,56 @@ def _read(
         path, _ = split_member(source)
         if is_vcf(path):
             return read_vcf_calls(path)
-        if suffix(path) in (".bed", ".bim", ".fam"):
-            return read_plink(path)
-        if suffix(path) in (".ped", ".pgen", ".bgen"):
+        if calls := plink_set(path):
+            return read_plink(calls)
+        if suffix(path) in (".ped", ".tped", ".bgen"):
             raise PicncError(f"Cannot read {path}. Convert it with plink --make-bed.")
     rest = table_blocks(source)
     first = next(rest)
-    order = columns_from_names(first)
-    first = first.select(order)
-    tables = itertools.chain([first], (table.select(order) for table in rest))
-    if is_hapmap(first):
-        return read_hapmap(first, tables)
-    return read_numeric(first, tables, coding, markers_in, known)
+    if report := read_dart(first, rest, coding):
+        return report
+    columns, tables = find_columns(first, known), itertools.chain([first], rest)
+    if columns.has_letters:
+        return read_letters(columns, tables, markers_in, known)
+    return Numbers(columns, tables, markers_in, known).genotypes(coding)
+
+
+def _require_one_scale(files: Sequence[Genotypes]) -> None:
+    """A short chromosome's file may lack 2s by chance, and must not be doubled for that."""
+    doubled = [file.name for file in files if file.coding == "inbred"]
+    if 0 < len(doubled) < len(files):
+        raise PicncError(
+            f"{first_few(doubled)} have only 0 and 1, unlike the other genotype files. Give "
+            "--coding dosage or centred if 1 is a heterozygote there, or else --coding inbred."
+        )
+
+
+def _counting(file: Genotypes, allele: CountedAllele) -> Genotypes:
+    if file.assumes_alt and allele == "ref":
+        file = replace(file, blocks=(Block(b.markers, 2 - b.dosages) for b in file.blocks))
+    return replace(file, assumes_alt=False)
+
+
+def _without_failed(files: Sequence[Genotypes]) -> list[Genotypes]:
+    counts = [0] * len(files)
+
+    def passing(number: int) -> Iterator[Block]:
+        file, kept = files[number], 0
+        for block in file.blocks:
+            rows = np.flatnonzero(~block.markers["failed"])
+            kept, counts[number] = kept + len(rows), counts[number] + len(block) - len(rows)
+            if len(rows):
+                yield block if len(rows) == len(block) else block.take(rows)
+        if failed := counts[number]:
+            if not kept:
+                raise PicncError(
+                    f"All {failed:,} markers of {file.name} failed FILTER. "
+                    "Give --keep-filtered to use them."
+                )
+            journal.count("markers dropped for failing FILTER", sum(counts))
+            journal.note(
+                f"{file.name}: left out {failed:,} of {kept + failed:,} markers, which failed "
+                "FILTER; --keep-filtered keeps them"
+            )
+
+    return [replace(file, blocks=passing(number)) for number, file in enumerate(files)]

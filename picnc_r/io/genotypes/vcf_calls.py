@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError
-from picnc_r.io.genotypes.blocks import Block, Genotypes, marker_table
+from picnc_r.io.genotypes.blocks import NO_POLYPLOIDS, Block, Genotypes, marker_table
 from picnc_r.io.vcf import Vcf, VcfBlock
 
 
@@ -25,6 +25,7 @@ def _blocks(vcf: Vcf) -> Iterator[Block]:
         has_genotypes.append(block.has_genotypes.any())
         known = {name: getattr(alleles, name).to_pandas() for name in ("chrom", "ref", "alt")}
         markers = marker_table(alleles.id.to_pandas(), pos=alleles.pos, **known)
+        markers["failed"] = block.failed[alleles.record]
         markers["marker"] = markers["marker"].where(markers["marker"] != ".", "")
         yield Block(markers, _dosages(block, markers, vcf))
     if has_genotypes and not any(has_genotypes):
@@ -38,7 +39,7 @@ def _dosages(block: VcfBlock, markers: pd.DataFrame, vcf: Vcf) -> np.ndarray:
         row, sample = np.argwhere(called > 2)[0]
         raise PicncError(
             f"{vcf.name}: {vcf.samples[sample]!r} has {called[row, sample]} alleles at "
-            f"{markers['chrom'][row]}:{markers['pos'][row]}. These models are for diploids."
+            f"{markers['chrom'][row]}:{markers['pos'][row]}. {NO_POLYPLOIDS}"
         )
     dosages = copies.astype(np.float32)
     np.putmask(dosages, called != 2, np.nan)

@@ -1,0 +1,237 @@
+"""Where a genotype table has its names, its map and its calls, and which way it lies."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.genotypes.blocks import Block, gathered, marker_table
+from picnc_r.io.genotypes.plink import dominance_columns, raw_markers, sample_names, traw_names
+from picnc_r.io.table import MISSING, Table
+from picnc_r.io.value_columns import looks_numeric
+from picnc_r.io.vcf import failed_filter
+from picnc_r.running import journal
+
+MarkersIn = Literal["auto", "rows", "columns"]
+
+_INDIVIDUAL = (
+    r"(taxa|taxon|sample|line|geno(type)?|individual|ind|[fig]|parent|hybrid|accession|entry"
+    r"|cultivar|variety|germplasm|animal)s?"
+)
+_MARKER = r"(marker|snp|rs|locus|variant|probeset)s?"
+_ROW_NUMBERS = r"id|row|x\d?|v?1|unnamed0|index|no"  # R's and pandas's, saved once or twice
+_MAP = {
+    **dict.fromkeys(("chrom", "chr", "chromosome"), "chrom"),
+    **dict.fromkeys(("pos", "position", "bp"), "pos"),
+    **{heading: heading for heading in ("ref", "alt", "alleles", "counted", "filter", "cm")},
+}
+_HAPMAP = ("strand", "assembly", "center", "protlsid", "assaylsid", "panel", "panellsid", "qccode")
+_HAPMAP_COLUMNS = 11
+_PEDIGREE = ("fid", "sid", "pat", "mat", "sex", "phenotype")  # of PLINK's .raw
+_NOT_CALLS = {
+    *(*_MAP, *_HAPMAP, *_PEDIGREE, "allele1", "allele2", "allelea", "alleleb", "qual", "info"),
+    *("format", "maf", "af", "freq", "frequency", "callrate", "missing", "missingrate", "pic"),
+}
+_DOSAGE = r"-?[01]?\.\d+|-?[012](\.0*)?"
+_LETTER_CALL = (
+    r"[RYSWKMH]|[ACGTBIDN+-]{1,2}|[ACGT]{3,8}|[AB]{3,8}"
+    r"|([ACGT]+|INS|DEL|[BIDNXY\d?.+-])([/|: ]\S+)+"
+)
+UNCALLED = {
+    *("N", "?", "??", "X", "XX", "X/X", "U", "00", "0 0", "---", "NC", "NOCALL", "NO CALL"),
+    *("FAILED", "UNCALLABLE", "UNCALLED", "BAD", "MISSING", "NA/NA", *map(str.upper, MISSING)),
+} - {"-"}
+_SAMPLED_ROWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A genotype table's columns, by their positions."""
+
+    table: Table  # its first block of rows
+    names: int | None
+    about: dict[str, int]  # the map and alleles of markers in rows, and PLINK's family
+    calls: list[int]
+    has_letters: bool = False
+    is_raw: bool = False
+
+    @property
+    def headings(self) -> pd.Index:
+        return pd.Index(self.table.columns)[self.calls]
+
+    @property
+    def is_mapped(self) -> bool:
+        return any(column in self.about for column in _MAP.values())
+
+    def describe(self, table: Table) -> pd.DataFrame:
+        """What each row of a block is, in the columns of a table of markers."""
+        said = {key: table.text(at) for key, at in self.about.items() if key not in ("pos", "cm")}
+        if "counted" in said:  # PLINK's .traw calls the allele that it does not count ALT
+            said |= {"ref": said.get("alt", np.full(len(table), "")), "alt": said.pop("counted")}
+        if (verdicts := said.pop("filter", None)) is not None:
+            said["failed"] = failed_filter(pa.array(verdicts)) & ~np.isin(verdicts, MISSING)
+        if (column := self.about.get("pos", self.about.get("cm"))) is not None:
+            said["place"] = np.nan_to_num(table.numbers(column))  # may be in centimorgans
+            said["pos"] = said["place"].clip(0, 2**53).astype(np.int64) * ("pos" in self.about)
+        names = np.full(len(table), "") if self.names is None else table.labels(self.names)
+        return marker_table(names, **said)
+
+
+def plain(heading: str) -> str:
+    """A heading without its case and marks: `(C)M`, `assembly#` and R's `assembly.` are plain."""
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _subject(heading: str) -> str:
+    return re.sub(r"(id|name)s?$", "", plain(heading)) or "id"
+
+
+def _heads_names(heading: str) -> bool:
+    return bool(re.fullmatch(f"id|{_INDIVIDUAL}|{_MARKER}", _subject(heading)))
+
+
+def _cells(table: Table, column: int) -> list[str]:
+    cells = table.strings(column)[:_SAMPLED_ROWS].to_pylist()
+    return [cell.upper() for cell in cells if cell not in MISSING]
+
+
+def _has_letters(table: Table) -> bool:
+    last = range(len(table.columns) - 1, 0, -1)[:20]
+    unexplained = (column for column in last if plain(table.columns[column]) not in _NOT_CALLS)
+    # 0 and - may mark missing calls in either kind of table.
+    cells = [cell for column in unexplained for cell in _cells(table, column) if cell.strip("0-")]
+    return sum(bool(re.fullmatch(_LETTER_CALL, c)) for c in cells) > sum(map(looks_numeric, cells))
+
+
+def find_columns(table: Table, known: Collection[str]) -> Columns:
+    """`known` are individuals' names from another file."""
+    has_letters = _has_letters(table)
+    call = re.compile(
+        "|".join([_LETTER_CALL, "0", *map(re.escape, UNCALLED)]) if has_letters else _DOSAGE
+    )
+    leading = _leading_columns(table, call, has_letters)
+    keys = {plain(table.columns[column]): column for column in leading}
+    about = {_MAP[key]: column for key, column in keys.items() if key in _MAP}
+    is_raw = {"iid", "pat", "phenotype"} <= keys.keys()
+    if {"fid", "iid"} <= keys.keys():
+        about["fid"] = keys["fid"]
+    others = [column for column in leading if plain(table.columns[column]) not in _NOT_CALLS]
+    names = _name_column(table, others or leading[:1] * (not about), known)
+    if unused := [table.columns[column] for column in others if column != names]:
+        journal.note(f"{table.name}: set aside {first_few(unused)} as neither names nor calls")
+    dominance = dominance_columns(table.columns)
+    if dominance:
+        journal.count("_HET columns set aside", len(dominance))
+        journal.note(f"{table.name}: set aside PLINK's {len(dominance):,} _HET columns")
+    calls = sorted(set(range(len(table.columns))) - {*leading, *dominance})
+    if not calls:
+        raise PicncError(
+            f"{table.name} has names but no genotypes: its last column holds "
+            f"{first_few(table.text(len(table.columns) - 1)[:3])}. Check its delimiter, and write "
+            "calls as 0, 1 and 2 or as letters such as A/G."
+        )
+    return Columns(table, names, about, calls, has_letters, is_raw)
+
+
+def _leading_columns(table: Table, call: re.Pattern[str], has_letters: bool) -> list[int]:
+    """The columns before the first one of calls or, if calls come first, the one of names."""
+    headings, first = table.columns, _cells(table, 0)
+    is_explained = plain(headings[0]) in _NOT_CALLS
+    if len(table) > 5 and not is_explained and all(map(call.fullmatch, first)):
+        names = next((at for at in range(1, len(headings)) if _heads_names(headings[at])), None)
+        if names is None:
+            raise PicncError(
+                f"{table.name} has no names in its first column. Add them, as row names."
+            )
+        return [names]
+
+    def is_not_calls(column: int) -> bool:
+        if plain(headings[column]) in _NOT_CALLS:
+            return True
+        cells = _cells(table, column)
+        odd = [cell for cell in cells if not call.fullmatch(cell)]
+        if _heads_names(headings[column]):
+            return bool(odd) or not cells
+        if has_letters:
+            return len(odd) > len(cells) / 2
+        # Whole numbers are calls, perhaps faulty ones, unless they all differ as names do.
+        are_distinct = len(set(cells)) == len(cells) > 3
+        names = [c for c in cells if (are_distinct and c.isdigit()) or not looks_numeric(c)]
+        return len(names) > len(cells) / 2
+
+    count = 1
+    while count < len(headings) and is_not_calls(count):
+        count += 1
+    keys = [plain(heading) for heading in headings[: _HAPMAP_COLUMNS + 1]]
+    if "alleles" in keys and "qccode" in keys:  # HapMap's columns between those may be renamed
+        count = max(count, keys.index("qccode") + 1)
+    return list(range(count))
+
+
+def _name_column(table: Table, candidates: list[int], known: Collection[str]) -> int | None:
+    """R and pandas put row numbers before the names, and those may pass for lines' numbers."""
+
+    def merit(column: int) -> tuple[bool, ...]:
+        heading, cells = table.columns[column], pd.Series(table.text(column))
+        counts_rows = (
+            bool(re.fullmatch(_ROW_NUMBERS, plain(heading))) and cells.str.isdigit().all()
+        ) and column != candidates[-1]
+        is_known = cells.isin(known).any()
+        is_fit = _heads_names(heading) or cells.is_unique
+        return is_known, is_fit and not counts_rows, _heads_names(heading)
+
+    return max(candidates, key=merit, default=None)
+
+
+def oriented(
+    columns: Columns, parts: Iterable[Block], markers_in: MarkersIn, known: Collection[str]
+) -> tuple[pd.Index, Block]:
+    """A table's rows, kept on disk and turned if need be: its individuals, and its markers."""
+    whole, headings = gathered(parts, len(columns.calls)), columns.headings
+    rows = whole.markers
+    if markers_in == "auto":
+        markers_in = _markers_in(columns, rows["marker"], known)
+    if markers_in == "rows":
+        return traw_names(headings, known) if "counted" in columns.about else headings, whole
+    ids = sample_names(rows.get("fid"), rows["marker"])
+    markers = raw_markers(headings) if columns.is_raw else marker_table(headings)
+    return ids, Block(markers, whole.dosages.T)
+
+
+def _markers_in(columns: Columns, row_names: pd.Series, known: Collection[str]) -> MarkersIn:
+    if columns.is_mapped or columns.is_raw:
+        return "columns" if columns.is_raw else "rows"
+    table, headings = columns.table, columns.headings
+    in_rows, in_header = row_names.isin(known).any(), headings.isin(known).any()
+    if in_rows != in_header:
+        return "columns" if in_rows else "rows"
+    subject = _subject(table.columns[columns.names or 0])
+    if re.fullmatch(_MARKER, subject):
+        return "rows"
+    if re.fullmatch(_INDIVIDUAL, subject):
+        return "columns"
+    if columns.has_letters and (by_alleles := _by_alleles(columns)) != "auto":
+        return by_alleles
+    if len(headings) > len(row_names):
+        journal.note(f"{table.name}: took its {len(row_names):,} rows as the individuals")
+        return "columns"
+    raise PicncError(
+        f"{table.name} has {len(row_names):,} rows ({first_few(row_names, 2)}) and "
+        f"{len(headings):,} columns ({first_few(headings, 2)}), and nothing "
+        "shows which are the markers. Give --markers-in rows or --markers-in columns."
+    )
+
+
+def _by_alleles(columns: Columns) -> MarkersIn:
+    """A marker has two of the four bases, and an individual has them all."""
+    corner = np.column_stack([columns.table.text(at)[:50] for at in columns.calls[:50]])
+    rows, across = (
+        np.mean([len(set("".join(line).upper()) & set("ACGT")) > 2 for line in lines]) > 0.5
+        for lines in (corner, corner.T)
+    )
+    return "auto" if rows == across else "columns" if rows else "rows"
