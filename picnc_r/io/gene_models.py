@@ -32,14 +32,15 @@ def read_gene_models(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The coding transcripts, and their parts (`cds`, `stop` and `exon` rows).
 
     Besides its names, a transcript has `copy`, which tells apart genes of one ID on one sequence;
-    `code`, its transl_table if any; `has_row`, whether a row other than its parts declares it;
+    `code`, its transl_table if any; `has_row`, whether it has a gene or mRNA row of its own;
     and `untied`, whether it is a lone CDS row that names no gene.
     """
     parts, others = _rows(path)
     parts = _with_one_parent(_tied(parts, others, path), others)
-    parts, others = _repeated_ids_apart(parts, others)
-    parts = _one_protein_each(parts)
+    parts, others = _repeated_ids_apart(_one_gene_each(parts), others)
     holders = others.dropna(subset="id").drop_duplicates("id").set_index("id")
+    holders["is_transcribed"] = holders["type"].isin(_GENES + _TRANSCRIPTS)
+    parts = _one_protein_each(parts, holders)
     coding = parts[parts["part"] == "cds"].drop_duplicates("key").set_index("key")
     key, own = coding.index.to_series(), holders.reindex(coding.index)
     # A CDS may hang from its gene, whose own parent is then an operon.
@@ -55,7 +56,7 @@ def read_gene_models(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
             "copy": _copy_number(gene).fillna(_copy_number(key)).fillna("0"),
             "code": coding["code"].fillna(own["code"]).fillna(of_gene["code"]),
             "organelle": coding["chrom"].isin(organelles),
-            "has_row": own["type"].notna(),
+            "has_row": own["is_transcribed"].eq(True),
             "untied": coding["untied"],
         }
     )
@@ -90,7 +91,7 @@ def _parts(rows: pa.Table) -> pd.DataFrame:
         "loose": pc.if_else(key.is_null(), text, None),  # the attributes, kept for `_tied`
         "protein": attribute(coding, "protein_id", "ID"),
         "derives_from": attribute(coding, "Derives_from"),
-        "gene": attribute(coding, "gene_id"),
+        "gene": attribute(text, "gene_id"),
         "gene_name": attribute(coding, "gene_name", "gene"),
         "code": attribute(coding, "transl_table"),
     }
@@ -178,6 +179,15 @@ def _with_one_parent(parts: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     return parts[~(parts["key"].isin(proteins) | parts["key"].str.endswith("-Protein"))]
 
 
+def _one_gene_each(parts: pd.DataFrame) -> pd.DataFrame:
+    """Some GTF files use one transcript_id, such as `unknown_transcript_1`, in many genes."""
+    pairs = parts[["key", "gene"]].dropna().drop_duplicates()
+    if (shared := pairs["key"][pairs["key"].duplicated()]).empty:
+        return parts
+    apart = (parts["key"] + "\t" + parts["gene"] + "\t0").where(parts["key"].isin(shared))
+    return parts.assign(key=apart.fillna(parts["key"]))
+
+
 def _repeated_ids_apart(
     parts: pd.DataFrame, others: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -231,34 +241,36 @@ def _copy_number(ids: pd.Series) -> pd.Series:
     return ids.str.replace(r".*\t", "", regex=True).where(ids.str.contains("\t", regex=False))
 
 
-def _one_protein_each(parts: pd.DataFrame) -> pd.DataFrame:
+def _one_protein_each(parts: pd.DataFrame, holders: pd.DataFrame) -> pd.DataFrame:
     """One mRNA may hold the CDS of several genes, or several of one gene: we keep the longest."""
     if parts["derives_from"].notna().any():
         of_several = parts.groupby("key")["derives_from"].transform("nunique") > 1
         parts = parts.assign(key=parts["derives_from"].where(of_several).fillna(parts["key"]))
     cds = parts.loc[parts["part"] == "cds", ["key", "protein", "start", "end"]]
-    rows = cds.assign(**{name: pd.factorize(cds[name])[0] for name in ("key", "protein")})
-    rows = rows[rows.groupby("key")["protein"].transform("nunique") > 1]
-    proteins = (
-        rows.drop_duplicates()
-        .assign(length=lambda rows: rows["end"] - rows["start"])
-        .groupby(["key", "protein"], as_index=False)
-        .agg(
-            length=("length", "sum"),
-            rows=("length", "size"),
-            start=("start", "min"),
-            end=("end", "max"),
-        )
-        .sort_values("length", ascending=False, kind="stable")
-    )
+    (key, keys), protein = pd.factorize(cds["key"]), pd.factorize(cds["protein"])[0]
+    rows = cds.assign(key=key, protein=protein)
+    rows = rows[rows.groupby("key")["protein"].transform("nunique") > 1].sort_values("start")
+    rows["length"] = rows["end"] - rows["start"]
+    # Many files give each row an ID of its own. Then only an overlap shows a second protein.
+    reach = rows.groupby("key")["end"].cummax()
+    overlaps = reach.groupby(rows["key"]).shift() > rows["start"]
+    shares_id = rows.duplicated(["key", "protein"], keep=False)
+    is_inside = (rows["end"] < reach) & ~rows.duplicated(["key", "start"], keep=False)
+    nested = rows.index[is_inside & ~shares_id & (rows["length"] % 3 == 0)]
+    rows = rows[rows["key"].isin(rows["key"][overlaps | shares_id])].drop(nested)
+    if rows.empty:
+        return parts
+    totals = {"length": "sum", "start": "min", "end": "max", "rows": "sum"}
+    proteins = rows.drop_duplicates().assign(rows=1).groupby(["key", "protein"]).agg(totals)
+    proteins = proteins.sort_values("length", ascending=False, kind="stable").reset_index()
     by_key = proteins.groupby("key")
     longest = by_key[["start", "end"]].transform("first")
     shared = proteins["end"].clip(upper=longest["end"]) - proteins["start"].clip(longest["start"])
-    # Many files give each row an ID of its own: then only an overlap shows a second protein.
     is_whole = (by_key["rows"].transform("max") > 1) & (proteins["length"] % 3 == 0)
+    is_whole &= holders["is_transcribed"].reindex(keys[proteins["key"]]).eq(True).to_numpy()
     are_rivals = ((shared > _LONGEST_SLIP) | is_whole).groupby(proteins["key"]).transform("all")
-    shorter = proteins[are_rivals & (by_key.cumcount() > 0)]
-    return parts.drop(rows.reset_index().merge(shorter[["key", "protein"]])["index"])
+    shorter = proteins.loc[are_rivals & (by_key.cumcount() > 0), ["key", "protein"]]
+    return parts.drop(nested).drop(rows.reset_index().merge(shorter)["index"])
 
 
 def plain_ids(ids: pd.Series) -> pd.Series:

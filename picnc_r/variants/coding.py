@@ -34,8 +34,8 @@ _FEWEST_BROKEN = 3  # fewer say nothing about a file or a sequence
 _PIECES_A_BLOCK = 2000
 _CAUSES = {  # of many genes with one problem
     "inner_stop": "the two files are of different assemblies, or the genes need --genetic-code",
-    "incoherent_cds_rows": "CDS rows of one ID overlap, or change strand or sequence, as when IDs "
-    "repeat. Give each transcript an ID of its own",
+    "incoherent_cds_rows": "CDS rows of one ID overlap, lack a strand, or change strand or "
+    "sequence, as when IDs repeat. Give each transcript an ID of its own, and a strand",
     "repeated_id": "IDs repeat, so that one holds several whole genes. Give each transcript an ID "
     "of its own",
     "untied_cds_row": "CDS rows that are parts of genes have nothing to tie them together. Give "

@@ -52,6 +52,14 @@ TIES = {
     "an ID each, below an mRNA": lambda n: gene(
         n, f"ID=a{n}", f"ID=b{n}", [("gene", f"ID=g{n}"), ("mRNA", f"ID=t{n};Parent=g{n}")]
     ),
+    "one transcript_id for all": lambda n: gene(
+        n, f'gene_id "g{n}"; transcript_id "unknown_transcript_1"; protein_id "p{n}";'
+    ),
+    "one ID for all": lambda n: gene(n, f"ID=cds;locus_tag=g{n}"),
+    "an ID each, around a second CDS": lambda n: [
+        *gene(n, f"ID=a{n};Parent=g{n}", f"ID=b{n};Parent=g{n}"),
+        *[("c1", "CDS", 17, 22, "+", 0, "ID=inner;Parent=g0")] * (n == 0),
+    ],
     "one transcript ID in every gene": lambda n: gene(
         n, "Parent=t1", above=[("gene", f"ID=g{n}"), ("mRNA", f"ID=t1;Parent=g{n}")]
     ),
@@ -101,6 +109,7 @@ def test_segments_of_one_mrna_and_cds_rows_that_isoforms_share_stay_together(tmp
 @pytest.mark.parametrize(
     ("rows_of", "message"),
     [
+        (lambda n: gene(n, f"ID=p{n};Parent=t") + gene(n, f"ID=q{n};Parent=u"), "IDs repeat"),
         (lambda n: gene(n, "."), "nothing ties to a gene.*'c1:3'"),
         (lambda n: gene(n, f"ID=a{n}", f"ID=b{n}"), "nothing to tie them together"),
         (
