@@ -10,10 +10,11 @@ from picnc_r.io.genotypes.blocks import marker_table
 from picnc_r.io.genotypes.matching import allele_pairs
 from picnc_r.io.table import MISSING, Table
 from picnc_r.io.tables import read_table
+from picnc_r.io.value_columns import holds_row_numbers
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 
-_NAME_COLUMNS = ("marker", "snp", "rs", "rs#", "id", "name")  # R's row numbers are read as `id`
+_NAME_COLUMNS = ("marker", "id", "snp", "rs", "rs#", "name")
 
 
 def _place_keys(markers: pd.DataFrame) -> pd.Index:
@@ -24,7 +25,9 @@ def _place_keys(markers: pd.DataFrame) -> pd.Index:
 def read_weights(source: Source, scores: Sequence[str]) -> tuple[str, pd.DataFrame, pd.DataFrame]:
     """The table's name, its distinct markers, and their weights under each score."""
     table = read_table(source)
-    if len(table.columns) == 2 and pd.notna(pd.to_numeric(table.columns[1], errors="coerce")):
+    if len(table.columns) > 2 and holds_row_numbers(table, 0):
+        table = table.select(range(1, len(table.columns)))
+    elif len(table.columns) == 2 and pd.notna(pd.to_numeric(table.columns[1], errors="coerce")):
         table = read_table(source, header=False)
     return table.name, *_one_row_a_marker(table, _score_columns(table, scores))
 

@@ -6,6 +6,7 @@ import pytest
 
 from picnc_r import PicncError
 from picnc_r.breeding.marker_weights import WeightMatcher
+from picnc_r.breeding.weight_table import read_weights
 from picnc_r.io.genotypes.reading import read_genotypes
 from tests.breeding.test_genotype_files import beside, read
 
@@ -48,6 +49,8 @@ def test_dart_reports(dosages, tmp_path):
         report(pairs, tmp_path / "blank.csv", star=""),
         report(single, tmp_path / "one.csv"),
         pd.concat([pairs[1::2], pairs[::2][::-1]]),
+        pairs.rename(columns={"AlleleID": "marker"}),
+        pairs.assign(AlleleID=np.repeat(TAGS, 2)),
         single,
         single.set_index("AlleleID").T.rename_axis("line"),
     ]
@@ -136,3 +139,9 @@ def test_weights_find_the_markers_of_a_raw_file(keeps_pedigree, suffix):
     found = matcher.matched()
     assert list(found.weights["weight"]) == ([1] if suffix else [3, 1])
     np.testing.assert_array_equal(found.dosages, OUTBREDS[[7] if suffix else [2, 7]])
+
+
+def test_weights_beside_row_numbers(tmp_path):
+    pd.DataFrame({"snp": ["a", "b"], "effect": [0.5, 2]}).to_csv(tmp_path / "w.csv")
+    _, markers, weights = read_weights(tmp_path / "w.csv", ())
+    assert (list(markers["marker"]), list(weights["effect"])) == (["a", "b"], [0.5, 2])

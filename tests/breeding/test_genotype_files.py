@@ -227,6 +227,12 @@ def test_lines_named_by_numbers_are_not_taken_for_row_numbers(tmp_path):
     assert read(aliased, known=set(numbers))[0] == numbers
 
 
+def test_row_numbers_do_not_turn_a_table_whose_headings_r_has_renamed(tmp_path):
+    saved = pd.DataFrame(CALLS, range(1, 9), [f"X{i}" for i in range(1, 7)])
+    with pytest.raises(PicncError, match="--markers-in"):
+        read(table(saved)(tmp_path), known=set("123456"))
+
+
 def test_a_traw_with_families_is_named_as_the_phenotypes_are(tmp_path):
     path = traw("fam_{0}")(tmp_path)
     assert read(path, known={"007"})[0] == IDS

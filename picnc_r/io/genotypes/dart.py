@@ -23,6 +23,7 @@ _METRIC = re.compile(
     r"|avgcount.*|repavg|reproducibility|(avg|stdev)readdepth|qpmr|rdepth|clusteridx"
 )
 _OWN_METRICS = {"repavg", "oneratio", "oneratioref", "allelesequence", "snpposition", "avgpic"}
+_ALLELE_ID = r"^\d+\|F\|\d+-"
 _CHANGE = r"(?P<offset>\d+):(?P<ref>[ACGT])>(?P<alt>[ACGT])$"
 _MOST_TITLE_ROWS = 12
 
@@ -32,6 +33,8 @@ def read_dart(first: Table, rest: Iterable[Table], coding: Coding) -> Genotypes 
     headings, skipped, metrics = _header(first)
     keys = [plain(heading) for heading in headings[:metrics]]
     is_report = skipped > 0 or bool(_OWN_METRICS & set(keys))
+    if not keys and re.search(_ALLELE_ID, first.strings(0)[0].as_py()):  # under another heading
+        keys, metrics = ["alleleid"], 1
     if not (is_report and set(_NAMES) & set(keys)) and "alleleid" not in keys:
         return None
     first = replace(first, columns=headings, cells=[cells[skipped:] for cells in first.cells])
@@ -97,7 +100,10 @@ def _is_by_tag(keys: list[str], columns: Columns) -> bool:
 def _described(rows: pd.DataFrame, is_by_tag: bool) -> tuple[pd.DataFrame, np.ndarray]:
     """The rows with their alleles, and which of them are the reference allele's."""
     change = rows.get("snp", rows["marker"]).str.extract(_CHANGE).fillna("")
-    is_ref = rows["snp"] == "" if "snp" in rows else rows["marker"].str.contains(r"\|\d+--")
+    names = rows["marker"]
+    is_ref = rows["snp"] == "" if "snp" in rows else names.str.contains(r"\|\d+--")
+    if not is_ref.any() and "snp" not in rows and list(names[::2]) == list(names[1::2]):
+        is_ref = pd.Series(rows.index % 2 == 0)  # both rows have one name, the reference first
     offsets = pd.to_numeric(change["offset"], errors="coerce").fillna(0).astype(np.int64)
     pos = rows["pos"] + offsets * (rows["pos"] > 0) * is_by_tag
     markers = rows.drop(columns=["snp", "place"], errors="ignore")

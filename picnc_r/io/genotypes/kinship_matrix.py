@@ -8,7 +8,7 @@ import pandas as pd
 from picnc_r.errors import PicncError, first_few, require_distinct
 from picnc_r.io.table import Table
 from picnc_r.io.tables import read_table
-from picnc_r.io.value_columns import looks_numeric
+from picnc_r.io.value_columns import holds_row_numbers, looks_numeric
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 
@@ -52,9 +52,8 @@ def _without_row_numbers(table: Table) -> Table:
     """R and pandas write them before a square's column of names, or before the three columns."""
     width = len(table.columns)
     has_spare_column = width == len(table) + 2 or (width == 4 and len(table) > 3)
-    if has_spare_column and table.columns[0] in ("row", "id"):
-        return table.select(range(1, width)) if all(map(str.isdigit, table.text(0))) else table
-    return table
+    is_numbered = has_spare_column and holds_row_numbers(table, 0)
+    return table.select(range(1, width)) if is_numbered else table
 
 
 def _from_pairs(table: Table) -> tuple[pd.Index, np.ndarray]:

@@ -13,7 +13,7 @@ from picnc_r.errors import PicncError, first_few
 from picnc_r.io.genotypes.blocks import Block, gathered, marker_table
 from picnc_r.io.genotypes.plink import dominance_columns, raw_markers, sample_names, traw_names
 from picnc_r.io.table import MISSING, Table
-from picnc_r.io.value_columns import looks_numeric
+from picnc_r.io.value_columns import holds_row_numbers, is_heading_of_names, looks_numeric
 from picnc_r.io.vcf import failed_filter
 from picnc_r.running import journal
 
@@ -24,7 +24,6 @@ _INDIVIDUAL = (
     r"|cultivar|variety|germplasm|animal)s?"
 )
 _MARKER = r"(marker|snp|rs|locus|variant|probeset)s?"
-_ROW_NUMBERS = r"id|row|x\d?|v?1|unnamed0|index|no"  # R's and pandas's, saved once or twice
 _MAP = {
     **dict.fromkeys(("chrom", "chr", "chromosome"), "chrom"),
     **dict.fromkeys(("pos", "position", "bp"), "pos"),
@@ -92,7 +91,8 @@ def _subject(heading: str) -> str:
 
 
 def _heads_names(heading: str) -> bool:
-    return bool(re.fullmatch(f"id|{_INDIVIDUAL}|{_MARKER}", _subject(heading)))
+    subjects = f"id|{_INDIVIDUAL}|{_MARKER}"
+    return is_heading_of_names(heading) or bool(re.fullmatch(subjects, _subject(heading)))
 
 
 def _cells(table: Table, column: int) -> list[str]:
@@ -122,7 +122,10 @@ def find_columns(table: Table, known: Collection[str]) -> Columns:
         about["fid"] = keys["fid"]
     others = [column for column in leading if plain(table.columns[column]) not in _NOT_CALLS]
     names = _name_column(table, others or leading[:1] * (not about), known)
-    if unused := [table.columns[column] for column in others if column != names]:
+    expected = {*_MAP, *_HAPMAP, *_PEDIGREE * is_raw}
+    if unused := [
+        table.columns[at] for key, at in keys.items() if at != names and key not in expected
+    ]:
         journal.note(f"{table.name}: set aside {first_few(unused)} as neither names nor calls")
     dominance = dominance_columns(table.columns)
     if dominance:
@@ -178,12 +181,10 @@ def _name_column(table: Table, candidates: list[int], known: Collection[str]) ->
 
     def merit(column: int) -> tuple[bool, ...]:
         heading, cells = table.columns[column], pd.Series(table.text(column))
-        counts_rows = (
-            bool(re.fullmatch(_ROW_NUMBERS, plain(heading))) and cells.str.isdigit().all()
-        ) and column != candidates[-1]
-        is_known = cells.isin(known).any()
-        is_fit = _heads_names(heading) or cells.is_unique
-        return is_known, is_fit and not counts_rows, _heads_names(heading)
+        is_fit = cells.is_unique or _heads_names(heading)
+        is_index = heading in ("id", "row") and cells.str.isdigit().all()
+        is_named = is_fit and not holds_row_numbers(table, column)
+        return is_named, is_fit, cells.isin(known).any(), _heads_names(heading) and not is_index
 
     return max(candidates, key=merit, default=None)
 
@@ -207,7 +208,11 @@ def _markers_in(columns: Columns, row_names: pd.Series, known: Collection[str]) 
     if columns.is_mapped or columns.is_raw:
         return "columns" if columns.is_raw else "rows"
     table, headings = columns.table, columns.headings
-    in_rows, in_header = row_names.isin(known).any(), headings.isin(known).any()
+    wanted = set(map(_unmangled, known))
+    in_rows, in_header = (
+        bool(wanted) and not wanted.isdisjoint(map(_unmangled, names))
+        for names in (row_names, headings)
+    )
     if in_rows != in_header:
         return "columns" if in_rows else "rows"
     subject = _subject(table.columns[columns.names or 0])
@@ -225,6 +230,11 @@ def _markers_in(columns: Columns, row_names: pd.Series, known: Collection[str]) 
         f"{len(headings):,} columns ({first_few(headings, 2)}), and nothing "
         "shows which are the markers. Give --markers-in rows or --markers-in columns."
     )
+
+
+def _unmangled(name: str) -> str:
+    """R heads the column of line 7 `X7`, and the rows' numbers must not outweigh that."""
+    return plain(name).removeprefix("x")
 
 
 def _by_alleles(columns: Columns) -> MarkersIn:
