@@ -1,8 +1,10 @@
 """What callers and databases write in a VCF in place of a missing call or a clean field."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from picnc_r.constraint.loads import sample_loads
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.io.vcf import Vcf
 from tests.variants import toy
@@ -38,6 +40,13 @@ def test_reference_calls_without_reads_are_missing(layout, calls, dosages, tmp_p
     (block,) = read_genotypes([path]).blocks
     np.testing.assert_array_equal(block.dosages, [dosages])
     assert next(Vcf(path).blocks()).frequencies() == pytest.approx(np.nanmean(dosages) / 2)
+
+
+def test_a_sample_without_reads_carries_the_mean_load(tmp_path):
+    vcf = Vcf(write(tmp_path, "GT:DP", "0/0:0 0/0:0 0/0:9 0/1:9 0/1:9 1/1:9"))
+    loads = sample_loads(vcf, pd.DataFrame({"picnc": [0.5], "percentile": [99.0]}), 90)
+    assert list(loads["load"]) == [0.5, 0.5, 0, 0.5, 0.5, 1]
+    assert list(loads["called"]) == [0, 0, 1, 1, 1, 1]
 
 
 def test_spaces_around_fields_change_nothing(tmp_path):
