@@ -11,6 +11,10 @@ from picnc_r.errors import PicncError, first_few
 from picnc_r.stats.two_way import ROUNDING, GroupMeans
 
 
+class DesignError(PicncError):
+    """In one environment, the design's effects cannot be told from the genotypes'."""
+
+
 @dataclass(frozen=True, eq=False)
 class AdjustedMeans:
     table: pd.DataFrame  # id, blue, se, n_plots
@@ -29,7 +33,7 @@ def adjusted_means(
         contrasts.append(np.r_[np.eye(len(labels) - 1), -np.ones((1, len(labels) - 1))][level])
     fit = GroupMeans(y, genotype, np.hstack(contrasts))
     if not np.allclose(fit.unknown_shifts, 0, atol=ROUNDING):
-        raise PicncError(
+        raise DesignError(
             f"{where}, the factors {first_few(design.columns)} are confounded with one another or "
             "with the genotypes. Drop one from --design, or nest it, as in rep:block."
         )
@@ -55,7 +59,7 @@ def _require_connected(
     count, group = connected_components(links, directed=False)
     if count > 1:
         groups = (first_few(labels[group[: len(labels)] == k], 4) for k in range(min(count, 5)))
-        raise PicncError(
+        raise DesignError(
             f"{what} fall into {count} groups with no genotype in common: "
             f"{' | '.join(groups)}{' | ...' * (count > 5)}. Their genotypes cannot be compared. "
             "Include the checks that link them, or drop that factor from --design."

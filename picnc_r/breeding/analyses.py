@@ -59,7 +59,7 @@ def analyses(
     components: np.ndarray,
     residual_by_env: bool = False,
 ) -> list[Analysis]:
-    individual = ids.get_indexer(layout.records.ids)
+    individual = layout.records.positions(ids)
     found = []
     for trait, y in layout.traits.items():
         for group in np.unique(layout.groups[(individual >= 0) & ~np.isnan(y)]):
@@ -84,7 +84,7 @@ def _analysis(
 ) -> Analysis:
     y, name = layout.traits[labels["trait"]], ", ".join(labels.values())
     measured = rows[~np.isnan(y[rows])]
-    _require_single_records(layout, measured)
+    _require_single_records(layout, measured, individual)
     complete = layout.covariates.notna().all(axis=1).to_numpy() & ~np.isnan(layout.weights)
     used = measured[complete[measured]]
     used = used[np.lexsort((individual[used], pd.factorize(layout.envs[used], sort=True)[0]))]
@@ -93,6 +93,11 @@ def _analysis(
     if lacking := len(measured) - len(used):
         journal.warn(f"{name}: {lacking:,} records lack a covariate or weight and are not fitted")
     envs = pd.Index(np.unique(layout.envs[used]))
+    if len(lost := pd.Index(layout.envs[measured]).difference(envs)) and lost[0]:
+        raise PicncError(
+            f"{name}: no record of {first_few(lost)} has its covariates and weight, so the whole "
+            "environment would be left out. Fill them in, drop that option, or remove those rows."
+        )
     if len(envs) == 1 and envs[0]:
         raise PicncError(f"{name} has records in {envs[0]!r} only. For one environment, use gblup.")
     env = envs.get_indexer(layout.envs)
@@ -123,10 +128,11 @@ def _coded(covariates: pd.DataFrame, used: np.ndarray) -> Iterator[tuple[str, pd
             yield f"{name} {level}", (values == level).astype(float).where(values.isin(levels))
 
 
-def _require_single_records(layout: Layout, rows: np.ndarray) -> None:
-    keys = pd.MultiIndex.from_arrays([layout.records.ids[rows], layout.envs[rows]])
-    if keys.has_duplicates:
-        repeated = [" in ".join(filter(None, key)) for key in keys[keys.duplicated()].unique()]
+def _require_single_records(layout: Layout, rows: np.ndarray, individual: np.ndarray) -> None:
+    twice = rows[pd.MultiIndex.from_arrays([individual[rows], layout.envs[rows]]).duplicated(False)]
+    if len(twice):
+        keys = dict.fromkeys(zip(layout.records.ids[twice], layout.envs[twice], strict=True))
+        repeated = [" in ".join(filter(None, key)) for key in keys]
         remedy = "" if layout.envs[0] else "; if environments, use `picnc met`"
         raise PicncError(
             f"{layout.records.table.name} has more than one record of {first_few(repeated)}. "
@@ -156,9 +162,22 @@ def _require_estimable(model: Model, name: str, fixed_names: Sequence[str]) -> N
     if repeats := inseparable_terms(model):
         raise PicncError(
             f"{name}: the {first_few(repeats)} kernel cannot be told from the other kernels, the "
-            "fixed effects or the residual in these records. Drop it or, for marker weights, "
-            "raise --percentile."
+            f"fixed effects or the residual in these records. {_remedy(repeats[0])}"
         )
+
+
+def _remedy(term: str) -> str:
+    if term.startswith("weighted"):
+        return "Raise --percentile, or drop --marker-weights."
+    if term.startswith("dominance"):
+        return "Drop --dominance and --dominance-kinship."
+    if term.endswith(":env"):
+        return "If the genotypes are unrelated, compare their means from `picnc blues` instead."
+    return (
+        "Like an identity matrix, it relates nobody beyond the fixed effects, so it could only "
+        "predict their mean: a baseline whose accuracy is 0. Give --genotypes, or a --kinship "
+        "made from markers or a pedigree."
+    )
 
 
 def is_constant(model: Model) -> bool:

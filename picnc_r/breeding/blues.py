@@ -2,26 +2,24 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from picnc_r.breeding.adjusted_means import AdjustedMeans, adjusted_means
-from picnc_r.breeding.layout import joint_labels, read_traits
+from picnc_r.breeding.adjusted_means import AdjustedMeans, DesignError, adjusted_means
 from picnc_r.breeding.options import IdColumn, Traits
-from picnc_r.breeding.records import id_column
 from picnc_r.breeding.reports.means import means_sections, means_summary
-from picnc_r.io.table import Table
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io import phenotypes as columns
+from picnc_r.io.ids import in_one_case
+from picnc_r.io.table import Table, TableOptions
 from picnc_r.io.tables import read_table
 from picnc_r.running import journal
 from picnc_r.running.command import command
 from picnc_r.running.options import Source
 from picnc_r.running.result import Result
-
-if TYPE_CHECKING:
-    pass
 
 _COLUMNS = ["env", "id", "blue", "se", "n_plots", "trait"]
 
@@ -32,35 +30,131 @@ def blues(
     *,
     trait: Traits,
     id: IdColumn = None,
-    env: Annotated[str | None, "column of the environments; join several as site:year"] = None,
+    env: Annotated[
+        str | None, "column of the environments (default: env); several as site:year; or none"
+    ] = None,
     design: Annotated[Sequence[str], "design factors, such as rep,set; nest one as rep:block"] = (),
+    only: Annotated[str | None, "COLUMN=VALUE: analyse only those rows"] = None,
     drop_outliers: Annotated[bool, "leave out plots beyond 1.5 interquartile ranges"] = False,
+    keep_fillers: Annotated[
+        bool, "take plots named filler, border and the like as entries"
+    ] = False,
+    reading: TableOptions,
 ) -> Result:
     """Each genotype's adjusted mean (eBLUE) and its standard error, in each environment."""
-    table = read_table(phenotypes)
-    traits, id = read_traits(table, trait), id_column(table, id)
-    envs = joint_labels(table, [env]) if env else "all"
-    plots = pd.DataFrame({"env": envs, "id": table.labels(id)})
-    factors = pd.DataFrame({name: joint_labels(table, [name]) for name in design}, plots.index)
+    table = read_table(phenotypes, options=reading)
+    id, design = columns.id_column(table, id, trait), table.rejoined(design)
+    table = table.where(columns.rows_where(table, only))
+    table, traits = _measured_plots(table if keep_fillers else _entries(table, id), trait)
+    env_column = _env_column(table, env, design)
+    envs = columns.joint_labels(table, [env_column]) if env_column else "all"
+    plots = pd.DataFrame({"env": envs, "id": in_one_case(table.labels(id), table, id, envs)})
+    factors = pd.DataFrame({name: _levels(table, name, plots) for name in design}, plots.index)
+    columns.require_one_trait_a_column(table, traits, plots)
+    _query_pooling(table, plots, factors, env)
     _warn_of_reused_labels(plots, factors)
-    means, outliers, summaries = [], [], []
     with threadpool_limits(1):
-        for name, y in traits.items():
-            journal.count(f"plots without a value of {name}", np.isnan(y).sum())
-            for place, rows in plots.assign(value=y, trait=name).dropna().groupby("env"):
-                outliers.append(_outliers(rows))
-                kept = rows.drop(outliers[-1].index) if drop_outliers else rows
-                data = kept["id"].to_numpy(), factors.loc[kept.index], kept["value"].to_numpy()
-                fit = adjusted_means(*data, where=f"{table.name}: for {name} in {place!r}")
-                means.append(fit.table.assign(env=place, trait=name)[_COLUMNS])
-                summaries.append({"env": place, **_quality(fit, len(outliers[-1])), "trait": name})
-    used = {*traits, id, env or "", *design}
-    tables = {
-        "blues": _with_descriptions(pd.concat(means, ignore_index=True), table, plots, used),
+        tables = _each_environment(table, traits, plots, factors, drop_outliers)
+    used = {*traits, id, env_column or "", table.row_names or "", *design}
+    tables["blues"] = _with_descriptions(tables["blues"], table, plots, used)
+    return Result(means_summary(tables, drop_outliers), tables, means_sections(tables))
+
+
+def _entries(table: Table, id: str) -> Table:
+    fillers = columns.filler_plots(table, id)
+    journal.count("filler plots", fillers.sum())
+    if fillers.any():
+        journal.note(
+            f"{table.name}: set aside {fillers.sum():,} filler plots "
+            f"({first_few(pd.unique(table.text(id)[fillers]), 3)}); --keep-fillers uses them"
+        )
+    return table.where(~fillers)
+
+
+def _measured_plots(table: Table, names: Sequence[str]) -> tuple[Table, dict[str, np.ndarray]]:
+    """A plot without any value needs no name and no place in the design."""
+    traits = columns.read_traits(table, names)
+    for name, y in traits.items():
+        journal.count(f"plots without a value of {name}", np.isnan(y).sum())
+    measured = np.isfinite(list(traits.values())).sum(axis=0) > 0
+    return table.where(measured), {name: y[measured] for name, y in traits.items()}
+
+
+def _env_column(table: Table, env: str | None, design: Sequence[str]) -> str | None:
+    if env:
+        return None if env == "none" and not table.find(env) else env
+    found = table.find("env")
+    fitted = {table.find(part) for name in design for part in columns.factor_parts(table, name)}
+    return None if found in fitted else found
+
+
+def _levels(table: Table, name: str, plots: pd.DataFrame) -> np.ndarray:
+    """A design factor. An environment that did not have it may leave it blank throughout."""
+    parts = []
+    for column in columns.factor_parts(table, name):
+        levels = columns.factor_levels(table, column)
+        blank = pd.Series(columns.lacks_level(table, levels))
+        table.require_filled(column, (blank & ~blank.groupby(plots["env"]).transform("all")).values)
+        parts.append(np.where(blank, "", levels))
+    return columns.joined_levels(parts)
+
+
+def _query_pooling(
+    table: Table, plots: pd.DataFrame, factors: pd.DataFrame, env: str | None
+) -> None:
+    pooled = columns.pooled_environments(table, plots, pd.concat([plots["env"], factors], axis=1))
+    if not pooled or env == "none":
+        return
+    first = pooled[0]
+    finding = (
+        f"{table.name}: genotypes recur over the levels of {first_few(pooled)} "
+        f"({first_few(pd.unique(table.text(first)), 3)}), whose plots would be averaged together."
+    )
+    current = env or ("env" if table.find("env") else None)
+    apart = f"Give --env {':'.join(filter(None, (current, first)))} to analyse each alone"
+    if not env:
+        raise PicncError(f"{finding} {apart}, or --env {current or 'none'} to pool them.")
+    journal.warn(f"{finding} {apart}.")
+
+
+def _each_environment(
+    table: Table,
+    traits: dict[str, np.ndarray],
+    plots: pd.DataFrame,
+    factors: pd.DataFrame,
+    drop_outliers: bool,
+) -> dict[str, pd.DataFrame]:
+    """One environment whose design cannot be fitted does not stop the others."""
+    means, outliers, summaries = [], [], []
+    failures: dict[tuple[str, str], DesignError] = {}
+    for name, values in traits.items():
+        measured = plots.assign(data_row=table.data_rows, value=values, trait=name).dropna()
+        for place, rows in measured.groupby("env"):
+            outliers.append(_outliers(rows))
+            kept = rows.drop(outliers[-1].index) if drop_outliers else rows
+            ids, design, y = (
+                kept["id"].to_numpy(),
+                factors.loc[kept.index],
+                kept["value"].to_numpy(),
+            )
+            where = f"{table.name}: for {name} in {place!r}"
+            try:
+                fit = adjusted_means(ids, design, y, where)
+            except DesignError as error:
+                failures[name, place] = error
+                fit = adjusted_means(ids, design[[]], y, where)
+            means.append(fit.table.assign(env=place, trait=name)[_COLUMNS])
+            quality = _quality(fit, len(outliers[-1])) | {"adjusted": (name, place) not in failures}
+            summaries.append({"env": place, **quality, "trait": name})
+    if len(failures) == len(means):
+        raise next(iter(failures.values()))
+    for (name, place), failure in failures.items():
+        journal.warn(f"The means of {name} in {place!r} are plain, not adjusted. {failure}")
+    return {
+        "blues": pd.concat(means, ignore_index=True),
         "outliers": pd.concat(outliers, ignore_index=True),
         "environments": pd.DataFrame(summaries),
     }
-    return Result(means_summary(tables, drop_outliers), tables, means_sections(tables))
 
 
 def _warn_of_reused_labels(plots: pd.DataFrame, factors: pd.DataFrame) -> None:
@@ -86,7 +180,7 @@ def _outliers(rows: pd.DataFrame) -> pd.DataFrame:
     """Beyond Tukey's fences: 1.5 interquartile ranges from the quartiles."""
     lower, upper = np.quantile(rows["value"], [0.25, 0.75])
     low, high = lower - 1.5 * (upper - lower), upper + 1.5 * (upper - lower)
-    listed = rows.assign(data_row=rows.index + 1, low=low, high=high)
+    listed = rows.assign(low=low, high=high)
     listed = listed[["env", "id", "data_row", "value", "low", "high", "trait"]]
     return listed[~rows["value"].between(low, high)]
 

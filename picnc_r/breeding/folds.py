@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.breeding.analyses import Analysis
-from picnc_r.breeding.layout import query_missing_codes
 from picnc_r.breeding.prediction import Split
 from picnc_r.errors import PicncError
+from picnc_r.io.phenotypes import joint_labels, named_levels
 from picnc_r.io.table import Table
 from picnc_r.stats.prediction import correlation
 
@@ -30,12 +30,9 @@ class FoldColumns:
 
     @classmethod
     def read(cls, table: Table, fold: str | None, across: str | None = None) -> "FoldColumns":
-        for column in filter(None, (fold, across)):
-            query_missing_codes(table, column)
         blank = np.full(len(table), "", object)
-        return cls(
-            fold, table.text(fold) if fold else blank, table.labels(across) if across else blank
-        )
+        levels = named_levels(table, fold) if fold else blank
+        return cls(fold, levels, joint_labels(table, [across]) if across else blank)
 
     def folds(self, analysis: Analysis) -> list[Fold]:
         folds = []

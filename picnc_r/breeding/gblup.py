@@ -22,13 +22,15 @@ from picnc_r.breeding.options import (
     Phenotypes,
     RecordOptions,
 )
+from picnc_r.breeding.parameters import variance_table
 from picnc_r.breeding.population import load_population
-from picnc_r.breeding.prediction import fitted_values, held_out
+from picnc_r.breeding.prediction import fitted_values, has_no_genetic_variance, held_out_with_fit
 from picnc_r.breeding.records import read_records
 from picnc_r.breeding.reports import sections
 from picnc_r.breeding.study import Study, set_up
 from picnc_r.engines.reml.choice import announce, reml_engine
 from picnc_r.engines.reml.model import Fit, RemlEngine
+from picnc_r.io.table import TableOptions
 from picnc_r.running.command import command
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
@@ -44,11 +46,12 @@ def gblup(
     percentile: Percentile = 0.0,
     fold: Annotated[str | None, "measure accuracy by leaving out each level of this column"] = None,
     crosses: Crosses = "all",
+    reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
 ) -> Result:
     """Genomic prediction: variances, heritability, and a prediction for everyone genotyped."""
-    records = read_records(phenotypes, columns.id, columns.parents)
+    records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
     layout, folds = lay_out(records, columns), FoldColumns.read(records.table, fold)
     engine = reml_engine(common.engine, layout.largest)
     population = load_population(genotypes, records, markers, kernels, common.engine)
@@ -63,7 +66,10 @@ def gblup(
         ]
         if fold:
             each = zip(study.analyses, predictions, strict=True)
-            tables["accuracy"] = study.stacked(_validate(engine, folds, *pair) for pair in each)
+            accuracy, by_fold = zip(
+                *(_validate(engine, folds, *pair) for pair in each), strict=True
+            )
+            tables |= {"accuracy": study.stacked(accuracy), "folds": study.stacked(by_fold)}
         tables["predictions"] = study.stacked(predictions)
         tables |= cross_tables(study, merits, crosses)
     report = [
@@ -83,21 +89,41 @@ def _predictions(study: Study, analysis: Analysis, fit: Fit, merit: Merit) -> pd
 
 def _validate(
     engine: RemlEngine, columns: FoldColumns, analysis: Analysis, predictions: pd.DataFrame
-) -> pd.DataFrame:
-    """The accuracy table. Each individual's fold and held-out prediction join `predictions`."""
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Accuracy, and each fold's variances. Folds and held-out predictions join `predictions`."""
     folds = columns.folds(analysis)
     splits = [fold.split for fold in folds]
     seconds = announce(engine, "Folds", [split.training for split in splits])
-    predicted = run_fits(engine.in_r, partial(held_out, engine), splits, "Folds", seconds)
+    done = run_fits(engine.in_r, partial(held_out_with_fit, engine), splits, "Folds", seconds)
+    predicted, fits = [values for values, _ in done], [fit for _, fit in done]
     who = analysis.model.individual[np.concatenate([split.test for split in splits])]
     levels = np.repeat([fold.level for fold in folds], list(map(len, predicted)))
     predictions["fold"] = pd.Series(levels, who)
     predictions["held_out"] = pd.Series(np.concatenate(predicted), who)
-    return accuracies(analysis.model.y, folds, predicted)
+    # A fit that does not converge stops the run, so no row says otherwise.
+    variances = pd.concat(
+        variance_table(fold.split.training, fit).assign(converged=True, fold=fold.level)
+        for fold, fit in zip(folds, fits, strict=True)
+    )
+    accuracy = accuracies(analysis.model.y, folds, predicted).assign(
+        folds=len(folds),
+        folds_at_boundary=sum(has_no_genetic_variance(analysis.model, fit) for fit in fits),
+    )
+    return accuracy, variances[["fold", *variances.columns[:-1]]]
 
 
 def _summary(study: Study, tables: dict[str, pd.DataFrame]) -> str:
-    text = f"Predicted {len(study.population.ids):,} individuals. {sections.heritabilities(tables)}"
-    if "accuracy" in tables:
-        text += f" Held-out accuracy: {sections.listed(tables['accuracy'], 'r')}."
+    records = sum(len(analysis.model) for analysis in study.analyses)
+    text = (
+        f"Predicted {len(study.population.ids):,} individuals from {records:,} records. "
+        f"{sections.heritabilities(tables)}"
+    )
+    if (accuracy := tables.get("accuracy")) is not None:
+        text += f" Held-out accuracy: {sections.listed(accuracy, 'r')}."
+        if empty := accuracy["folds_at_boundary"].sum():
+            text += (
+                f" In {empty} of {accuracy['folds'].sum()} training folds the genetic variance is "
+                "zero, which pulls that figure down, even below 0; within folds it is "
+                f"{sections.listed(accuracy, 'r_within')}."
+            )
     return text

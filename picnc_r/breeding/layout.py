@@ -1,6 +1,6 @@
 """The phenotype table's traits, groups, environments, covariates and weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from picnc_r.breeding.options import RecordOptions
 from picnc_r.breeding.records import Records
 from picnc_r.errors import PicncError, first_few
+from picnc_r.io.phenotypes import factor_levels, joint_labels, read_traits
 from picnc_r.io.table import Table
 from picnc_r.io.value_columns import looks_numeric
 from picnc_r.running import journal
@@ -35,8 +36,8 @@ class Layout:
 def lay_out(records: Records, options: RecordOptions, env: str | None = None) -> Layout:
     table, nothing = records.table, np.full(len(records.ids), "", object)
     traits = read_traits(table, options.trait)
-    covariates = {name: _covariate(table, name) for name in options.covariates}
-    covariates |= {name: _levels(table, name) for name in options.factors}
+    covariates = {name: _covariate(table, name) for name in table.rejoined(options.covariates)}
+    covariates |= {name: _levels(table, name) for name in table.rejoined(options.factors)}
     if both := [name for name in covariates if table.require(name) in traits]:
         raise PicncError(f"{first_few(both)} cannot be both a trait and a covariate.")
     groups = joint_labels(table, options.by) if options.by else nothing
@@ -45,35 +46,8 @@ def lay_out(records: Records, options: RecordOptions, env: str | None = None) ->
     return Layout(records, traits, groups, envs, frame, _record_weights(table, options))
 
 
-def read_traits(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
-    traits = {table.require(name): table.numbers(name) for name in names}
-    if empty := [name for name, values in traits.items() if np.isnan(values).all()]:
-        raise PicncError(f"{table.name} has no value of {first_few(empty)}. Name another --trait.")
-    return traits
-
-
-def joint_labels(table: Table, columns: Sequence[str]) -> np.ndarray:
-    """The levels of several columns together. A name such as `site:year` stands for two."""
-    names = [part for name in columns for part in ([name] if table.find(name) else name.split(":"))]
-    for name in names:
-        query_missing_codes(table, name)
-    labels = table.labels(names[0])
-    for name in names[1:]:
-        labels = labels + ":" + table.labels(name)
-    return labels
-
-
-def query_missing_codes(table: Table, column: str) -> None:
-    """R writes NA for a missing level, and NA may as well be a name."""
-    if codes := sorted(set(table.text(column)) & set(table.missing) - {""}):
-        journal.warn(
-            f"{table.name}: in the column {column!r}, {first_few(codes)} is taken as a level like "
-            "any other. If it means missing, correct or remove those rows."
-        )
-
-
 def _levels(table: Table, name: str) -> pd.Series:
-    text = pd.Series(table.text(name), dtype=object)
+    text = pd.Series(factor_levels(table, name), dtype=object)
     return text.mask(text.isin(table.missing))
 
 
@@ -97,6 +71,6 @@ def _record_weights(table: Table, options: RecordOptions) -> np.ndarray:
     if (values <= 0).any():
         raise PicncError(
             f"{table.name}: {column!r} is not positive in data rows "
-            f"{first_few(np.flatnonzero(values <= 0) + 1)}. Correct or remove those rows."
+            f"{first_few(table.data_rows[values <= 0])}. Correct or remove those rows."
         )
     return values**-2 if options.se else values

@@ -13,7 +13,7 @@ from picnc_r.breeding.crosses import cross_tables, ranked, require_room_for_cros
 from picnc_r.breeding.environments import each_alone, observed_correlations
 from picnc_r.breeding.estimates import estimate
 from picnc_r.breeding.fitting import steady_rounding
-from picnc_r.breeding.layout import joint_labels, lay_out
+from picnc_r.breeding.layout import lay_out
 from picnc_r.breeding.merit import Merit
 from picnc_r.breeding.options import (
     Crosses,
@@ -35,7 +35,8 @@ from picnc_r.engines.forest.trials import TREES, TreeModel
 from picnc_r.engines.reml.choice import reml_engine
 from picnc_r.engines.reml.model import Fit, RemlEngine, Term
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.table import Table
+from picnc_r.io.phenotypes import joint_labels
+from picnc_r.io.table import Table, TableOptions
 from picnc_r.running.command import command
 from picnc_r.running.options import Common
 from picnc_r.running.result import Result
@@ -53,12 +54,13 @@ def met(
     percentile: Percentile = 0.0,
     validation: ValidationOptions,
     crosses: Crosses = "all",
+    reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
 ) -> Result:
     """Genomic prediction in multi-environment trials, from adjusted means to ranked crosses."""
     names = _model_names(validation, kernels)
-    records = read_records(phenotypes, columns.id, columns.parents)
+    records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
     layout, table = lay_out(records, columns, env), records.table
     strata = table.text(validation.cross_type) if validation.cross_type else np.zeros(len(table))
     places = _places(table, env, validation)

@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from picnc_r.breeding.analyses import FEWEST_SPARE_RECORDS, Analysis, is_constant
 from picnc_r.engines.reml.model import Fit, Model, RemlEngine, Term
 from picnc_r.errors import PicncError
+from picnc_r.running import journal
 
 
 def _py_by_cell(model: Model, fit: Fit, envs: int) -> np.ndarray:
@@ -66,4 +68,18 @@ class Split:
 
 
 def held_out(engine: RemlEngine, split: Split) -> np.ndarray:
-    return split.predict(engine.fit(split.training), split.training.terms)
+    return held_out_with_fit(engine, split)[0]
+
+
+def held_out_with_fit(engine: RemlEngine, split: Split) -> tuple[np.ndarray, Fit]:
+    fit = engine.fit(split.training)
+    if has_no_genetic_variance(split.training, fit):
+        journal.warn(
+            "The genetic variance is zero in some training folds. They predict only their fixed "
+            "effects, and their accuracy within the fold counts as 0."
+        )
+    return split.predict(fit, split.training.terms), replace(fit, from_r={})
+
+
+def has_no_genetic_variance(model: Model, fit: Fit) -> bool:
+    return bool(fit.at_boundary[: len(model.terms)].all())

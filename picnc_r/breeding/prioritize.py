@@ -23,6 +23,7 @@ from picnc_r.breeding.reports.weights import weights_sections, weights_summary
 from picnc_r.breeding.study import set_up
 from picnc_r.engines.reml.choice import reml_engine
 from picnc_r.errors import PicncError
+from picnc_r.io.table import TableOptions
 from picnc_r.running import journal
 from picnc_r.running.command import command
 from picnc_r.running.options import AtLeast, Common
@@ -48,6 +49,7 @@ def prioritize(
         Sequence[float], "marker weights below each percentile become 0", AtLeast(0, 100)
     ] = (0, 50, 90, 99, 99.9),
     permutations: Annotated[int, "shuffles of the weights, for the test", AtLeast(0)] = 20,
+    reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
 ) -> Result:
@@ -58,7 +60,7 @@ def prioritize(
         raise PicncError("Say what to hold out: --fold with a column such as family, or --across.")
     if {EQUAL, GENOME_ONLY} & set(kernels.scores):
         raise PicncError(f"{EQUAL!r} and {GENOME_ONLY!r} name the baselines. Rename that score.")
-    records = read_records(phenotypes, columns.id, columns.parents)
+    records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
     layout, folds = lay_out(records, columns), FoldColumns.read(records.table, fold, across)
     engine = reml_engine(common.engine, layout.largest)
     population = load_population(genotypes, records, markers, kernels, common.engine)

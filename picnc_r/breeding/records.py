@@ -1,5 +1,6 @@
 """The phenotype table: who each row is, and which hybrids have which parents."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,11 @@ import pandas as pd
 
 from picnc_r.engines.kinship.subjects import Subjects
 from picnc_r.errors import PicncError, first_few
-from picnc_r.io.table import Table
+from picnc_r.io.ids import aliases, respelled
+from picnc_r.io.phenotypes import id_column, read_traits
+from picnc_r.io.table import Table, TableOptions
 from picnc_r.io.tables import read_table
+from picnc_r.io.value_columns import holds_row_numbers
 from picnc_r.running import journal
 from picnc_r.running.options import Source
 
@@ -24,10 +28,18 @@ class Records:
         """The names to look for in the genotypes."""
         return set(self.ids if self.parents is None else self.parents.ravel())
 
+    def positions(self, ids: pd.Index) -> np.ndarray:
+        """Each row's place among the subjects, or -1."""
+        found = aliases(self.ids, ids) if self.parents is None else {}
+        return ids.get_indexer([found.get(name, name) for name in self.ids])
+
     def subjects(self, genotyped: pd.Index, source: str) -> tuple[Subjects, pd.Index]:
         """Everyone genotyped or, with parents, the distinct hybrids whose parents both are."""
-        absent = sorted(self.genotyped_names - {*genotyped, ""})
-        if len(absent) == len(self.genotyped_names - {""}):
+        given = self.ids if self.parents is None else self.parents
+        names = respelled(given, genotyped, self.table.name, source)
+        wanted = set(names.ravel()) - {""}
+        absent = sorted(wanted - set(genotyped))
+        if len(absent) == len(wanted):
             hint = "" if self.parents is not None else ", or give --parents if those are parents"
             raise PicncError(
                 f"No name in {self.table.name} ({first_few(absent, 3)}) is in {source} "
@@ -37,7 +49,7 @@ class Records:
             subjects, ids = Subjects(len(genotyped)), genotyped
         else:
             first_rows = np.unique(self.ids, return_index=True)[1]  # so row order moves no fold
-            pairs = genotyped.get_indexer(self.parents[first_rows].ravel()).reshape(-1, 2)
+            pairs = genotyped.get_indexer(names[first_rows].ravel()).reshape(-1, 2)
             known = (pairs >= 0).all(axis=1)
             if known.sum() < 2:
                 raise PicncError(
@@ -46,7 +58,7 @@ class Records:
                 )
             subjects = Subjects(len(genotyped), pairs[known])
             ids = pd.Index(self.ids[first_rows[known]])
-        lost = pd.Index(self.ids).unique().difference(ids)
+        lost = pd.Index(self.ids[self.positions(ids) < 0]).unique().sort_values()
         journal.count("individuals with genotypes", len(ids))
         journal.count("individuals left out for lack of genotypes", len(lost))
         if len(lost):
@@ -58,21 +70,19 @@ class Records:
         return subjects, ids
 
 
-def id_column(table: Table, name: str | None) -> str:
-    found = table.require(name) if name else table.find("id", "<Trait>", "taxa")
-    if found is None:
-        raise PicncError(
-            f"{table.name} has no column 'id'. Give --id with the one that names the individuals: "
-            f"{first_few(table.columns, 12)}."
-        )
-    return found
-
-
-def read_records(source: Source, id: str | None, parents: tuple[str, str] | None) -> Records:
-    table = read_table(source)
+def read_records(
+    source: Source,
+    id: str | None,
+    parents: tuple[str, str] | None,
+    traits: Sequence[str] = (),
+    options: TableOptions | None = None,
+) -> Records:
+    table = read_table(source, options=options)
     if parents is None:
-        return Records(table, table.labels(id_column(table, id)), None)
-    pairs = np.column_stack([table.text(column) for column in parents])
+        id = id_column(table, id, traits)
+        table = _without_empty_plots(table, id, traits)
+        return Records(table, table.labels(id), None)
+    pairs = np.column_stack([table.levels(column) for column in parents])
     ids = table.labels(id) if id else _hybrid_names(table, pairs)
     crosses = pd.DataFrame(np.sort(pairs, axis=1)).assign(id=ids).drop_duplicates()
     if len(doubtful := crosses["id"][crosses["id"].duplicated()].unique()):
@@ -83,10 +93,19 @@ def read_records(source: Source, id: str | None, parents: tuple[str, str] | None
     return Records(table, ids, pairs)
 
 
+def _without_empty_plots(table: Table, id: str, traits: Sequence[str]) -> Table:
+    empty = table.text(id) == ""
+    if not (traits and empty.any()):
+        return table
+    empty &= np.isnan(list(read_traits(table, traits).values())).all(axis=0)
+    journal.count("rows without a name or a value", empty.sum())
+    return table.where(~empty)
+
+
 def _hybrid_names(table: Table, pairs: np.ndarray) -> np.ndarray:
     """The column `id` if it names the crosses, and not, say, the rows; else mother/father."""
     crosses = pairs[:, 0] + "/" + pairs[:, 1]
-    if table.find("id"):
+    if table.find("id") and not (table.row_names == "id" and holds_row_numbers(table, 0)):
         ids = table.labels("id")
         if len(set(zip(ids, crosses, strict=True))) == len(set(ids)) == len(set(crosses)):
             return ids

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from picnc_r.diallel.columns import factor_codes, rows_where
+from picnc_r.diallel.columns import factor_codes
 from picnc_r.diallel.profiles import profiles_of
 from picnc_r.errors import PicncError, first_few, require_distinct
-from picnc_r.io.table import MISSING, Table
+from picnc_r.io.ids import in_one_case, respelled
+from picnc_r.io.phenotypes import rows_where
+from picnc_r.io.table import MISSING, Table, TableOptions
 from picnc_r.io.tables import read_table
 from picnc_r.running.options import Source
 
@@ -36,19 +38,20 @@ class Diallel:
         return replace(self, samples=kept, profiles=profiles)
 
 
-def read_diallel(profiles: Source, samples: Source) -> Diallel:
-    sheet = read_table(samples)
+def read_diallel(profiles: Source, samples: Source, options: TableOptions | None = None) -> Diallel:
+    sheet, levels = (read_table(source, options=options) for source in (samples, profiles))
     pedigree = _pedigree(sheet)
-    return Diallel(sheet, pedigree, profiles_of(read_table(profiles), pedigree.index, sheet))
+    return Diallel(sheet, pedigree, profiles_of(levels, pedigree.index, sheet))
 
 
 def _pedigree(sheet: Table) -> pd.DataFrame:
     names = pd.Index(sheet.labels("sample"), name="sample")
     require_distinct(names, sheet.name, "samples")
-    genotype = pd.Series(sheet.labels("genotype"), names)
+    genotype = pd.Series(in_one_case(sheet.labels("genotype"), sheet, "genotype"), names)
     samples = pd.DataFrame({"genotype": genotype, "row": np.arange(len(sheet))})
     for side, synonym in (("mother", "female"), ("father", "male")):
-        parent = pd.Series(sheet.text(sheet.require(side, synonym)), names)
+        given = sheet.levels(sheet.require(side, synonym))
+        parent = pd.Series(respelled(given, genotype, sheet.name, "the column genotype"), names)
         unknown = parent.isin({*MISSING, "0"} - set(genotype))
         samples[side] = parent.mask(unknown, genotype)
     own = samples[["mother", "father"]].eq(genotype, axis=0)

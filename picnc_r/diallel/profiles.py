@@ -1,18 +1,33 @@
 """Read omics profiles, with samples in rows or in columns."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few, require_distinct
+from picnc_r.io.ids import aliases, respelled
 from picnc_r.io.table import Table
-from picnc_r.io.value_columns import holds_words
+from picnc_r.io.value_columns import holds_row_numbers, holds_words, looks_numeric
 from picnc_r.running import journal
+
+# The reads that htseq-count and STAR gave to no gene, and MetaboAnalyst's class of a sample.
+_NOT_A_FEATURE = re.compile(
+    r"X?__\w+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique"
+    r"|N_(unmapped|multimapping|noFeature|ambiguous)|(?i:label|class|group|condition)s?"
+)
 
 
 def profiles_of(table: Table, samples: pd.Index, sheet: Table) -> pd.DataFrame:
+    if len(table.columns) > 2 and holds_row_numbers(table, 0) and _has_names_next(table, samples):
+        table = table.select(range(1, len(table.columns)))
     key = table.columns.index(table.find("sample") or table.columns[0])
     others = [position for position in range(len(table.columns)) if position != key]
     down, across = pd.Index(table.labels(key)), pd.Index(table.columns)[others]
+    if _matches(down, samples) >= _matches(across, samples):
+        down = pd.Index(respelled(down.to_numpy(), samples, table.name, sheet.name))
+    else:
+        across = pd.Index(respelled(across.to_numpy(), samples, table.name, sheet.name))
     in_rows, in_columns = down.isin(samples), across.isin(samples)
     if not (in_rows.any() or in_columns.any()):
         raise PicncError(
@@ -29,8 +44,11 @@ def profiles_of(table: Table, samples: pd.Index, sheet: Table) -> pd.DataFrame:
         levels = pd.DataFrame(table.matrix(features), down, pd.Index(table.columns)[features])
         strangers = down[~in_rows]
     else:
-        values = table.matrix([others[i] for i in np.flatnonzero(in_columns)])
-        levels, strangers = pd.DataFrame(values.T, across[in_columns], down), across[~in_columns]
+        profiled = [others[i] for i in np.flatnonzero(in_columns)]
+        kept = _are_features(down) & ~_rows_of_words(table, profiled, down)
+        values = table.where(kept).matrix(profiled)
+        levels = pd.DataFrame(values.T, across[in_columns], down[kept])
+        strangers = across[~in_columns]
     require_distinct(levels.index, table.name, "samples")
     require_distinct(levels.columns, table.name, "features")
     levels = levels[levels.index.isin(samples)]
@@ -51,6 +69,41 @@ def profiles_of(table: Table, samples: pd.Index, sheet: Table) -> pd.DataFrame:
     return levels.rename_axis(index="sample", columns=None)
 
 
+def _matches(names: pd.Index, samples: pd.Index) -> int:
+    return int(names.isin(samples).sum()) + len(aliases(names, samples))
+
+
+def _has_names_next(table: Table, samples: pd.Index) -> bool:
+    """Beside row numbers: a column that names the samples or the features, and is not one."""
+    first, second = (_matches(pd.Index(table.text(position)), samples) for position in (0, 1))
+    is_sample = _matches(pd.Index(table.columns[1:2]), samples)
+    names_features = not first and not is_sample and holds_words(table, 1)
+    return table.columns[1] == table.find("sample") or second > first or names_features
+
+
+def _are_features(names: pd.Index) -> np.ndarray:
+    other = np.array([bool(_NOT_A_FEATURE.fullmatch(name)) for name in names], bool)
+    journal.count("summaries and labels that are no features", other.sum())
+    if other.any():
+        journal.note(f"Not taken as features, being summaries or labels: {first_few(names[other])}")
+    return ~other
+
+
+def _rows_of_words(table: Table, columns: list[int], names: pd.Index) -> np.ndarray:
+    """Descriptions of the samples, above the features. A stray word stays an error."""
+    worded = np.zeros(len(table), bool)
+    for row in range(len(table) - 1):
+        cells = {str(table.cells[c][row].as_py() or 0).strip() for c in columns} - {*table.missing}
+        if any(map(looks_numeric, cells)):
+            if _NOT_A_FEATURE.fullmatch(names[row]):
+                continue
+            break
+        worded[row] = bool(cells)
+    if remarks := [name for name in names[worded] if not _NOT_A_FEATURE.fullmatch(name)]:
+        journal.note(f"Not taken as features, being text: {first_few(remarks)}")
+    return worded
+
+
 def _feature_columns(table: Table, positions: list[int], sheet: Table) -> list[int]:
     """A column that the samples table has too, such as the trait, must not become a predictor."""
     described = {name.casefold() for name in sheet.columns}
@@ -62,7 +115,8 @@ def _feature_columns(table: Table, positions: list[int], sheet: Table) -> list[i
     shared = [table.columns[i] for i in positions if table.columns[i].casefold() in described]
     if shared:
         journal.note(f"Not taken as features, since --samples has them: {first_few(shared)}")
-    kept = [i for i in positions if table.columns[i] not in shared]
+    named = zip(positions, _are_features(pd.Index(table.columns)[positions]), strict=True)
+    kept = [i for i, is_feature in named if is_feature and table.columns[i] not in shared]
     if remarks := [i for i in kept if holds_words(table, i)]:
         journal.note(
             f"Not taken as features, being text: {first_few(table.columns[i] for i in remarks)}"

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -89,14 +89,15 @@ class Table:
         mask = pa.array(kept)
         return replace(self, cells=[c.filter(mask) for c in self.cells], taken=self.data_rows[kept])
 
-    def rejoined(self, pieces: Sequence[str]) -> list[str]:
-        """The command line splits a list at commas, also at one within a column's name."""
-        names, start = [], 0
-        while start < len(pieces):
-            ends = range(len(pieces), start + 1, -1)
-            end = next((e for e in ends if self.find(",".join(pieces[start:e]))), start + 1)
-            names.append(",".join(pieces[start:end]))
-            start = end
+    def rejoined(self, pieces: Sequence[str], also: Collection[str] = ()) -> list[str]:
+        """The command line splits at commas, even those within a heading or a name in `also`."""
+        names: list[str] = []
+        while pieces:
+            joined = (",".join(pieces[:end]) for end in range(len(pieces), 1, -1))
+            lengths = (len(pieces) - i for i, n in enumerate(joined) if self.find(n) or n in also)
+            length = next(lengths, 1)
+            names.append(",".join(pieces[:length]))
+            pieces = pieces[length:]
         return names
 
     def find(self, *names: str) -> str | None:
@@ -159,16 +160,18 @@ class Table:
     def labels(self, column: str | int) -> np.ndarray:
         """As `levels`, for a column that must name something in every row."""
         text = self.levels(column)
-        blank = self.data_rows[text == ""]
-        if blank.size:
-            name = self.columns[column] if isinstance(column, int) else column
-            raise PicncError(
-                f"{self.name}: column {name!r} is blank in data rows {first_few(blank)}. "
-                "Fill those cells or remove the rows."
-            )
+        self.require_filled(column, text == "")
         if text[-1].casefold() in _SUMMARY_ROWS:
             raise PicncError(f"{self.name} ends in a summary row, {text[-1]!r}. Remove that row.")
         return text
+
+    def require_filled(self, column: str | int, blank: np.ndarray) -> None:
+        if blank.any():
+            name = self.columns[column] if isinstance(column, int) else column
+            raise PicncError(
+                f"{self.name}: column {name!r} is blank or has no value in data rows "
+                f"{first_few(self.data_rows[blank])}. Fill those cells or remove the rows."
+            )
 
     def numbers(self, column: str | int) -> np.ndarray:
         """A column as floats, NaN where missing."""

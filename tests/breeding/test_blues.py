@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import picnc_r
 from picnc_r import PicncError
+from picnc_r.cli.parser import parse
 
 
 def plots(seed=0):
@@ -55,9 +56,80 @@ def test_descriptions_and_several_traits_are_carried():
     assert "set" not in found
 
 
-def test_a_level_that_may_mean_missing_is_queried():
-    table = plots().astype({"rep": str}).replace({"rep": {"3": "NA"}})
-    assert "'NA' is taken as a level" in blues(table, design="rep").record["warnings"][0]
+def test_a_missing_block_or_year_is_no_level_but_an_environment_may_be_called_na():
+    table = plots().astype({"rep": str})
+    with pytest.raises(PicncError, match="'rep' is blank or has no value"):
+        blues(table.replace({"rep": {"3": "NA"}}), design="rep")
+    with pytest.raises(PicncError, match="'env' is blank or has no value"):
+        blues(table.replace({"env": {"A": "2024", "B": "NA"}}))
+    named = blues(table.replace({"env": {"B": "NA"}}))
+    assert "'NA' is taken as a level" in named.record["warnings"][0]
+
+
+def test_sites_are_not_pooled_unless_asked():
+    table, expected = plots(), blues(plots(), design="rep").blues
+    pd.testing.assert_frame_equal(blues(table, env=None, design="rep").blues, expected)
+    for heading in ("Location", "Ort"):
+        with pytest.raises(PicncError, match=f"--env {heading} .* --env none"):
+            blues(table.rename(columns={"env": heading}), env=None, design="rep")
+    for deliberate in ({"env": "none"}, {"env": None, "design": "env:rep"}):
+        assert set(blues(table, **deliberate).blues["env"]) == {"all"}
+    released = table.query("env == 'A'").assign(year=lambda t: t["id"].isin(["G1", "G2"]) + 2000)
+    assert len(blues(released, env=None).blues) == 10
+
+
+def test_a_slip_of_letter_case_is_joined_and_two_full_entries_are_queried():
+    table, expected = plots(), blues(plots(), design="rep").blues
+    table.loc[3, "id"], table.loc[5, "env"] = "g3", "a"
+    pd.testing.assert_frame_equal(blues(table, design="rep").blues, expected)
+    twins = plots().replace({"id": {"G4": "g3"}})
+    with pytest.raises(PicncError, match=r"'G3', 'g3' differ only.*--letter-case"):
+        blues(twins)
+    assert [len(blues(twins, letter_case=how).blues) for how in ("keep", "ignore")] == [20, 18]
+
+
+def test_fillers_and_empty_plots_are_set_aside_and_rows_keep_their_numbers():
+    extra = pd.DataFrame({"env": "A", "id": ["FILLER", "Border 2", ""], "y": [0.1, 0.2, np.nan]})
+    table = pd.concat([extra, plots()], ignore_index=True)
+    table.loc[6, "y"] = 80
+    result = blues(table, design="rep")
+    pd.testing.assert_frame_equal(result.blues, blues(table[3:], design="rep").blues)
+    assert result.record["counts"]["filler plots"] == 2
+    assert result.outliers["data_row"].tolist() == [7]
+    assert "FILLER" in set(blues(table, keep_fillers=True).blues["id"])
+
+
+def test_a_long_table_gives_one_trait_and_never_their_mean():
+    wide = plots().assign(height=150.0)
+    long = wide.melt(["env", "id", "rep", "set"], var_name="trait")
+    expected = blues(wide, design="rep").blues["blue"]
+    np.testing.assert_allclose(blues(long, design="rep").blues["blue"], expected)
+    chosen = blues(long, trait="value", only="trait=y", design="rep")
+    np.testing.assert_allclose(chosen.blues["blue"], expected)
+    with pytest.raises(PicncError, match=r"several traits.*--trait y"):
+        blues(long, trait="value")
+
+
+def test_an_unreplicated_trial_does_not_stop_the_others():
+    table = plots().dropna().query("env == 'A' or rep == 1 and not (id == 'G0' and set == 1)")
+    result = blues(table, design=["rep", "set"])
+    alone = blues(table, design=["rep", "set"], only="env=A").blues["blue"]
+    np.testing.assert_allclose(result.blues["blue"], [*alone, *table.query("env == 'B'")["y"]])
+    assert result.environments["adjusted"].tolist() == [True, False]
+    assert "'B' are plain" in result.summary
+    blank = table.assign(set=table["set"].where(table["env"] == "A"))
+    np.testing.assert_allclose(
+        blues(blank, design=["rep", "set"]).blues["blue"], result.blues["blue"]
+    )
+
+
+def test_a_comma_within_a_heading_does_not_split_it(tmp_path):
+    heading = "root weight, fresh|CO_000:0000012"
+    plots().assign(z=1.0).rename(columns={"y": heading}).to_csv(tmp_path / "p.csv", index=False)
+    words = ["--phenotypes", str(tmp_path / "p.csv"), "--trait", f"{heading},z", "--quiet"]
+    found = picnc_r.blues(**parse("blues", picnc_r.blues, [*words, "--out", "x"]) | {"out": None})
+    assert list(found.blues["trait"].unique()) == [heading, "z"]
+    np.testing.assert_allclose(found.blues["blue"][:20], blues(plots()).blues["blue"])
 
 
 def test_a_disconnected_design_is_refused_with_its_sets():

@@ -109,7 +109,7 @@ def test_parents_may_be_named_only_as_genotypes():
         (lambda t: t[(t["mother"] < "P2") == (t["father"] < "P2")], "2 sets that no cross joins"),
         (lambda t: t.assign(rep=t["mother"]), "confounded with genotype"),
         (lambda t: t.assign(y=1.0), "same in every plot"),
-        (lambda t: t.assign(y=np.nan), "fewer than two"),
+        (lambda t: t.assign(y=np.nan), "no value of 'y'"),
         (lambda t: t.assign(father=t["father"].mask(t.index == 4, "")), "missing in data rows '5'"),
         (lambda t: t.assign(father=t["father"].mask(t.index == 4, "NA")), "missing in data rows"),
     ],

@@ -18,9 +18,13 @@ def means_summary(tables: sections.Tables, dropped: bool) -> str:
     if len(bare := environments.loc[environments["df"] == 0, "env"].unique()):
         journal.warn(f"No replication is left for standard errors in {first_few(bare)}")
     fate = "were dropped" if dropped else "were kept; --drop-outliers removes them"
+    plain = environments.loc[~environments["adjusted"], "env"].unique()
+    designs = "each with a connected design"
+    if len(plain):
+        designs = f"but those of {first_few(plain)} are plain means: that design is not connected"
     return (
         f"{len(means):,} adjusted means for {means['id'].nunique():,} genotypes in "
-        f"{means['env'].nunique()} environment(s), each with a connected design."
+        f"{means['env'].nunique()} environment(s), {designs}."
         + f" {outliers:,} outlying plots {fate}."
         * bool(outliers)
     )

@@ -1,11 +1,10 @@
 """A ready kinship: a square matrix with its names, or a row for each pair of individuals."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from picnc_r.errors import PicncError, first_few, require_distinct
+from picnc_r.io.ids import make_name
 from picnc_r.io.table import Table
 from picnc_r.io.tables import read_table
 from picnc_r.io.value_columns import holds_row_numbers, looks_numeric
@@ -80,10 +79,7 @@ def _column_order(ids: pd.Index, headings: pd.Index, name: str) -> np.ndarray:
     if set(ids) == set(headings):
         return headings.get_indexer(ids)
 
-    def as_r_name(text: str) -> str:
-        return re.sub(r"\W", ".", text).removeprefix("X")
-
-    if list(map(as_r_name, ids)) == list(map(as_r_name, headings)):  # read.csv renames columns
+    if list(map(make_name, ids)) == list(map(make_name, headings)):  # read.csv renames columns
         return np.arange(len(ids))
     raise PicncError(
         f"{name}: the rows {first_few(ids.difference(headings))} have no column of that name. "
