@@ -15,6 +15,7 @@ from picnc_r.validation.scores import Scores, minor_frequencies
 
 OBSERVED = "conserved"
 _NOT_VALUES = (*CHROM, *POS, "id", "row", "gene", "aa_pos", "ref", "alt")
+_LOW_IS_CONSTRAINED = ("sift", "sift_score", "sift4g", "sift4g_score", "esm_llr")
 _EFFECTS = ("effect", "beta", "slope")
 _NOT_EFFECTS = (*_NOT_VALUES, "se", "p", "pval", "pvalue", "p_value", "fdr", "maf", "af", "n")
 
@@ -25,7 +26,7 @@ def compared_scores(scores: Scores, evidence: SiteEvidence, names: GeneNames) ->
     table = sites[[name for name in ("picnc", OBSERVED, "sift") if name in sites]].copy()
     if "sift" in table:
         table["sift"] = 1 - table["sift"]
-    sign = {name.casefold(): -1 for name in evidence.lower}
+    sign = {name.casefold(): -1 for name in (*evidence.lower, *_LOW_IS_CONSTRAINED)}
     outside = None if evidence.other_scores is None else read_table(evidence.other_scores)
     wanted = [*evidence.compare] or (numeric_columns(outside, _NOT_VALUES) if outside else [])
     known = {name.casefold() for name in wanted}

@@ -150,6 +150,22 @@ def test_expression_leaves_out_columns_that_are_no_tissues(world, bare):
     assert breadth.iloc[0] == pytest.approx((rna[[*"abc"]] > 0).sum(axis=1).mean())
 
 
+def test_a_quantifiers_lengths_are_no_tissues_and_one_negative_cell_makes_no_logs(world, bare):
+    tpm = np.random.default_rng(1).lognormal(3, 2, 600) * (np.arange(600) > 0)
+    clean = world[1][["gene"]].assign(TPM=tpm)
+    salmon = clean.assign(EffectiveLength=world[1]["cds_length"] - 0.5, NumReads=tpm * 7.1)
+    salmon.loc[0, "TPM"] = -0.2
+    found, expected = (validate(bare, expression=table).expression for table in (salmon, clean))
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_an_outside_sift_score_counts_low_as_constrained(world):
+    sites = world[0].drop(columns=["sift", "conserved"])
+    outside = sites[["chrom", "pos"]].assign(SIFT_score=1 - sites["picnc"])
+    found = validate(sites, other_scores=outside).frequency["difference"].tolist()
+    assert found == pytest.approx(validate(sites).frequency["difference"].tolist() * 2)
+
+
 def test_outside_scores_and_frequencies_are_joined_by_place(world):
     sites = world[0].drop(columns=["sift", "conserved"])
     aliased = sites.assign(chrom=sites["chrom"].str[3:], harm=-sites["picnc"])[::-1]
