@@ -7,16 +7,17 @@ import pandas as pd
 from picnc_r.diallel import findings, steps
 from picnc_r.diallel.data import read_diallel
 from picnc_r.diallel.inheritance import announce_limma, inheritance_classes
-from picnc_r.diallel.normalisation import normalised
+from picnc_r.diallel.normalisation import normalised, on_a_log_scale
 from picnc_r.diallel.options import (
     Batch,
     Profiles,
     Samples,
+    Scaling,
     Testing,
     TraitTest,
-    TransformOption,
     Validation,
 )
+from picnc_r.io.table import TableOptions
 from picnc_r.running import journal
 from picnc_r.running.command import command
 from picnc_r.running.options import Common
@@ -25,20 +26,34 @@ from picnc_r.running.result import Result
 
 @command
 def normalise(
-    profiles: Profiles, samples: Samples, *, batch: Batch = (), transform: TransformOption = "auto"
+    profiles: Profiles,
+    samples: Samples,
+    *,
+    batch: Batch = (),
+    scaling: Scaling,
+    reading: TableOptions,
 ) -> Result:
     """Take logarithms, remove batch effects, blank outliers and correct for sample amount."""
-    return findings.normalised(normalised(read_diallel(profiles, samples), batch, transform))
+    diallel = read_diallel(profiles, samples, reading)
+    return findings.normalised(normalised(diallel, batch, scaling, as_published=True))
 
 
 @command
-def classify(profiles: Profiles, samples: Samples, *, testing: Testing) -> Result:
+def classify(
+    profiles: Profiles,
+    samples: Samples,
+    *,
+    testing: Testing,
+    scaling: Scaling,
+    reading: TableOptions,
+) -> Result:
     """Label each feature in each hybrid from -2 (below both parents) to 2 (above both).
 
-    The profiles are taken as given, and should be on a log scale.
+    Logarithms are taken as given; raw levels and counts are normalised first.
     """
     announce_limma()
-    diallel = read_diallel(profiles, samples).only(testing.only)
+    given = read_diallel(profiles, samples, reading)
+    diallel = on_a_log_scale(given, testing.batch, scaling).only(testing.only)
     return findings.classified(inheritance_classes(diallel, testing.alpha, testing.batch))
 
 
@@ -49,12 +64,15 @@ def rank(
     *,
     testing: Testing,
     validation: Validation,
+    scaling: Scaling,
+    reading: TableOptions,
     common: Common,
 ) -> Result:
     """Find the classes that parental profiles predict, and rank the features that do it."""
     announce_limma()
     engine = steps.classifying_engine(validation, common)
-    diallel = read_diallel(profiles, samples).only(testing.only)
+    given = read_diallel(profiles, samples, reading)
+    diallel = on_a_log_scale(given, testing.batch, scaling).only(testing.only)
     classes = inheritance_classes(diallel, testing.alpha, testing.batch)
     ranked, _ = steps.rank_features(diallel, classes.labels, validation, engine)
     return findings.joined(ranked, findings.classified(classes))
@@ -69,13 +87,16 @@ def predict(
     testing: Testing,
     validation: Validation,
     test: TraitTest,
+    scaling: Scaling,
+    reading: TableOptions,
     common: Common,
 ) -> Result:
     """Test whether parental profiles predict a trait, and predict the crosses not yet made."""
     announce_limma()
     as_published = validation.protocol == "paper"
     engine = steps.classifying_engine(validation, common) if as_published else None
-    diallel = read_diallel(profiles, samples).only(testing.only)
+    given = read_diallel(profiles, samples, reading)
+    diallel = on_a_log_scale(given, testing.batch, scaling).only(testing.only)
     observed = steps.observed_trait(diallel, trait, validation, test)
     if not diallel.profiled["is_hybrid"].any():
         journal.warn("No hybrid has a profile, so there are no classes to rank features by.")
@@ -92,10 +113,11 @@ def run(
     samples: Samples,
     *,
     trait: Annotated[str | None, "column of --samples to predict"] = None,
-    transform: TransformOption = "auto",
     testing: Testing,
     validation: Validation,
     test: TraitTest,
+    scaling: Scaling,
+    reading: TableOptions,
     common: Common,
 ) -> Result:
     """Normalise, classify, rank and, with a trait, predict.
@@ -104,7 +126,8 @@ def run(
     """
     announce_limma()
     engine = steps.classifying_engine(validation, common)
-    cleaned = normalised(read_diallel(profiles, samples), testing.batch, transform)
+    given = read_diallel(profiles, samples, reading)
+    cleaned = normalised(given, testing.batch, scaling, validation.protocol == "paper")
     diallel = cleaned.diallel.only(testing.only)
     observed = steps.observed_trait(diallel, trait, validation, test) if trait else None
     classes = inheritance_classes(diallel, testing.alpha, ())

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.diallel.data import Diallel
-from picnc_r.diallel.normalisation import fitting_transform
 from picnc_r.errors import PicncError, first_few
 from picnc_r.running import journal
 from picnc_r.stats.two_way import indicators, require_separable
@@ -29,11 +28,6 @@ def inheritance_classes(diallel: Diallel, alpha: float, batch: Sequence[str]) ->
     samples, features = diallel.profiled, diallel.profiles.columns
     levels = diallel.profiles.loc[samples.index].to_numpy()
     _require_testable(samples, diallel.sheet.name)
-    if fitting_transform(levels) != "none":
-        journal.warn(
-            "The profiles look like raw levels or counts, and the t tests take them as given. "
-            "`picnc diallel normalise` or `picnc diallel run` takes logarithms first."
-        )
     factors = {f"batch{i}": codes for i, codes in enumerate(diallel.factors(batch, samples))}
     genotypes = pd.factorize(samples["genotype"])[0]
     require_separable(genotypes, indicators(list(factors.values()), len(samples)), "--batch")

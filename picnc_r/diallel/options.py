@@ -8,13 +8,21 @@ from picnc_r.running.options import AtLeast, Source
 
 Classifier = Literal["svm", "lda", "rf", "pls-lda", "pls-rf"]
 Transform = Literal["auto", "log10", "log2-cpm", "none"]
+Amount = Literal["auto", "all", "genotype", "ratio", "none"]
 
 Profiles = Annotated[Source, "levels of any omics features; samples in rows or in columns"]
 Samples = Annotated[Source, "table with the columns sample, genotype, mother and father"]
 Batch = Annotated[Sequence[str], "columns of --samples that shift the profiles, such as the day"]
 Only = Annotated[str | None, "COLUMN=VALUE: analyse only those rows"]
 Design = Annotated[Sequence[str], "columns that shift the trait, such as the block"]
-TransformOption = Annotated[Transform, "how levels are brought to a log scale"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scaling:
+    transform: Annotated[Transform, "how levels are brought to a log scale"] = "auto"
+    amount: Annotated[
+        Amount, "bring each sample to the level of all, or of its genotype; or by the paper's ratio"
+    ] = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
