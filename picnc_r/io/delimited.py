@@ -28,12 +28,16 @@ def text_blocks(path: Path, header: bool) -> Iterator[Table]:
     rows = layout.split_lines(lines, delimiter)
     start = layout.header_row(rows, path)
     width = max(layout.commonest_width(rows[start:]), 1)
-    names = layout.column_names(rows[start:], width, header, path)
+    if any(line.count('"') % 2 for line in lines[start + 1 :]):  # such lines split short
+        width = max(width, len(rows[start]))
+    quoted_by_r = layout.is_quoted_as_by_r(lines[min(start + 1, len(lines) - 1)], delimiter)
+    names = layout.column_names(rows[start:], width, header, path, quoted_by_r)
     template = Table(str(path), names, [], layout.has_decimal_commas(rows, delimiter))
     ragged: list[Any] = []
 
     def on_ragged_row(row: Any) -> str:
-        is_comment = row.text.startswith("#") and len(row.text.splitlines()) == 1
+        opening = "#" if row.actual_columns < width else ("# ", "##")  # an entry may be called #12
+        is_comment = row.text.startswith(opening) and len(row.text.splitlines()) == 1
         if is_comment or not row.text.strip(f" \t{delimiter}"):
             return "skip"
         ragged.append(row)
@@ -63,7 +67,7 @@ def text_blocks(path: Path, header: bool) -> Iterator[Table]:
                     _require_closed_quotes(path, encoding, delimiter, start + header, width)
                     quotes_are_sound = True
                 block = replace(template, cells=[pa.chunked_array([c]) for c in columns])
-                kept = kept or [i for i, name in enumerate(names) if name or any(block.text(i))]
+                kept = kept or [i for i, name in enumerate(names) if name or _is_filled(block, i)]
                 yield block.select(kept)
         except pa.ArrowInvalid as error:
             _require_closed_quotes(path, encoding, delimiter, start + header, width)
@@ -75,6 +79,10 @@ def text_blocks(path: Path, header: bool) -> Iterator[Table]:
                     f"{width}. Look for a separator or a quotation mark inside one of its cells"
                 )
             raise PicncError(f"Cannot read {path} as a table: {cause}.") from None
+
+
+def _is_filled(block: Table, position: int) -> bool:
+    return any(cell.as_py() for cell in block.strings(position))
 
 
 def _has_line_break(cells: pa.StringArray) -> bool:

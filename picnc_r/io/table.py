@@ -19,6 +19,7 @@ from picnc_r.io.tsv import FORMULA
 MISSING = ("", "NA", "N/A", "NaN", "nan", "na", "n/a", "#N/A", "NULL", "null", ".", "-")
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SUMMARY_ROWS = ("total", "grand total", "sum", "average")
+_STATISTICS = re.compile(r"(?i)((grand|trial|overall) )?mean|lsd\b.*")  # below a trial's report
 _DITTO = r"""(?i)^(-?\s*(["“”„〃]|''|,,|""|´´)\s*-?|ditto|dto\.|do\.)$"""  # noqa: RUF001
 _LOW_CODES = (-9, -9.9, -9.99, -99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999)
 _HIGH_CODES = (99, 999, 9999, 99999)
@@ -161,8 +162,12 @@ class Table:
         """As `levels`, for a column that must name something in every row."""
         text = self.levels(column)
         self.require_filled(column, text == "")
-        if text[-1].casefold() in _SUMMARY_ROWS:
-            raise PicncError(f"{self.name} ends in a summary row, {text[-1]!r}. Remove that row.")
+        summaries = [name for name in text[-6:] if _STATISTICS.fullmatch(name)]
+        if summaries or text[-1].casefold() in _SUMMARY_ROWS:
+            raise PicncError(
+                f"{self.name} ends in a summary row, {[*summaries, text[-1]][0]!r}. Remove it, and "
+                "any others."
+            )
         return text
 
     def require_filled(self, column: str | int, blank: np.ndarray) -> None:
@@ -197,7 +202,7 @@ class Table:
         low, high = _range(values)
         if np.isinf([low, high]).any():
             self._refuse(np.isinf(values), columns, "is not a finite number")
-        if self.options or low <= max(_LOW_CODES):
+        if self.options or low in _LOW_CODES:
             values = self._without_codes(values, columns)
         return values.reshape(len(columns), len(self)).T
 

@@ -71,7 +71,9 @@ def header_row(rows: Sequence[Sequence[str]], path: Path) -> int:
     return start
 
 
-def column_names(rows: Sequence[Sequence[str]], width: int, header: bool, path: Path) -> list[str]:
+def column_names(
+    rows: Sequence[Sequence[str]], width: int, header: bool, path: Path, quoted_by_r: bool = False
+) -> list[str]:
     """From the table's first rows."""
     if not header:
         return [str(position + 1) for position in range(width)]
@@ -82,7 +84,7 @@ def column_names(rows: Sequence[Sequence[str]], width: int, header: bool, path: 
         body = [row for row in rows[1:] if len(row) == width and any(row)]
         if not any(row[-1] for row in body):  # the data rows end in a separator
             names.append("")
-        elif _begin_with_row_names(body, names):
+        elif _begin_with_row_names(body, names, quoted_by_r):
             names.insert(0, "")
     if len(names) != width:
         example = next((row for row in rows[1:] if len(row) == width), [])
@@ -95,12 +97,28 @@ def column_names(rows: Sequence[Sequence[str]], width: int, header: bool, path: 
     return list(map(composed, names))
 
 
-def _begin_with_row_names(body: Sequence[Sequence[str]], headings: Sequence[str]) -> bool:
+def is_quoted_as_by_r(line: str, delimiter: str) -> bool:
+    """R quotes row names, even numbers, and leaves other numbers bare."""
+    return line.startswith('"') and any(map(looks_numeric, line.split(delimiter)[1:]))
+
+
+def _begin_with_row_names(
+    body: Sequence[Sequence[str]], headings: Sequence[str], quoted_by_r: bool
+) -> bool:
     """R's write.table gives row names no heading. A surplus field elsewhere shifts the columns."""
     first = [row[0] for row in body]
     if len(set(first)) < len(first) or any(cell.endswith('""') for row in body for cell in row):
         return False
-    if all(map(str.isdigit, first)):
+
+    def has_words(position: int) -> bool:
+        return not all(looks_numeric(row[position]) for row in body)
+
+    # A heading such as `line` belongs over words, which may show where the surplus field is.
+    named = [i for i, heading in enumerate(headings) if is_heading_of_names(heading)]
+    if shown := [has_words(i + 1) for i in named if has_words(i) != has_words(i + 1)]:
+        return shown[0]
+    if quoted_by_r:
         return True
-    displaced = is_heading_of_names(headings[0]) and all(looks_numeric(row[1]) for row in body)
-    return not displaced and sum(not row[-1] for row in body) <= len(body) / 2
+    numbers_the_rows = 0 in named or headings[0].casefold().startswith("plot")
+    is_often_blank = sum(not row[-1] for row in body) > len(body) / 2
+    return not is_often_blank and (has_words(0) or not numbers_the_rows)

@@ -19,7 +19,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError  # comes with xopen
 
-_SAMPLE_BYTES = 1 << 24
+_SAMPLE_BYTES = 1 << 22
 _BGZF_START = b"\x1f\x8b\x08\x04"
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 

@@ -84,6 +84,8 @@ def test_older_and_open_workbooks_and_text_named_as_one(tmp_path):
         ("id,y\na,21\nb,-9.0\nc,*\n", {"missing": ["-9", "*"]}, [21, np.nan, np.nan]),
         ("id,y\na,21\nb,-9\n", {"missing": ["NA"]}, [21, -9]),
         ("id,y\na,-7\nb,-9\nc,99\nd,40\n", {}, [-7, -9, 99, 40]),
+        ("plot id y\n1 101 a 21\n2 102 b 22\n", {}, [21, 22]),
+        ('"line" "y"\n"1" 7 21\n"2" 8 22\n', {}, [21, 22]),
         ("FID IID y\na a 21\nb b -9\n", {}, [21, np.nan]),
         ('id,y,note\na,1,"wet,\nreplanted"\nb,2,5" tall\nc,3,\nd,4,\n', {}, [1, 2, 3, 4]),
     ],
@@ -144,6 +146,10 @@ def test_other_containers(tmp_path):
         (b'id,y,note\r\na,1,wet\r\nb,2,"\r\nc,3,"\r\nd,4,\r\n', "line 3 .*ditto"),
         (b'year,about,y\n2020,""a, b"",1\n2020,""a, b"",2\n', "header has 3 fields but the rows"),
         (b'plot,about,y\n1,""a, b"",1\n2,""a, b"",2\n', "header has 3 fields but the rows"),
+        (b"plot,id,y\n1,a,23,5\n2,b,19,25\n", "header has 3 fields but the rows have 4"),
+        (b"plot,rep,y\n1,1,23,5\n2,1,19,25\n", "header has 3 fields but the rows have 4"),
+        (b'id,note,y\na,wet,1\nb,",2\nc,",3\nd,",4\ne,",5\n', "line 3 .*ditto"),
+        (b"id,y\na,1\nb,2\n#12,3,late\nc,4\n", "has 3 fields, not 2"),
         (b"line,y\na,23,5\nb,19,25\n", "header has 2 fields but the rows have 3"),
         (b"x,y\na,1,\nb,2,\nc,3,late\n", "header has 2 fields but the rows have 3"),
         (gzip.compress(CLEAN.encode() * 99)[:-20], "truncated"),
@@ -166,6 +172,8 @@ def test_a_remark_in_an_unnamed_column_far_down(tmp_path):
 def test_a_row_of_totals_is_no_individual():
     with pytest.raises(PicncError, match="summary row"):
         read_table(pd.DataFrame({"id": ["a", "Total"], "y": [1, 1]})).labels("id")
+    with pytest.raises(PicncError, match="summary row, 'Mean'"):
+        read_table(pd.DataFrame({"id": ["a", "Mean", "LSD (5%)", "CV"]})).labels("id")
 
 
 def test_tassel_traits():
