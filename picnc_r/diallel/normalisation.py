@@ -186,7 +186,10 @@ def _without_batches(
 def _at_genotype_median(levels: np.ndarray, genotypes: np.ndarray) -> np.ndarray:
     own = scales.medians(levels)
     target = np.array(
-        [scales.medians(levels[genotypes == g], None) for g in range(genotypes.max() + 1)]
+        [
+            scales.medians(levels[genotypes == g].reshape(1, -1))[0]
+            for g in range(genotypes.max() + 1)
+        ]
     )
     if np.nanmin(own) >= 1:
         return levels / (own / target[genotypes])[:, None]

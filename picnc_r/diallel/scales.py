@@ -3,7 +3,6 @@
 Throughout, `values` and `logs` are samples by features, and `genotypes` codes each sample.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ from picnc_r.stats.two_way import group_sums
 
 LARGEST_LOG = 50
 MOST_NEGATIVE = 0.1  # of raw levels, as subtracting a background leaves them
-_FEATURES_SURVEYED = 2000
+_FEATURES_SURVEYED = 1000
 
 
 def surveyed(values: np.ndarray) -> np.ndarray:
@@ -27,9 +26,11 @@ def genotype_means(values: np.ndarray, genotypes: np.ndarray) -> np.ndarray:
     return sums @ np.where(seen, values, 0) / np.where(counts, counts, np.nan)
 
 
-def medians(values: np.ndarray, axis: int | None = 1) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):  # of rows without any value
-        return np.nanmedian(values, axis=axis)
+def medians(values: np.ndarray) -> np.ndarray:
+    """Of each row, over its values that are not missing. One sort is far quicker than nanmedian."""
+    counts = (~np.isnan(values)).sum(axis=1, keepdims=True)
+    middle = np.hstack([(counts - 1) // 2, counts // 2])
+    return np.take_along_axis(np.sort(values), middle, axis=1).mean(axis=1)
 
 
 def are_logarithms(values: np.ndarray, genotypes: np.ndarray) -> bool:
@@ -48,7 +49,7 @@ def are_logarithms(values: np.ndarray, genotypes: np.ndarray) -> bool:
         return False
     if slope + 2 * error < 0.5:
         return True
-    if np.nanmax(medians(values, 0)) > LARGEST_LOG:
+    if np.nanmax(medians(values.T)) > LARGEST_LOG:
         return False
     # Over a narrow range the logarithm is nearly a straight line, so little hangs on it.
     low, high = np.quantile(seen, [0.1, 0.9])
@@ -92,7 +93,8 @@ class Amounts:
         """`parents` has two codes a genotype: -1 in a line, or for a parent without a profile."""
         logs = surveyed(logs) if logs.shape[1] else np.zeros((len(logs), 1))
         within, is_hybrid = np.zeros(len(logs)), (parents >= 0).all(axis=1)
-        for _ in range(4):  # where a value is missing, the mean holds the other samples' amounts
+        # Where a value is missing, the mean holds the other samples' amounts, so iterate.
+        for _ in range(4 if np.isnan(logs).any() else 2):
             means = genotype_means(logs - within[:, None], genotypes)
             within = np.nan_to_num(medians(logs - means[genotypes]))
         deviations = means - genotype_means(means, is_hybrid.astype(int))[0]
