@@ -151,8 +151,15 @@ def _fitting_amount(
     """A genotype keeps its overall level only where depth or loading cannot be its cause."""
     if transform == "log2-cpm":
         # A library's total follows its few largest features, or one wrong cell.
-        is_off = amounts.move_together or np.abs(amounts.of_samples).max() > 0.5
-        return "all" if features >= _FEWEST_COUNTED and (is_off or not as_published) else "none"
+        is_far_off = np.abs(np.r_[2 * amounts.of_samples, amounts.of_genotypes]).max() > 1
+        if features >= _FEWEST_COUNTED and (is_far_off or not as_published):
+            return "all"
+        if amounts.move_together:
+            journal.warn(
+                "A few large features set the libraries' totals, which shifts all the others in "
+                "some genotypes. --amount all corrects that."
+            )
+        return "none"
     if amounts.move_together:
         journal.warn(
             "Some genotypes have more of nearly every feature than others. That is taken as "

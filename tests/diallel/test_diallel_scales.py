@@ -10,7 +10,7 @@ from picnc_r.diallel.inheritance import inheritance_classes
 from picnc_r.diallel.normalisation import normalised
 from picnc_r.diallel.options import Scaling
 from picnc_r.showcase.diallel import simulate
-from tests.support import need_r
+from tests.support import need_r, shared
 
 PROFILES, SAMPLES = simulate(1, lines=4, features=60, made=1)
 LEVELS = PROFILES.set_index("sample")
@@ -108,6 +108,19 @@ def test_summaries_labels_row_numbers_and_rs_headings_are_no_features(samples_in
     expected = np.log2((clean + 0.5).div(clean.sum(axis=1) + 1, axis=0) * 1e6)
     assert list(found.columns[1:]) == list(clean.columns)
     assert np.nanmax(np.abs(found.set_index("sample") - expected)) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("file", "first"),
+    [
+        ("10-htseq-summary-rows/counts.txt", 7.662),
+        ("18-metaboanalyst-label-row/profiles.csv", 4.696),
+    ],
+)
+def test_normalise_gives_the_published_quantities_of_an_export(file, first):
+    path = shared(f"cases/{file}")
+    found = diallel.normalise(path, path.with_name("samples.csv"), quiet=True).normalised
+    assert found.shape == (48, 26) and found.iloc[0, 1] == pytest.approx(first, abs=5e-4)
 
 
 def test_combining_does_not_pool_sites():
