@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench install system
+.PHONY: demo test bench weights install system
 
 demo: install
 	$(BIN)/picnc demo picnc-demo --overwrite
@@ -16,6 +16,9 @@ test: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
+
+weights: install
+	$(BIN)/python -m benchmarks.weights
 
 install: .venv/installed
 

@@ -1,4 +1,4 @@
-run_format_version <- 1
+run_format_version <- 2
 
 read_picnc <- function(dir) {
   record_file <- file.path(dir, "run.json")

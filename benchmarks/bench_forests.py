@@ -31,20 +31,21 @@ timed(predict(fit, new, num.threads = size[5], verbose = FALSE))
 def save_features(folder):
     """One left-out fold's training rows and held-out rows, from the real pipeline."""
     from picnc_r.constraint import fitting
-    from picnc_r.constraint.options import Embedding, Forests, Labels
+    from picnc_r.constraint.options import ConservedSites, DesignOptions, Embedding, Forests
     from picnc_r.constraint.reference import GenomeInputs, load_reference
     from picnc_r.proteins.loading import load_embedder
     from picnc_r.running import journal
     from picnc_r.running.options import Common
+    from picnc_r.variants.conservation import ConservationFiles
 
-    recipe = fitting.Recipe(
-        Embedding(), Labels(sites=SITES, folds=4), Forests(), Common(quiet=True)
-    )
+    design = DesignOptions(protocol="paper", sites=SITES, folds=4)
+    recipe = fitting.Recipe(Embedding(), ConservedSites(), design, Forests(), Common(quiet=True))
     with journal.recording(journal.Journal(recipe.common)):
         sift = yeast.FOLDER / "sift4g_scores.tsv.gz"
         inputs = GenomeInputs(yeast.FILES["genome"], yeast.FILES["genes"], sift=sift)
         reference = load_reference(inputs, None)
-        _, sites = fitting.prepare_sites(reference, [yeast.FOLDER / "conservation"], None, recipe)
+        labels = ConservationFiles([yeast.FOLDER / "conservation"])
+        sites = fitting.prepare_sites(reference, labels, None, recipe)
         training = fitting.training_set(
             load_embedder("esm2", None, "cpu"), reference, sites, recipe
         )

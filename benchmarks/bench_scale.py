@@ -13,7 +13,7 @@ from benchmarks.harness import measure, measure_command, report
 from benchmarks.study import SyntheticEmbedder, write_study
 from tests.checkout import PICNC, flags
 
-FOREST = {"sites": "all", "folds": 2, "engine": "fast"}
+FOREST = {"protocol": "paper", "sites": "all", "folds": 2, "engine": "fast"}
 
 
 def call(name, options):

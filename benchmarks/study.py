@@ -90,6 +90,10 @@ class SyntheticEmbedder:
     summary: tuple = ("distance",)
     always_split: tuple = ()
 
+    @property
+    def evidence(self):
+        return {}
+
     def seconds(self, residues, changes):
         return 0.0
 

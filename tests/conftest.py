@@ -22,9 +22,14 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session")
-def simulated(tmp_path_factory):
+def simulation(tmp_path_factory):
+    return simulate_genome(tmp_path_factory.mktemp("genome"), 1, 4, 40, 150)
+
+
+@pytest.fixture(scope="session")
+def simulated(simulation):
     """The input files of a small simulated genome, by option name."""
-    return simulate_genome(tmp_path_factory.mktemp("genome"), 1, 4, 40, 150).files
+    return simulation.files
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing of R, its Debian-packaged libraries and Python's venv module.
+# Installs what is missing of R, its Debian-packaged libraries, DIAMOND and Python's venv module.
 set -eu
 python=${1:-python3}
 missing=""
@@ -10,6 +10,7 @@ has_r_package() {
 }
 
 command -v Rscript >/dev/null || missing="r-base-core r-base-dev libopenblas0-pthread"
+command -v diamond >/dev/null || missing="$missing diamond-aligner"
 for pair in ranger:r-cran-ranger mgcv:r-cran-mgcv limma:r-bioc-limma gbm:r-cran-gbm \
   randomForest:r-cran-randomforest testthat:r-cran-testthat jsonlite:r-cran-jsonlite; do
   has_r_package "${pair%:*}" || missing="$missing ${pair#*:}"

@@ -38,6 +38,12 @@ def accuracy_table(training: TrainingSet, scores: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame([*rows, row("all", np.ones(len(scores), bool))])
 
 
+def beats_chance(accuracy: pd.DataFrame) -> bool:
+    """Whether the AUC clears one half by a margin, and by twice its error between the folds."""
+    *by_fold, overall = accuracy["auc"]
+    return bool(overall - 0.5 > max(0.03, 2 * pd.Series(by_fold).sem()))
+
+
 def calibration_table(training: TrainingSet, scores: np.ndarray) -> pd.DataFrame:
     """By tenth of the score: the mean score and the share conserved, with the training weights."""
     tenth, weights = np.minimum(scores * 10, 9).astype(np.int8), training.weights()

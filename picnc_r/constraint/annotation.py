@@ -98,7 +98,11 @@ def nonsynonymous_variants(vcf: Vcf, reference: Reference) -> CodingVariants:
 
 
 def annotate_changes(
-    reference: Reference, embedder: Embedder, mutations: Mutations, variants: CodingVariants | None
+    reference: Reference,
+    embedder: Embedder,
+    mutations: Mutations,
+    variants: CodingVariants | None,
+    name: str = "variants",
 ) -> Annotation:
-    features = compute_features(reference, embedder, mutations, "variants")
+    features = compute_features(reference, embedder, mutations, name)
     return Annotation(reference, mutations, variants, features, list(embedder.summary))

@@ -1,36 +1,36 @@
 """From training sites to a model, its held-out accuracy and the analyses that were asked for."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.constraint.accuracy import accuracy_table, calibration_table
-from picnc_r.constraint.estimate import forewarn_of_forests
+from picnc_r.constraint.accuracy import accuracy_table, beats_chance, calibration_table
+from picnc_r.constraint.estimate import choose_engine, forewarn_of_forests
 from picnc_r.constraint.feature_store import compute_features
 from picnc_r.constraint.importance import importance_tables
 from picnc_r.constraint.ladder import ladder_table
 from picnc_r.constraint.left_out import TrainingSet, grow_forests, held_out_scores
-from picnc_r.constraint.model import Model, protein_checksums
+from picnc_r.constraint.model import Model, is_simulated, protein_checksums
 from picnc_r.constraint.model_files import save_model
-from picnc_r.constraint.options import Embedding, Forests, Labels
+from picnc_r.constraint.options import ConservedSites, Design, DesignOptions, Embedding, Forests
 from picnc_r.constraint.reference import ALWAYS_SPLIT, OPTIONAL_GROUPS, Reference
 from picnc_r.constraint.sites import TrainingSites, draw_training_sites
 from picnc_r.constraint.survey import survey_table
 from picnc_r.constraint.tuning import require_folds_to_tune, tuned, tuning_table
 from picnc_r.engines.forest.batches import ForestEngine
+from picnc_r.errors import PicncError
 from picnc_r.io.stored_table import StoredTable
 from picnc_r.proteins.embedder import Embedder
 from picnc_r.proteins.loading import lasting_weights
 from picnc_r.report.training import training_sections
 from picnc_r.running import journal
-from picnc_r.running.options import Common, Source
+from picnc_r.running.options import Common
 from picnc_r.running.result import Result
 from picnc_r.running.tasks import slices
 from picnc_r.variants.alleles import CodingVariants
-from picnc_r.variants.conservation import Conservation, Cutoffs, SiteClass, load_conservation
+from picnc_r.variants.conservation import PAPER_CUTOFFS, LabelSource, SiteClass
 
 _TYPICAL_ROWS = 8
 
@@ -40,22 +40,46 @@ class Recipe:
     """Everything that `train` and `run` are told about training."""
 
     embedding: Embedding
-    labels: Labels
+    cutoffs: ConservedSites
+    options: DesignOptions
     forests: Forests
     common: Common
 
+    @property
+    def design(self) -> Design:
+        return self.options.design()
+
+    def load_engine_and_embedder(self) -> tuple[ForestEngine, Embedder]:
+        design, embedder = self.design, self.embedding.load()
+        engine = choose_engine(self.common.engine, embedder, design, self.forests)
+        if design.protocol == "paper" and self.embedding.embedder != "unirep":
+            journal.note("The paper's embedder is not this one, but --embedder unirep")
+        return engine, embedder
+
+
+def require_labels(conservation: object, relatives: object) -> None:
+    if not conservation and not relatives:
+        raise PicncError(
+            "The forests learn which sites are conserved. Give --relatives (protein FASTA of "
+            "other species), --conservation, or both."
+        )
+
 
 def prepare_sites(
-    reference: Reference, sources: Sequence[Source], variants: CodingVariants | None, recipe: Recipe
-) -> tuple[Conservation, TrainingSites]:
-    labels, coding = recipe.labels, reference.coding
-    cutoffs = Cutoffs(labels.min_tree_size, labels.min_conservation)
-    conservation = load_conservation(sources, coding, cutoffs)
+    reference: Reference, labels: LabelSource, variants: CodingVariants | None, recipe: Recipe
+) -> TrainingSites:
+    design, coding = recipe.design, reference.coding
+    is_paper = design.protocol == "paper"
+    if is_paper and "gene_without_utrs" not in set(coding.genes["excluded"]):
+        journal.note("The paper keeps only genes with both UTRs, as --require-utrs does")
+    conservation = labels.conservation(
+        coding, recipe.cutoffs.wanted(PAPER_CUTOFFS, adapt=not is_paper)
+    )
     polymorphic = variants.polymorphic if variants else None
-    sites = draw_training_sites(coding, conservation, polymorphic, labels, recipe.common.seed)
+    sites = draw_training_sites(coding, conservation, polymorphic, design, recipe.common.seed)
     if recipe.forests.tune:
         require_folds_to_tune(len(sites.folds.names))
-    return conservation, sites
+    return sites
 
 
 def fit(
@@ -65,7 +89,7 @@ def fit(
     sites: TrainingSites,
     recipe: Recipe,
 ) -> Result:
-    forewarn_of_forests(engine, embedder, sites, recipe.forests)
+    forewarn_of_forests(engine, embedder, sites, recipe.design, recipe.forests)
     training, settings = training_set(embedder, reference, sites, recipe), recipe.forests
     tables: dict[str, pd.DataFrame] = {}
     jobs = [training.job(without=fold) for fold in (*training.all_folds, None)]
@@ -93,12 +117,18 @@ def fit(
         *_fingerprints(reference, sites),
         _typical_values(training),
         {
-            **asdict(recipe.labels),
+            **asdict(recipe.design),
             **asdict(settings),
             "engine": engine.name,
             "seed": recipe.common.seed,
         },
+        recipe.design.protocol,
+        sites.conservation.cutoffs,
+        beats_chance(accuracy),
+        is_simulated(reference),
     )
+    for caveat in model.caveats:
+        journal.warn(caveat)
     overall = accuracy.iloc[-1]
     return Result(
         f"On left-out chromosomes the forests classify {overall['n']:,} sites with a weighted "
@@ -134,6 +164,7 @@ def training_set(
         sites.folds.fold.astype(np.int16)[sequence],
         sites.folds.stratum.astype(np.int32)[sequence],
         sites.folds.names,
+        recipe.design,
         recipe.forests,
         recipe.common.tree_seed,
     )

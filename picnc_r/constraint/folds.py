@@ -17,19 +17,23 @@ class Folds:
     stratum: np.ndarray  # by sequence: the chromosome that its sites count towards in the weights
 
 
-def make_folds(names: list[str], sites: np.ndarray, wanted: int | None) -> Folds:
+def make_folds(
+    names: list[str], sites: np.ndarray, wanted: int | None, most: int | None = None
+) -> Folds:
     """`sites` counts each sequence's candidates. The largest go first, to the lightest fold."""
     by_size = np.argsort(-sites, kind="stable")[: np.count_nonzero(sites)]
     if len(by_size) < (wanted or 2):
         raise PicncError(
             f"Leaving chromosomes out needs training sites on at least {wanted or 2} sequences, "
-            f"but only {len(by_size)} have genes and conservation scores."
+            f"but only {len(by_size)} have genes and conservation scores. `score` without "
+            "--model trains nothing, and needs none."
         )
     is_chromosome = sites >= _CHROMOSOME_SHARE * sites.sum()
     is_draft = sites[is_chromosome].sum() < sites.sum() / 2 or is_chromosome.sum() < 2
     if is_draft:
         is_chromosome[:] = False
-    count = wanted or (min(_FOLDS_OF_A_DRAFT, len(by_size)) if is_draft else is_chromosome.sum())
+    natural = min(_FOLDS_OF_A_DRAFT, len(by_size)) if is_draft else int(is_chromosome.sum())
+    count = wanted or min(natural, most or natural)
     fold, load = np.full(len(sites), -1), np.zeros(count)
     for sequence in by_size:
         fold[sequence] = load.argmin()

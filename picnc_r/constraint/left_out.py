@@ -9,7 +9,7 @@ import numpy as np
 
 from picnc_r.constraint.estimate import announce_forests
 from picnc_r.constraint.feature_store import FeatureStore
-from picnc_r.constraint.options import Forests
+from picnc_r.constraint.options import Design, Forests
 from picnc_r.engines.forest.batches import (
     Batch,
     ForestEngine,
@@ -48,6 +48,7 @@ class TrainingSet:
     fold: np.ndarray
     stratum: np.ndarray
     fold_names: list[str]
+    design: Design
     settings: Forests
     seed: int
 
@@ -68,7 +69,7 @@ class TrainingSet:
     def job(self, without: int | None = None, names: Sequence[str] | None = None) -> Job:
         chosen = sorted(names or self.features.names, key=lambda n: n not in self.always_split)
         folds = tuple(fold for fold in self.all_folds if fold != without)
-        return Job(folds, tuple(chosen), self.settings.trees, self.settings.feature_share)
+        return Job(folds, tuple(chosen), self.design.trees, self.settings.feature_share)
 
     def data(self, job: Job) -> TrainingData:
         weights = self.weights() * np.isin(self.all_folds, job.folds)[self.fold]
@@ -81,7 +82,7 @@ class TrainingSet:
         mtry = min(others, max(1, int(others * job.share + 1e-9)))
         seed = int(generator(self.seed, "forest", *job.folds).integers(2**62))
         rules = TreeRules(mtry, self.settings.node_size, always)
-        return ForestPlan(job.trees, rules, seed, self.settings.tree_sites)
+        return ForestPlan(job.trees, rules, seed, self.design.tree_sites)
 
 
 def grow_forests(

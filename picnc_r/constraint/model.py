@@ -5,11 +5,21 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
+from picnc_r.constraint.annotation import Annotation
+from picnc_r.constraint.left_out import in_row_blocks
+from picnc_r.constraint.options import ProtocolName
+from picnc_r.constraint.reference import Reference
 from picnc_r.engines.forest.trees import Trees
+from picnc_r.errors import PicncError, first_few
+from picnc_r.io.text import open_text
+from picnc_r.running import journal
 from picnc_r.variants.coding import Coding
+from picnc_r.variants.conservation import Cutoffs
 
 _SAME_GENOME_SHARE = 0.2  # of a sequence's proteins, identical to ones that were trained on
 
@@ -24,6 +34,58 @@ class Model:
     protein_folds: dict[str, int]  # by checksum of the residues
     typical: dict[str, list[list[float]]]  # for each optional group, rows that stand for its values
     training: dict[str, object]  # the settings, for the reader
+    protocol: ProtocolName = "paper"
+    cutoffs: Cutoffs | None = None  # of the labels
+    beats_chance: bool = True  # on the chromosomes left out, as far as is known
+    simulated: bool = False
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said wherever the model is used."""
+        said = {
+            "The forests were trained on simulated data, and say nothing of real genes.": (
+                self.simulated
+            ),
+            "The forests did no better than chance on left-out chromosomes, so "
+            + (
+                "these ranks mean little."
+                if self.protocol == "paper"
+                else "the score ignores them."
+            ): (not self.beats_chance),
+        }
+        return [text for text, holds in said.items() if holds]
+
+    def suits(self, reference: Reference) -> bool:
+        """Whether the default score should listen to these forests."""
+        return self.beats_chance and (not self.simulated or is_simulated(reference))
+
+    def predict(self, changes: Annotation) -> tuple[np.ndarray, pd.api.extensions.ExtensionArray]:
+        """Each change's probability of a conserved site, and the fold that its forest left out."""
+        if unknown := self.features.keys() - set(changes.features.names):
+            raise PicncError(
+                f"The model is damaged: there is no feature {first_few(sorted(unknown))}."
+            )
+        given = changes.reference
+        absent = [group for group in given.absent_groups if group in self.features.values()]
+        if absent:
+            journal.warn(
+                f"The model was trained with {' and '.join(absent)}, not given here: "
+                + (
+                    "scores are averaged over the values seen in training."
+                    if self.typical
+                    else "every site is scored as if none were found."
+                )
+            )
+        forest = self.forest_of_each_gene(given.coding)[changes.mutations.gene]
+        features, stand_ins = changes.features.select(list(self.features)), self.stand_ins(absent)
+        scores = np.empty(len(forest))
+        with journal.progress("Scoring", len(forest)) as advance:
+            for number in np.unique(forest):
+                rows = np.flatnonzero(forest == number)
+                averaged = partial(_averaged, self.forests[number], stand_ins)
+                scores[rows] = in_row_blocks(averaged, features, rows)
+                advance(len(rows))
+        return scores, pd.array([*self.folds, None], dtype="str")[forest]
 
     def forest_of_each_gene(self, coding: Coding) -> np.ndarray:
         """An index into `forests`, such that no gene meets a forest that saw its chromosome.
@@ -62,6 +124,22 @@ class Model:
             )
             for each in itertools.product(*choices)
         ]
+
+
+def _averaged(
+    forest: Trees, stand_ins: list[tuple[float, dict[int, float]]], x: np.ndarray
+) -> np.ndarray:
+    total = np.zeros(len(x))
+    for weight, values in stand_ins:
+        x[:, list(values)] = list(values.values())
+        total += weight * forest.predict(x)[:, 0]
+    return total
+
+
+def is_simulated(reference: Reference) -> bool:
+    """The demo writes this word after the name of each sequence."""
+    with open_text(reference.coding.genome.source) as fasta:
+        return "simulated" in fasta.readline(1000).lower().split()[1:]
 
 
 def protein_checksums(coding: Coding, genes: np.ndarray) -> list[str]:

@@ -4,18 +4,24 @@ import json
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from picnc_r.constraint.accuracy import beats_chance
 from picnc_r.constraint.model import Model
 from picnc_r.engines.forest.trees import Trees
 from picnc_r.errors import PicncError
+from picnc_r.io.run_folder import RECORD
 from picnc_r.running import journal
 from picnc_r.running.tasks import on_threads
+from picnc_r.variants.conservation import Cutoffs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION = "model.json"
 _DTYPES = {"sizes": "i4", "feature": "i4", "threshold": "f8", "left": "i4", "value": "f8"}
 
@@ -23,7 +29,7 @@ _DTYPES = {"sizes": "i4", "feature": "i4", "threshold": "f8", "left": "i4", "val
 def save_model(model: Model, folder: Path) -> None:
     folder.mkdir()
     described = {f.name: getattr(model, f.name) for f in fields(model) if f.name != "forests"}
-    text = json.dumps({"format_version": FORMAT_VERSION, **described}, indent=1)
+    text = json.dumps({"format_version": FORMAT_VERSION, **described}, indent=1, default=vars)
     (folder / _DESCRIPTION).write_text(text + "\n", encoding="utf-8")
     files = list(zip(_forest_files(folder, model.folds), model.forests, strict=True))
     on_threads(lambda pair: _save_forest(*pair), files)
@@ -37,8 +43,12 @@ def load_model(path: Path) -> Model:
     journal.checksum(folder)
     try:
         described = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
-        if described.pop("format_version") > FORMAT_VERSION:
+        if (version := described.pop("format_version")) > FORMAT_VERSION:
             raise PicncError(f"The model {folder} is of a newer format. Upgrade picnc to use it.")
+        if version == 1:
+            described |= _added_in_format_2(described["training"], folder.parent)
+        if described["cutoffs"]:
+            described["cutoffs"] = Cutoffs(**described["cutoffs"])
         forests = on_threads(_load_forest, _forest_files(folder, described["folds"]))
         model = Model(forests, **described)
         if not all(forest.is_sound(len(model.features)) for forest in forests):
@@ -58,7 +68,22 @@ def load_model(path: Path) -> Model:
         zlib.error,
     ) as error:
         raise PicncError(f"The model {folder} is damaged ({error}). Copy it again.") from None
+    for caveat in model.caveats:
+        journal.warn(caveat)
     return model
+
+
+def _added_in_format_2(training: dict[str, Any], run_folder: Path) -> dict[str, Any]:
+    """Format 1 is the paper's protocol. The run folder around it, if there is one, knows more."""
+    added: dict[str, Any] = {"protocol": "paper", "cutoffs": None}
+    if "min_tree_size" in training:  # an imported forest has no cutoffs
+        tree_size, ratio = training["min_tree_size"], training["min_conservation"]
+        added["cutoffs"] = {"tree_size": tree_size, "ratio": ratio}
+    with suppress(OSError, ValueError, KeyError):
+        added["beats_chance"] = beats_chance(pd.read_csv(run_folder / "accuracy.tsv", sep="\t"))
+        summary = json.loads((run_folder / RECORD).read_text(encoding="utf-8"))["summary"]
+        added["simulated"] = summary.startswith("Simulated data.")
+    return added
 
 
 def _forest_files(folder: Path, folds: Sequence[str]) -> list[Path]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.constraint.folds import Folds, make_folds
-from picnc_r.constraint.options import Labels
+from picnc_r.constraint.options import Design
 from picnc_r.constraint.survey import MOST_SAMPLED, sample_sites, survey_sites
 from picnc_r.errors import PicncError
 from picnc_r.running import journal
@@ -33,13 +33,14 @@ class TrainingSites:
     labelled: np.ndarray
     folds: Folds
     survey: pd.DataFrame  # conservation at monomorphic and at polymorphic sites
+    conservation: Conservation
 
 
 def draw_training_sites(
     coding: Coding,
     conservation: Conservation,
     polymorphic: np.ndarray | None,
-    labels: Labels,
+    design: Design,
     seed: int,
 ) -> TrainingSites:
     changeable = np.asarray(NONSYNONYMOUS.any(axis=2))[coding.codons].ravel()
@@ -53,18 +54,18 @@ def draw_training_sites(
         journal.count(f"monomorphic sites: {kind.name.lower()}", (site_class == kind).sum())
 
     is_labelled = np.isin(
-        np.arange(len(SiteClass)), [SiteClass.CONSERVED, *NEGATIVES[labels.negatives]]
+        np.arange(len(SiteClass)), [SiteClass.CONSERVED, *NEGATIVES[design.negatives]]
     )
     stream = generator(seed, "training sites")
-    most = len(site_class) if labels.sites == "all" else labels.sites
+    most = len(site_class) if design.sites == "all" else design.sites
     sites = sample_sites(is_labelled[site_class], most, stream)
-    _require_both_classes(site_class[sites], "in the genome", conservation, labels)
+    _require_both_classes(site_class[sites], "in the genome", conservation, design)
     if not is_labelled[SiteClass.VARIABLE]:
         extra = min(max(len(sites) // 2, 1000), MOST_SAMPLED)
         sites = np.sort(
             np.append(sites, sample_sites(site_class == SiteClass.VARIABLE, extra, stream))
         )
-    folds = _folds(coding, site_class, labels.folds)
+    folds = _folds(coding, site_class, design)
     site_class = site_class[sites]
     labelled, fold = (
         is_labelled[site_class],
@@ -72,10 +73,10 @@ def draw_training_sites(
     )
     for number, name in enumerate(folds.names):
         held_out = site_class[labelled & (fold == number)]
-        _require_both_classes(held_out, f"in the fold {name}", conservation, labels)
+        _require_both_classes(held_out, f"in the fold {name}", conservation, design)
     journal.count("training sites", labelled.sum())
     mutations = Mutations(coding, sites, _random_changes(coding, sites, stream))
-    return TrainingSites(mutations, site_class, labelled, folds, survey)
+    return TrainingSites(mutations, site_class, labelled, folds, survey, conservation)
 
 
 def _random_changes(coding: Coding, sites: np.ndarray, stream: np.random.Generator) -> np.ndarray:
@@ -88,7 +89,7 @@ def _random_changes(coding: Coding, sites: np.ndarray, stream: np.random.Generat
     return bases
 
 
-def _folds(coding: Coding, site_class: np.ndarray, wanted: int | None) -> Folds:
+def _folds(coding: Coding, site_class: np.ndarray, design: Design) -> Folds:
     starts = 3 * np.append(0, coding.column("end_codon")[:-1])
     by_gene = np.add.reduceat(site_class != SiteClass.UNKNOWN, starts, dtype=np.int64)
     names, sequence = coding.genome.names, coding.column("sequence")
@@ -97,11 +98,11 @@ def _folds(coding: Coding, site_class: np.ndarray, wanted: int | None) -> Folds:
         journal.note(
             f"{len(lacking):,} sequences with genes have no conservation scores to train on"
         )
-    return make_folds(names, known, wanted)
+    return make_folds(names, known, design.folds, design.most_folds)
 
 
 def _require_both_classes(
-    site_class: np.ndarray, where: str, conservation: Conservation, labels: Labels
+    site_class: np.ndarray, where: str, conservation: Conservation, design: Design
 ) -> None:
     conserved = site_class == SiteClass.CONSERVED
     if conserved.any() and not conserved.all():
@@ -109,9 +110,9 @@ def _require_both_classes(
     n = conservation.scores[:, 0]
     seen = f"N runs from {np.nanmin(n):g} to {np.nanmax(n):g}" if (n >= 0).any() else "N is unknown"
     if conserved.any():
-        missing, remedy = f"{labels.negatives} site", "Try --negatives unconserved"
+        missing, remedy = f"{design.negatives} site", "Try --negatives unconserved"
     else:
-        rule = f"N > {labels.min_tree_size:g} and RS/N > {labels.min_conservation:g}"
-        missing, remedy = f"conserved site ({rule})", "Lower --min-tree-size"
+        missing = f"conserved site ({conservation.cutoffs})"
+        remedy = "Lower --min-tree-size or --min-conservation"
     also = ", or use fewer --folds or more --sites" * ("fold" in where)
     raise PicncError(f"There is no {missing} to train on {where}; {seen}. {remedy}{also}.")

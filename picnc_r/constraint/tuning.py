@@ -32,7 +32,7 @@ def tuning_table(engine: ForestEngine, training: TrainingSet) -> pd.DataFrame:
 
     So two forests for each share serve all folds, and their first trees serve all tree counts.
     """
-    most = training.settings.trees
+    most = training.design.trees
     counts = sorted({count for count in TREE_COUNTS if count < most} | {most})
     grid = [(parity, share) for parity in (0, 1) for share in FEATURE_SHARES]
     jobs = [

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from importlib import metadata
 
 import picnc_r
+from picnc_r.errors import PicncError
+from picnc_r.homology.search import diamond_version
 from picnc_r.running.cache import cache_folder
 from r_bridge import session
 from r_bridge.errors import RBridgeError
@@ -31,18 +33,23 @@ class Diagnosis:
 
 
 def doctor() -> Diagnosis:
-    """Show the versions of Python, R and their packages, with a remedy for anything missing."""
+    """Show the versions of Python, DIAMOND, R and the packages, and how to get what is missing."""
     rows = [("picnc", picnc_r.__version__), ("Python", platform.python_version())]
     rows += [
         (n, metadata.version(n)) for n in ("numpy", "numba", "torch", "rpy2", "rpy2-rinterface")
     ]
     rows.append(("cache", str(cache_folder(""))))
     try:
+        rows.append(("DIAMOND", f"{diamond_version()}: the search of --relatives"))
+        passed = True
+    except PicncError as error:
+        rows.append(("DIAMOND", f"MISSING. {error}"))
+        passed = False
+    try:
         rows.append(("R", session.require_package("base")))
     except RBridgeError as error:
         rows.append(("R", f"MISSING. {error} Until then, --engine fast does most of the work."))
         return _diagnosis(rows, passed=False)
-    passed = True
     for package, (purpose, has_twin) in R_PACKAGES.items():
         try:
             rows.append((package, f"{session.require_package(package)}: {purpose}"))

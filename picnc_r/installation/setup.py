@@ -12,10 +12,12 @@ from r_bridge.session import INSTALL_R
 
 
 def setup() -> Diagnosis:
-    """Install the missing R packages from CRAN and Bioconductor, then run doctor.
+    """Install DIAMOND, and the missing R packages from CRAN and Bioconductor, then run doctor.
 
     Where those cannot be reached, it says so and goes on.
     """
+    if shutil.which("diamond") is None:
+        _install_diamond()
     home = os.environ.get("R_HOME")
     rscript = shutil.which("Rscript", path=home and str(Path(home, "bin")))
     if rscript is None:
@@ -24,3 +26,14 @@ def setup() -> Diagnosis:
     script = Path(__file__).with_name("install_packages.R")
     subprocess.run([rscript, str(script), *R_PACKAGES], check=False, stdout=sys.__stderr__)
     return doctor()
+
+
+def _install_diamond() -> None:
+    """With the system's package manager, where that needs no password. Else doctor says how."""
+    commands = []
+    if shutil.which("apt-get") and os.geteuid() == 0:
+        commands = [["apt-get", "update", "-qq"], ["apt-get", "install", "-y", "diamond-aligner"]]
+    elif shutil.which("brew"):
+        commands = [["brew", "install", "diamond"]]
+    for words in commands:
+        subprocess.run(words, check=False, stdout=sys.__stderr__)

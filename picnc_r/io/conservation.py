@@ -1,5 +1,6 @@
-"""Read neutral scores (N) and rejected substitutions (RS) at chosen places."""
+"""Read neutral scores (N) and rejected substitutions (RS), or one score, at chosen places."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from picnc_r.io.lines import flags, leading_fields, line_blocks, refuse_lines
 from picnc_r.io.sources import suffix
 from picnc_r.io.table import PLAIN_NUMBER
 from picnc_r.io.tables import has_header, table_blocks
+from picnc_r.io.text import open_text
 from picnc_r.running.options import Source
 
 _NEUTRAL, _REJECTED = ("tree_size", "neutral", "N"), ("rs", "rejected", "gerp")
+_SINGLE = ("score", "value", "phylop", "phastcons", *_REJECTED)
 _BIGWIG_WINDOW = 1 << 22
 
 
@@ -34,8 +37,71 @@ def rates_files(path: Path) -> dict[str, Path]:
     return files
 
 
-def read_rates(path: Path, places: np.ndarray, length: int) -> np.ndarray:
-    """N and RS at rising 0-based places. Only those lines are parsed: 2% of them in maize."""
+def read_rates(path: Path, places: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+    """N and RS at rising 0-based places of a sequence. `is_unknown` marks its bases that are N.
+
+    A file may have a line for every base. gerpcol's own has none for an N of the reference in its
+    alignment and, from MAF, none after the last block or, without -z, before the first.
+    """
+    values, lines = _read_lines(path, places)
+    if lines == len(is_unknown):
+        return values
+    has_line = ~is_unknown if lines == (~is_unknown).sum() else _in_maf(path, is_unknown, lines)
+    missing, listed = np.flatnonzero(~has_line[: places.max(initial=0)]), has_line[places]
+    values[~listed] = 0
+    values[listed] = _read_lines(path, (places - missing.searchsorted(places))[listed])[0]
+    return values
+
+
+def _in_maf(path: Path, is_unknown: np.ndarray, lines: int) -> np.ndarray:
+    """Which bases have a line, if gerpcol read a MAF file."""
+    stem, length = path.name[: path.name.lower().rindex(".rates")], len(is_unknown)
+    mismatch = f"{path} has {lines:,} lines, but its sequence has {length:,} bases"
+    if lines > length or not stem.lower().endswith(".maf"):
+        raise PicncError(
+            f"{mismatch}, {is_unknown.sum():,} of them N. It is cut short, or of another assembly. "
+            "If gerpcol made it from MAF, keep the name that it gave: SEQUENCE.maf.rates."
+        )
+    has_line = np.zeros(length, bool)
+    if maf := next(filter(Path.exists, (path.with_name(stem + end) for end in ("", ".gz"))), None):
+        blocks = np.array(list(_reference_blocks(maf, length)) or [(0, 0)])
+        has_line[: blocks.max()] = True
+        for start, end in blocks:
+            has_line[start:end] = ~is_unknown[start:end]
+        if has_line.sum() != lines:  # without -z
+            has_line[: blocks.min()] = False
+        if has_line.sum() != lines:
+            raise PicncError(f"{mismatch}, and {maf.name} does not account for the difference.")
+        return has_line
+    # With -z the unaligned start is there as zeros, and so is each N that lies between blocks.
+    if _read_lines(path, np.append(0, np.flatnonzero(is_unknown[1:lines]) + 1))[0].any():
+        raise PicncError(
+            f"{mismatch}. From MAF, gerpcol leaves out the unaligned start unless it is given -z, "
+            "and each N within a block, so the base of each line cannot be known. "
+            f"Put the alignment, {stem}, beside this file, or run gerpcol with -z."
+        )
+    has_line[:lines] = True
+    return has_line
+
+
+def _reference_blocks(maf: Path, length: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each block in its first row, which is the reference's."""
+    is_first = False
+    with open_text(maf) as text:
+        for line in text:
+            if is_first and line.startswith("s"):
+                row = re.match(r"s\s+\S+\s+(\d+)\s+(\d+)\s+\+\s+(\d+)", line)
+                if not row or int(row[3]) != length:
+                    raise PicncError(
+                        f"{maf}: each block must start with the reference, on its + strand and "
+                        f"{length:,} bases long, but one starts with {line[:50].strip()!r}."
+                    )
+                yield int(row[1]), int(row[1]) + int(row[2])
+            is_first = line.startswith("a") or (is_first and not line.startswith("s"))
+
+
+def _read_lines(path: Path, places: np.ndarray) -> tuple[np.ndarray, int]:
+    """N and RS on some lines, and the number of lines. Only those are parsed: 2% in maize."""
     values, seen = np.zeros((len(places), 2), np.float32), 0
     for block in line_blocks(path):
         if len(block) and not block[-1].as_py().strip():
@@ -49,12 +115,7 @@ def read_rates(path: Path, places: np.ndarray, length: int) -> np.ndarray:
             refuse_lines(bad, lines, path, "is not two numbers, N and RS")
             values[mine, column] = field.cast(pa.float32()).to_numpy()[encoded.indices.to_numpy()]
         seen += len(block)
-    if seen != length:
-        raise PicncError(
-            f"{path} has {seen:,} lines, but its sequence has {length:,} bases. It needs a line "
-            "for each base of this assembly, without a header or the alignment's gap columns."
-        )
-    return values
+    return values, seen
 
 
 def open_bigwig(path: Path) -> Any:
@@ -67,37 +128,39 @@ def open_bigwig(path: Path) -> Any:
 
 
 def read_bigwig(path: Path, name: str, places: np.ndarray) -> np.ndarray:
-    """Values at rising 0-based places; 0 where the file has none."""
+    """Values at rising 0-based places; NaN where the file has none."""
     track, values = open_bigwig(path), np.zeros(len(places), np.float32)
     for window in np.unique(places // _BIGWIG_WINDOW) * _BIGWIG_WINDOW:
         mine = slice(*np.searchsorted(places, [window, window + _BIGWIG_WINDOW]))
         start, end = int(places[mine][0]), int(places[mine][-1]) + 1
         try:
-            values[mine] = track.values(name, start, end, fillna=0)[places[mine] - start]
+            values[mine] = track.values(name, start, end, fillna=None)[places[mine] - start]
         except Exception as error:
             raise PicncError(f"{path} is truncated or damaged: {error}") from None
     return values
 
 
 def conservation_rows(source: Source) -> Iterator[pd.DataFrame]:
-    """chrom, start and end (0-based, half-open), N and RS of a BED-like table."""
+    """chrom, start and end (0-based, half-open) of a BED-like table, with n and rs or rs alone."""
     header = has_header(source)
     for table in table_blocks(source, header=header):
-        if not header and len(table.columns) != 5:
+        if not header and len(table.columns) not in (4, 5):
             raise PicncError(
-                f"{table.name} has {len(table.columns)} columns and no header. Give the five "
-                "columns chrom start end N RS (as in BED), or the header chrom pos N RS (1-based)."
+                f"{table.name} has {len(table.columns)} columns and no header. Give chrom start "
+                "end N RS (as in BED), a bedGraph, or the header chrom pos N RS (1-based)."
             )
         wanted = [("chrom", "chr", "chromosome"), ("start", "chromStart"), ("end", "chromEnd")]
         if by_base := table.find("pos") and not table.find(*wanted[1]):
             wanted[1:] = [("pos",), ("pos",)]
-        names = [table.require(*n) for n in (*wanted, _NEUTRAL, _REJECTED)] if header else range(5)
+        is_single = not table.find(*_NEUTRAL) and len(table.columns) <= 4 - bool(by_base)
+        scores = {"rs": _SINGLE} if is_single else {"n": _NEUTRAL, "rs": _REJECTED}
+        wanted += scores.values()
+        names = [table.require(*n) for n in wanted] if header else table.columns
         yield pd.DataFrame(
             {
                 "chrom": table.labels(names[0]),
                 "start": table.whole_numbers(names[1]) - bool(by_base),
                 "end": table.whole_numbers(names[2]),
-                "n": table.numbers(names[3]),
-                "rs": table.numbers(names[4]),
+                **{key: table.numbers(name) for key, name in zip(scores, names[3:], strict=True)},
             }
         )

@@ -12,7 +12,7 @@ from typing import Any, Self
 from picnc_r.errors import PicncError, first_few
 from picnc_r.running.cache import try_lock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
 _LOCK, _STAGING = ".picnc-lock", ".picnc-partial"
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
@@ -27,6 +27,13 @@ def read_record(folder: Path) -> dict[str, Any]:
         raise PicncError(f"{folder} has no readable {RECORD}: it is not a picnc run.") from None
     if version > FORMAT_VERSION:
         raise PicncError(f"{folder} was written by a newer picnc. Upgrade picnc to open it.")
+    if version == 1 and record.get("command") in ("train", "run"):
+        # Its defaults are now options, so name them for whoever repeats the run.
+        record["arguments"] = {
+            "protocol": "paper",
+            "keep_filtered": True,
+            **record.get("arguments", {}),
+        }
     return record
 
 

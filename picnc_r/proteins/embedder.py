@@ -1,6 +1,6 @@
 """What the workflows know of a protein embedder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -23,6 +23,12 @@ class ProteinChanges:
     alt: np.ndarray  # ASCII codes, uint8
     extension: Mapping[int, str] = field(default_factory=dict)  # by protein, up to the next stop
 
+    def by_protein(self) -> Iterator[tuple[str, np.ndarray, slice]]:
+        """Each protein, its changes' residues (the last, for a stop loss), and their rows."""
+        bounds = self.protein.searchsorted(np.arange(len(self.proteins) + 1))
+        for protein, rows in zip(self.proteins, map(slice, bounds, bounds[1:]), strict=True):
+            yield protein, np.minimum(self.position[rows], len(protein) - 1), rows
+
 
 class Embedder(Protocol):
     """Small to pickle: weights load once in each process that calls `embed`."""
@@ -38,6 +44,10 @@ class Embedder(Protocol):
     @property
     def always_split(self) -> Sequence[str]:
         """The features that every split of a tree considers."""
+
+    @property
+    def evidence(self) -> Mapping[str, float]:
+        """The sources in weights.tsv that it stands for in the default score, and their shares."""
 
     def seconds(self, residues: int, changes: int) -> float:
         """A rough cost on one core, for the estimate printed before the work."""

@@ -1,6 +1,6 @@
 """ESM-2: one pass over a protein gives the features of every change in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 WINDOW = 1022  # the longest protein that the model saw in training
 _OVERLAP = 256
+_FITTED_SIZES = [6 * 320**2, 33 * 1280**2]  # layers x width squared
 _BATCH_RESIDUES = {"cpu": 2500, "cuda": 65536}
 _COLUMN = token_table([*AMINO_ACIDS, "X"])
 
@@ -45,6 +46,12 @@ class Esm2:
     @property
     def identity(self) -> str:
         return f"esm2-{self.layers}x{self.width}-{self.checksum}"
+
+    @property
+    def evidence(self) -> Mapping[str, float]:
+        """The weights were fitted to two sizes, and a model between them mixes the two."""
+        large = float(np.interp(np.log(self.layers * self.width**2), np.log(_FITTED_SIZES), [0, 1]))
+        return {"esm2_8m": 1 - large, "esm2_650m": large}
 
     def seconds(self, residues: int, changes: int) -> float:
         operations = self.layers * self.width * (24 * self.width + 5000)

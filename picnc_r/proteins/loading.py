@@ -19,6 +19,10 @@ class NoEmbedder:
     summary: Sequence[str] = ()
     always_split: Sequence[str] = ()
 
+    @property
+    def evidence(self) -> dict[str, float]:
+        return {}
+
     def seconds(self, residues: int, changes: int) -> float:
         return 0.0
 

@@ -28,6 +28,10 @@ class UniRep:
     summary: Sequence[str] = ("unirep_distance",)
     always_split: Sequence[str] = ()
 
+    @property
+    def evidence(self) -> dict[str, float]:
+        return {}  # it gives no likelihood, so it acts through the forests alone
+
     @classmethod
     def load(cls, weights: str | None, device: str) -> "UniRep":
         source = str(Path(weights).expanduser().absolute()) if weights else ""

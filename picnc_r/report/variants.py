@@ -14,6 +14,16 @@ from picnc_r.report.page import Section
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SCORE = (
+    "A score is the chance that the allele harms its gene, were harmful and harmless changes "
+    "equally common. A stop or a lost start is scored by its gene's constraint and by how much "
+    "of the protein goes."
+)
+_PAPERS_SCORE = (
+    "A score is the forest's probability that the site is conserved across species, were "
+    "conserved and unconserved sites equally common. Higher means more likely harmful."
+)
+
 
 def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) -> list[Section]:
     kept, skipped = variants["consequence"].value_counts(), pd.Series(reasons or {}, dtype=int)
@@ -35,22 +45,21 @@ def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) ->
     return [Section("What the alleles do", text, draw)]
 
 
-def score_sections(tables: Mapping[str, pd.DataFrame], shortlist: float) -> list[Section]:
+def score_sections(
+    tables: Mapping[str, pd.DataFrame], shortlist: float, is_paper: bool
+) -> list[Section]:
     scores = tables["scores"]
     change = (
         scores["ref_aa"].head(25)
         + scores["aa_pos"].head(25).astype(str)
         + scores["alt_aa"].head(25)
     )
-    shown = ["chrom", "pos", "ref", "alt", "gene_name", "consequence", "change", "picnc", "maf"]
+    shown = ["chrom", "pos", "ref", "alt", "gene_name", "consequence", "change", "picnc"]
+    shown += ["homologs", "same_as_ref", "maf"]
     top = scores.head(25).assign(change=change).filter(shown)
     sections = [
-        Section(
-            "Scores",
-            "A score is the forest's probability that the site is conserved across species, were "
-            "conserved and unconserved sites equally common. Higher means more likely harmful.",
-            partial(_distribution, scores),
-        ),
+        Section("Scores", _PAPERS_SCORE if is_paper else _SCORE, partial(_distribution, scores)),
+        _evidence_section(scores, tables["evidence"]),
         Section("Top variants", "The first rows of scores.tsv.", table=top),
         Section(
             "Top genes",
@@ -66,7 +75,7 @@ def score_sections(tables: Mapping[str, pd.DataFrame], shortlist: float) -> list
             f"Low SIFT scores mean harm. Spearman's correlation is {rho:.2f} over {len(both):,} "
             "variants; darker cells hold more of them."
         )
-        sections.insert(1, Section("Score against SIFT", text, partial(_against_sift, both)))
+        sections.insert(2, Section("Score against SIFT", text, partial(_against_sift, both)))
     if len(tables["edits"]):
         text = (
             "Top variants within reach of a cytosine (CBE) or adenine (ABE) base editor, from "
@@ -79,6 +88,20 @@ def score_sections(tables: Mapping[str, pd.DataFrame], shortlist: float) -> list
         loads = tables["load"].sort_values("minor_load", ascending=False)
         sections.append(Section("Predicted load", text, table=loads, rows=10))
     return sections
+
+
+def _evidence_section(scores: pd.DataFrame, evidence: pd.DataFrame) -> Section:
+    text = "The variants that each source of evidence had a say in, and its mean share of the say."
+    if "homologs" in scores:
+        alone = (scores["homologs"] == 0).sum()
+        text += (
+            f" {alone:,} variants ({alone / len(scores):.1%}) have no aligned relative, so their "
+            "scores rest on the other sources and are less sure. The median variant has "
+            f"{scores['homologs'].median():g} aligned sequences."
+        )
+    else:
+        text += " No relatives were given, so no variant has an aligned one."
+    return Section("What the score rests on", text, table=evidence)
 
 
 def _top_genes(scores: pd.DataFrame, shortlist: float) -> pd.DataFrame:

@@ -44,18 +44,31 @@ def call_with(target: Callable[..., Any], values: Mapping[str, Any]) -> Any:
 def with_options(function: Callable[..., Value], options: Sequence[Option]) -> Callable[..., Value]:
     """The public form of a function that takes these options as keywords, checked."""
     returned = inspect.signature(function).return_annotation
-    signature = inspect.Signature([o.parameter for o in options], return_annotation=returned)
+    signature = inspect.Signature(_parameters(options), return_annotation=returned)
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Value:
         given = signature.bind(*args, **kwargs)
         given.apply_defaults()
+        if missing := [name for name, value in given.arguments.items() if value is ...]:
+            raise TypeError(f"missing a required argument: {missing[0]!r}")
         return function(**{o.name: o.checked(given.arguments[o.name]) for o in options})
 
     described = "".join(f"\n    {option.name}: {option.help}" for option in options)
     public.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
     vars(public).update(__signature__=signature, options=options)
     return public
+
+
+def _parameters(options: Sequence[Option]) -> list[inspect.Parameter]:
+    """A required parameter after an optional one defaults to `...`, as Python needs one."""
+    parameters: list[inspect.Parameter] = []
+    for parameter in (option.parameter for option in options):
+        follows_optional = parameters and parameters[-1].default is not parameter.empty
+        if follows_optional and parameter.default is parameter.empty:
+            parameter = parameter.replace(default=...)
+        parameters.append(parameter)
+    return parameters
 
 
 def checked(function: Callable[..., Value]) -> Callable[..., Value]:

@@ -1,5 +1,6 @@
 """The `demo` command."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -42,8 +43,9 @@ def demo(
     common = Common(overwrite=overwrite, engine=engine, seed=seed, threads=threads, quiet=quiet)
     simulated = simulate_genome(home / "inputs" / "genome", seed)
     sizes = {"sites": 8000, "trees": 50, "tree_sites": 2000, "node_size": 20}
-    # The planted constraint varies within genes, which the paper's own labels hardly teach.
-    model = {"embedder": embedder, "negatives": "unconserved"}
+    # Without DIAMOND the simulated conservation alone still shows every workflow.
+    relatives = simulated.relatives if shutil.which("diamond") else None
+    model = {"embedder": embedder, "relatives": relatives}
     with summaries_begin_with("Simulated data."):
         ranked = run(**simulated.files, **sizes, **model, **common.into(home / "run"))
         vcf, scores = simulated.files["vcf"], home / "run" / "scores.tsv"

@@ -1,8 +1,8 @@
 """Simulate a small genome with a planted constraint, and write it as ordinary files.
 
-Each residue's constraint comes from its gene, its amino acid and chance. Conservation, SIFT
-scores and allele frequencies are noisy readings of it. Unconstrained genes do not align, are
-AT-rich, have simpler proteins, and more often lie in transposons.
+Each residue's constraint comes from its gene, its amino acid and chance. Conservation, relatives'
+proteins, SIFT scores and allele frequencies are noisy readings of it. Unconstrained genes do not
+align, are AT-rich, have simpler proteins, and more often lie in transposons.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ import pandas as pd
 from scipy.special import expit
 
 from picnc_r.io.tsv import write_tsv
-from picnc_r.proteins.residues import AMINO_ACIDS, STOP
+from picnc_r.proteins.residues import AMINO_ACIDS, STOP, letters
+from picnc_r.proteins.substitutions import REPLACED_BY, RESIDUE_NUMBER
 from picnc_r.running.seeds import generator
 from picnc_r.variants.genetic_code import (
     BASES,
@@ -28,6 +29,7 @@ _SENSE = np.flatnonzero(~np.isin(STANDARD_CODE, [STOP, UNKNOWN_RESIDUE]))
 _STOPS = np.flatnonzero(STANDARD_CODE == STOP)
 _BASES_OF_CODON = (np.arange(125)[:, None] // PLACE_VALUE % 5).astype(np.uint8)
 _FAMILIES, _FAMILY_SIZE = 6, 50
+_RELATIVES = 12
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class SimulatedGenome:
     files: dict[str, Path]  # by the option that takes each
     genes: pd.DataFrame  # gene, constraint
     effects: pd.DataFrame  # chrom, pos, ref, alt, constraint
+    relatives: Path  # a folder of proteomes
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class _Gene:
     aligned: bool
     level: float
     sift: pd.DataFrame
+    protein: np.ndarray  # ASCII codes
+    by_residue: np.ndarray  # its constraint
 
 
 def simulate_genome(
@@ -55,21 +60,21 @@ def simulate_genome(
 ) -> SimulatedGenome:
     rng = generator(seed, "simulated genome")
     (folder / "conservation").mkdir(parents=True, exist_ok=True)
-    fasta, models, repeats, sift, levels, snps = [], [], [], [], {}, []
+    fasta, models, repeats, sift, named, snps = [], [], [], [], {}, []
     for chrom in (f"chr{number + 1}" for number in range(chromosomes)):
         genes, offset = [_gene(rng) for _ in range(genes_each)], 0
         for number, gene in enumerate(genes):
             name = f"SIM{chrom[3:]}G{number + 1:04d}"
             models += _gff_rows(gene, name, chrom, offset)
             sift.append(gene.sift.assign(transcript=f"{name}.1"))
-            levels[name] = gene.level
+            named[name] = gene
             if rng.random() < (0.02 if gene.aligned else 0.3):
                 kind = rng.choice(["LTR/Copia", "RC/Helitron", "DNA/MuDR", "LINE/L1"])
                 repeats.append(f"{chrom}\t{offset}\t{offset + len(gene.bases)}\t{kind}")
             offset += len(gene.bases)
         bases = np.concatenate([gene.bases for gene in genes])
-        letters = "".join(np.array(list(BASES))[bases])
-        fasta += [f">{chrom} simulated", *(letters[i : i + 60] for i in range(0, offset, 60))]
+        text = "".join(np.array(list(BASES))[bases])
+        fasta += [f">{chrom} simulated", *(text[i : i + 60] for i in range(0, offset, 60))]
         rates = np.concatenate([_conservation(gene, rng) for gene in genes])
         np.savetxt(folder / "conservation" / f"{chrom}.rates", rates, "%.3g", "\t")
         constraint = np.concatenate([gene.constraint for gene in genes])
@@ -82,9 +87,9 @@ def simulate_genome(
     for option, lines in zip(names, texts, strict=False):
         files[option].write_text("\n".join(lines) + "\n")
     write_tsv(pd.concat(sift)[["transcript", "aa_pos", "ref_aa", *AMINO_ACIDS]], files["sift"])
-    return SimulatedGenome(
-        files, pd.DataFrame(levels.items(), columns=["gene", "constraint"]), effects
-    )
+    _write_relatives(folder / "relatives", named, generator(seed, "simulated relatives"))
+    levels = pd.DataFrame({"gene": list(named), "constraint": [g.level for g in named.values()]})
+    return SimulatedGenome(files, levels, effects, folder / "relatives")
 
 
 def _gene(rng: np.random.Generator) -> _Gene:
@@ -117,7 +122,9 @@ def _gene(rng: np.random.Generator) -> _Gene:
         bases, constraint = COMPLEMENT[bases[::-1]], constraint[::-1]
         exons = [(len(bases) - end, len(bases) - start, phase) for start, end, phase in exons[::-1]]
     aligned = level + 0.9 * rng.normal() > -0.7
-    return _Gene(bases, constraint, exons, minus, aligned, float(expit(level)), table)
+    return _Gene(
+        bases, constraint, exons, minus, aligned, float(expit(level)), table, residues, by_residue
+    )
 
 
 def _gff_rows(gene: _Gene, name: str, chrom: str, offset: int) -> list[str]:
@@ -139,13 +146,28 @@ def _conservation(gene: _Gene, rng: np.random.Generator) -> np.ndarray:
     return np.column_stack([tree_size, tree_size - substitutions])
 
 
+def _write_relatives(folder: Path, genes: dict[str, _Gene], rng: np.random.Generator) -> None:
+    """Species that branch off ever earlier. Each has the genes that align, changed where free."""
+    folder.mkdir(exist_ok=True)
+    thresholds = REPLACED_BY.cumsum(axis=1)[:, :-1]
+    for number, age in enumerate(np.geomspace(0.5, 8, _RELATIVES), 1):
+        records = []
+        for name, gene in ((name, gene) for name, gene in genes.items() if gene.aligned):
+            replaced, pick = rng.random((2, len(gene.protein)))
+            chance = -np.expm1(-age * (1 - gene.by_residue) ** 3)
+            new = (thresholds[RESIDUE_NUMBER[gene.protein]] < pick[:, None]).sum(axis=1)
+            protein = np.where(replaced < chance, letters(AMINO_ACIDS)[new], gene.protein)
+            records.append(f">{name}_{number} simulated\n{protein.tobytes().decode()}\n")
+        (folder / f"species{number:02d}.faa").write_text("".join(records))
+
+
 def _snps(
     chrom: str, bases: np.ndarray, constraint: np.ndarray, count: int, rng: np.random.Generator
 ) -> pd.DataFrame:
     chance = np.where(constraint > 0, 1 - 0.5 * constraint, 0.4)
     places = np.sort(rng.choice(len(bases), count, replace=False, p=chance / chance.sum()))
-    letters = np.array(list(BASES))
-    ref, alt = letters[bases[places]], letters[(bases[places] + rng.integers(1, 4, count)) % 4]
+    spelled = np.array(list(BASES))
+    ref, alt = spelled[bases[places]], spelled[(bases[places] + rng.integers(1, 4, count)) % 4]
     columns = {"pos": places + 1, "ref": ref, "alt": alt, "constraint": constraint[places]}
     return pd.DataFrame({"chrom": chrom, **columns})
 

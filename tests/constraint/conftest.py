@@ -5,8 +5,8 @@ import picnc_r
 
 @pytest.fixture(scope="session")
 def options(simulated):
-    """The arguments of a quick run."""
-    sizes = {"sites": 4000, "trees": 20, "node_size": 20}
+    """The arguments of a quick run of the paper's protocol, whose score is the forests' own."""
+    sizes = {"protocol": "paper", "sites": 4000, "trees": 20, "node_size": 20}
     return {**simulated, **sizes, "embedder": "none", "engine": "fast", "quiet": True}
 
 

@@ -66,9 +66,9 @@ def test_another_species_with_a_feature_group_absent(finished, tmp_path):
     for absent, least in (({}, 0.7), ({"transposons": None}, 0.7), ({"sift": None}, 0.1)):
         result = score(finished[1], other.files, **absent)
         assert result.scores["left_out"].isna().all()
-        assert len(result.record["warnings"]) == len(absent)
+        assert sum("not given here" in text for text in result.record["warnings"]) == len(absent)
         both = result.scores.merge(other.effects, on=["chrom", "pos"])
-        assert both["picnc"].corr(both["constraint"], method="spearman") > least
+        assert both["picnc"].corr(both["constraint_y"], method="spearman") > least
 
 
 def test_all_sites_of_chosen_genes(finished, simulated, tmp_path):

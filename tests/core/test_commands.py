@@ -52,7 +52,7 @@ def test_a_folder_holds_the_tables_the_report_and_the_record(tmp_path):
     result = toy(out=tmp_path)
     assert set(contents(tmp_path)) == {"table.tsv", "extra.txt", "report.html", "run.json"}
     record = json.loads((tmp_path / "run.json").read_text())
-    assert (record["format_version"], record["warnings"], record["seed"]) == (1, [NAME], 1)
+    assert (record["format_version"], record["warnings"], record["seed"]) == (2, [NAME], 1)
     for page in ((tmp_path / "report.html").read_text(), result._repr_html_()):
         assert "<script>" not in page and "&lt;script&gt;" in page
 

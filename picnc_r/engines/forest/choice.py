@@ -7,5 +7,7 @@ from picnc_r.engines.forest.ranger import RangerForest
 from picnc_r.running.options import Engine
 
 
-def forest_engine(engine: Engine, step: str = "Forest") -> ForestEngine:
-    return RangerForest() if uses_r(step, "ranger", engine) else FastForest()
+def forest_engine(
+    engine: Engine, step: str = "Forest", obstacle: str | None = None
+) -> ForestEngine:
+    return RangerForest() if uses_r(step, "ranger", engine, obstacle) else FastForest()

@@ -1,0 +1,1 @@
+"""Proteins of related species: the search, and what their alignments say of each residue."""

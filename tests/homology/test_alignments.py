@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from picnc_r.homology.alignment import Alignment
+from picnc_r.proteins.residues import AMINO_ACIDS, letters
+from picnc_r.proteins.substitutions import BLOSUM62, RESIDUE_NUMBER
+
+PROTEIN = "MKTAYIAKQRQISFVKSHFSRQLEERLGLI"
+
+
+def hit(row, file=0, protein=PROTEIN):
+    """DIAMOND's line for a row that is written out, with blanks outside the hit."""
+    start, traceback, run = len(row) - len(row.lstrip()), "", 0
+    for ours, theirs in zip(protein[start:], row.strip(), strict=False):
+        if ours != theirs:
+            traceback += f"{run or ''}{ours}{theirs}"
+        run = (run + 1) * (ours == theirs)
+    return f"{file}\t{start + 1}\t{traceback}{run or ''}\n".encode()
+
+
+def changed(protein=PROTEIN, **new):
+    return "".join(new.get(f"at{n}", residue) for n, residue in enumerate(protein))
+
+
+def describe(hits, position, new, protein=PROTEIN):
+    found = Alignment.of(protein, b"".join(hits)).describe(
+        np.full(len(new), position), RESIDUE_NUMBER[letters(new)]
+    )
+    return {name: list(values) for name, values in found.items()}
+
+
+def spelled(alignment):
+    return ["".join((AMINO_ACIDS + "- ")[n] for n in row) for row in alignment.rows]
+
+
+def test_tracebacks_with_gaps_on_both_sides_are_anchored_on_the_protein():
+    alignment = Alignment.of(PROTEIN, b"0\t3\t2YF-G-G3Q-R-12\n")
+    assert spelled(alignment) == [PROTEIN, "  TAFIAK--QISFVKSHFSRQ        "]
+    assert alignment.distance[1] == pytest.approx(1 / 18)
+
+
+@given(st.lists(st.text("AKD-", min_size=30, max_size=30), max_size=6), st.integers(0, 29))
+def test_counts_and_distances_are_those_of_the_written_rows(rows, position):
+    rows = [PROTEIN[:12] + row[12:] for row in rows]
+    hits = [hit(row, file) for file, row in enumerate(rows)]
+    alignment = Alignment.of(PROTEIN, b"".join(hits))
+    distances = [
+        np.mean([a != b for a, b in zip(PROTEIN, r, strict=True) if b != "-"]) for r in rows
+    ]
+    np.testing.assert_allclose(alignment.distance[1:], distances, atol=1e-12)
+    column = [row[position] for row in rows if row[position] != "-"]
+    found = describe(hits, position, "D*")
+    assert found["homologs"] == [len(column)] * 2
+    if column:
+        assert found["same_as_alt"] == pytest.approx([column.count("D") / len(column), 0])
+        assert found["same_as_ref"][0] == pytest.approx(
+            column.count(PROTEIN[position]) / len(column)
+        )
+    assert np.isfinite([v for name, v in found.items() if not name.startswith("same")]).all()
+
+
+def test_a_residue_of_a_close_relative_is_nearer_than_one_of_a_distant_or_of_none():
+    close, distant = changed(at5="V"), changed(at5="L", **{f"at{n}": "G" for n in range(10, 19)})
+    found = describe([hit(close), hit(distant, 1)], 5, "VLW")
+    expected = np.log(np.array([1 / 30, 10 / 30, 10 / 30 + 0.1]) + 0.05)
+    assert found["distance_to_new"] == pytest.approx(expected)
+    assert found["distance_to_any_change"] == pytest.approx([expected[0]] * 3)
+
+
+def test_isoforms_count_once_but_the_same_protein_in_another_species_counts():
+    row = changed(at5="V", at20="K")
+    once, isoforms = describe([hit(row)], 20, "K"), [hit(row), hit(" " * 8 + row[8:]), hit(row)]
+    assert describe(isoforms, 20, "K") == once
+    assert describe([hit(row), hit(row, 1)], 20, "K")["homologs"] == [2]
+
+
+def test_an_allele_in_another_strain_does_not_vouch_for_itself():
+    protein = PROTEIN * 3
+    found = describe([hit(changed(protein, at40="P"), 0, protein)], 40, "P", protein)
+    assert found["homologs"] == [0]
+
+
+def test_tree_scores_add_up_divergence_and_the_part_that_kept_the_residue():
+    first = changed(**{f"at{n}": "G" for n in range(9)})
+    second = changed(**{f"at{n}": "W" for n in range(18, 30)})
+    scores = Alignment.of(PROTEIN, hit(first) + hit(second, 1)).tree_scores()
+    np.testing.assert_allclose(scores[[0, 10, 20]], [[0.7, 0.4], [0.7, 0.7], [0.7, 0.3]])
+
+
+def test_blosum62_is_the_published_matrix():
+    at = AMINO_ACIDS.index
+    assert (BLOSUM62 == BLOSUM62.T).all() and BLOSUM62.trace() == 116
+    assert [BLOSUM62[at(a), at(b)] for a, b in ("WW", "DE", "IV", "FY", "DL")] == [11, 2, 3, 3, -4]
