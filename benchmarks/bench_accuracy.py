@@ -9,12 +9,12 @@ import pandas as pd
 import picnc_r
 from benchmarks import effects, sift4g, weights
 from benchmarks.harness import skip
-from picnc_r.constraint.annotation import annotate_changes
-from picnc_r.constraint.evidence import Alignments
-from picnc_r.homology.relatives import Relatives
-from picnc_r.proteins.loading import NoEmbedder
-from picnc_r.running import journal
-from picnc_r.running.options import Common
+from picnc_r.core import journal
+from picnc_r.core.options import Common
+from picnc_r.methods.homology.relatives import Relatives
+from picnc_r.methods.proteins.loading import NoEmbedder
+from picnc_r.workflows.constraint.annotation import annotate_changes
+from picnc_r.workflows.constraint.evidence import Alignments
 
 _ALIGNMENT_PARTS = {
     "the distances": ["distance_to_new", "distance_to_any_change", "conserved_and_distant"],

@@ -18,8 +18,8 @@ FAST = {"engine": "fast"}
 
 def simulate(folder, times):
     """Each command's arguments, in an order in which later ones can read earlier results."""
-    from picnc_r.showcase import diallel
-    from picnc_r.showcase.genome import simulate_genome
+    from picnc_r.workflows.demo import diallel
+    from picnc_r.workflows.demo.genome import simulate_genome
 
     rng = np.random.default_rng(1)
     files = simulate_genome(folder / "genome", 1, 4, 25 * times, 300 * times).files

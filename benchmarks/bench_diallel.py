@@ -10,7 +10,7 @@ import pandas as pd
 from benchmarks import harness
 from benchmarks.harness import ONE_CORE
 from picnc_r import diallel
-from picnc_r.showcase.diallel import simulate
+from picnc_r.workflows.demo.diallel import simulate
 from r_bridge.session import package_version
 from tests.checkout import DATA, PICNC
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import measure, report, skip
-from picnc_r.errors import PicncError
-from picnc_r.proteins.esm2 import windows
-from picnc_r.proteins.esm2_files import DEFAULT_MODEL
-from picnc_r.proteins.loading import load_embedder
+from picnc_r.core.errors import PicncError
+from picnc_r.methods.proteins.esm2 import windows
+from picnc_r.methods.proteins.esm2_checkpoint import DEFAULT_MODEL
+from picnc_r.methods.proteins.loading import load_embedder
 from tests.checkout import DATA
 from tests.proteins import oracles
 

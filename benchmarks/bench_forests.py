@@ -30,25 +30,30 @@ timed(predict(fit, new, num.threads = size[5], verbose = FALSE))
 
 def save_features(folder):
     """One left-out fold's training rows and held-out rows, from the real pipeline."""
-    from picnc_r.constraint import fitting
-    from picnc_r.constraint.options import ConservedSites, DesignOptions, Embedding, Forests
-    from picnc_r.constraint.reference import GenomeInputs, load_reference
-    from picnc_r.proteins.loading import load_embedder
-    from picnc_r.running import journal
-    from picnc_r.running.options import Common
-    from picnc_r.variants.conservation import ConservationFiles
+    from picnc_r.core import journal
+    from picnc_r.core.options import Common
+    from picnc_r.methods.genome.conservation import ConservationFiles
+    from picnc_r.methods.proteins.loading import load_embedder
+    from picnc_r.workflows.constraint import training as steps
+    from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
+    from picnc_r.workflows.constraint.options import (
+        ConservedSites,
+        DesignOptions,
+        Embedding,
+        Forests,
+    )
 
     design = DesignOptions(protocol="paper", sites=SITES, folds=4)
-    recipe = fitting.Recipe(Embedding(), ConservedSites(), design, Forests(), Common(quiet=True))
+    recipe = steps.TrainingPlan(
+        Embedding(), ConservedSites(), design, Forests(), Common(quiet=True)
+    )
     with journal.recording(journal.Journal(recipe.common)):
         sift = yeast.FOLDER / "sift4g_scores.tsv.gz"
         inputs = GenomeInputs(yeast.FILES["genome"], yeast.FILES["genes"], sift=sift)
         reference = load_reference(inputs, None)
         labels = ConservationFiles([yeast.FOLDER / "conservation"])
-        sites = fitting.prepare_sites(reference, labels, None, recipe)
-        training = fitting.training_set(
-            load_embedder("esm2", None, "cpu"), reference, sites, recipe
-        )
+        sites = steps.prepare_sites(reference, labels, None, recipe)
+        training = steps.training_set(load_embedder("esm2", None, "cpu"), reference, sites, recipe)
         data, rules = training.data(training.job(0)), training.plan(training.job(0)).rules
         rows = np.flatnonzero(data.weights)
         held_out = np.flatnonzero((training.fold == 0) & training.labelled)
@@ -65,8 +70,8 @@ def save_features(folder):
 
 
 def fold_of(folder):
-    from picnc_r.engines.forest.batches import ForestPlan, TrainingData
-    from picnc_r.engines.forest.growing import TreeRules
+    from picnc_r.methods.forest.random_forest import ForestPlan, TrainingData
+    from picnc_r.methods.forest.trees import TreeRules
 
     fold = dict(np.load(folder / "fold.npz"))
     data = TrainingData(fold["x"].__getitem__, fold["x"].shape[1], fold["y"], fold["weights"])
@@ -76,8 +81,7 @@ def fold_of(folder):
 def grow(folder, engine):
     from dataclasses import replace
 
-    from picnc_r.engines.forest.batches import grow_forest
-    from picnc_r.engines.forest.choice import forest_engine
+    from picnc_r.methods.forest.random_forest import forest_engine, grow_forest
 
     _, data, plan = fold_of(folder)
     engine = forest_engine(engine)
@@ -93,8 +97,8 @@ def predict(folder, trees):
 
 
 def plain_ranger(folder):
-    from picnc_r.engines.forest.batches import draw_batch
-    from picnc_r.running.options import Common
+    from picnc_r.core.options import Common
+    from picnc_r.methods.forest.random_forest import draw_batch
 
     fold, data, plan = fold_of(folder)
     batch = draw_batch(data, plan, range(TREES))
@@ -109,7 +113,7 @@ def plain_ranger(folder):
 
 
 def main():
-    from picnc_r.constraint.accuracy import auc
+    from picnc_r.workflows.constraint.evaluation import auc
 
     if not yeast.FOLDER.exists():
         return skip("Forests", yeast.ABSENT)

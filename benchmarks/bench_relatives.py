@@ -4,9 +4,9 @@ import numpy as np
 
 from benchmarks import effects, sift4g
 from benchmarks.harness import measure_command, report, run_parts, skip
-from picnc_r.constraint.reference import GenomeInputs, load_reference
-from picnc_r.running import journal
-from picnc_r.running.options import Common
+from picnc_r.core import journal
+from picnc_r.core.options import Common
+from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
 from tests.checkout import PICNC, flags
 
 _SIFT_SHARE = 5  # it is timed on every fifth protein

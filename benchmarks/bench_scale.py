@@ -19,11 +19,11 @@ FOREST = {"protocol": "paper", "sites": "all", "folds": 2, "engine": "fast"}
 def call(name, options):
     """A Python function on the synthetic embedder. Its value lists the long steps' costs."""
     import picnc_r
-    from picnc_r.constraint import options as shared
-    from picnc_r.constraint import score
-    from picnc_r.running import journal
+    from picnc_r.core import journal
+    from picnc_r.workflows.constraint import commands
+    from picnc_r.workflows.constraint import options as shared
 
-    shared.load_embedder = score.load_embedder = lambda *_: SyntheticEmbedder()
+    shared.load_embedder = commands.load_embedder = lambda *_: SyntheticEmbedder()
     steps, progress = {}, journal.progress
 
     @contextmanager

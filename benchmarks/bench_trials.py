@@ -24,8 +24,8 @@ def balanced(hybrids, envs):
 
 
 def our_fit(y, individual, env, kernels):
-    from picnc_r.engines.reml.fast import FastReml
-    from picnc_r.engines.reml.model import Model, Term
+    from picnc_r.methods.mixed.model import Model, Term
+    from picnc_r.methods.mixed.reml import FastReml
 
     terms = [Term("", kernel, within) for kernel in kernels for within in (False, True)]
     model = Model(y, np.eye(env.max() + 1)[env], individual, env, terms, np.ones(len(y)))
@@ -82,8 +82,8 @@ def large(folder):
 
 def drops(every):
     """The water-deficit yields at every so many markers, and each record's fold of hybrids."""
-    from picnc_r.engines.forest.trials import TreeData
     from picnc_r.io.genotypes.reading import read_genotypes
+    from picnc_r.methods.forest.ensembles import TreeData
 
     genotypes = read_genotypes([DROPS / "genotypes.csv.gz"])
     halves = 2 * np.vstack([block.dosages for block in genotypes.blocks])[::every].T
@@ -98,9 +98,9 @@ def drops(every):
 def tree_fits(method, in_r, trees, every, folds):
     from dataclasses import replace
 
-    from picnc_r.engines.forest.trials import TreeModel
-    from picnc_r.running import journal
-    from picnc_r.running.options import Common
+    from picnc_r.core import journal
+    from picnc_r.core.options import Common
+    from picnc_r.methods.forest.ensembles import TreeModel
 
     data, fold, env = drops(every)
     warm_up = replace(data, halves=data.halves[:, :9], y=np.where(fold, data.y, np.nan))

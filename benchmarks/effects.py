@@ -15,20 +15,19 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 import picnc_r
-from picnc_r.constraint import evidence
-from picnc_r.constraint.accuracy import auc
-from picnc_r.constraint.annotation import annotate_changes
-from picnc_r.constraint.model_files import load_model
-from picnc_r.constraint.options import DESIGNS, ConservedSites
-from picnc_r.constraint.reference import GenomeInputs, load_reference
-from picnc_r.homology.relatives import Relatives
-from picnc_r.proteins.loading import load_embedder
-from picnc_r.proteins.residues import AMINO_ACIDS, letters
-from picnc_r.running import journal
-from picnc_r.running.cache import cache_folder
-from picnc_r.running.options import Common
-from picnc_r.variants.conservation import PAPER_CUTOFFS, ConservationFiles
-from picnc_r.variants.mutations import Mutations
+from picnc_r.core import journal
+from picnc_r.core.cache import cache_folder
+from picnc_r.core.options import Common
+from picnc_r.methods.genome.conservation import PAPER_CUTOFFS, ConservationFiles
+from picnc_r.methods.genome.variants import Mutations
+from picnc_r.methods.homology.relatives import Relatives
+from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS, letters
+from picnc_r.methods.proteins.loading import load_embedder
+from picnc_r.workflows.constraint import evidence
+from picnc_r.workflows.constraint.annotation import GenomeInputs, annotate_changes, load_reference
+from picnc_r.workflows.constraint.evaluation import auc
+from picnc_r.workflows.constraint.model import load_model
+from picnc_r.workflows.constraint.options import DESIGNS, ConservedSites
 from tests.checkout import DATA
 
 FOLDER = DATA / "effects"

@@ -5,8 +5,8 @@ import shutil
 import pandas as pd
 
 from benchmarks.harness import measure_command
-from picnc_r.io.proteomes import proteome_files, read_proteome
-from picnc_r.running.options import Common
+from picnc_r.core.options import Common
+from picnc_r.io.fasta import proteome_files, read_proteome
 
 ABSENT = "sift4g is not on the PATH"
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.csv
 from xopen import xopen
 
-from picnc_r.engines.features import FeatureBlock
-from picnc_r.variants.genetic_code import PLACE_VALUE, STANDARD_CODE, START_CODON
+from picnc_r.methods.genome.sequences import PLACE_VALUE, STANDARD_CODE, START_CODON
+from picnc_r.methods.proteins.embedder import FeatureBlock
 
 GENES, BASES, RECORDS, CHROMOSOMES = 25_824, 2_300_000_000, 30_000_000, 10  # the paper's maize
 CODONS, EXONS, INTRON = 380, 4, 200

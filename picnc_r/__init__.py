@@ -6,7 +6,7 @@ package starts neither R nor torch.
 
 from importlib import import_module
 
-from picnc_r.errors import PicncError
+from picnc_r.core.errors import PicncError
 from picnc_r.registry import COMMANDS, load
 
 __version__ = "0.1.0"

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from importlib import import_module
 
-# Name: (module in picnc_r that defines a function named by the last word, summary).
+# Name: (module in picnc_r.workflows that defines a function named by the last word, summary).
 COMMANDS = {
-    "doctor": ("installation.doctor", "check the installation and give remedies"),
-    "setup": ("installation.setup", "install the missing R packages"),
-    "demo": ("showcase.demo", "simulate inputs and run every workflow on them"),
-    "annotate": ("constraint.annotate", "annotate the coding variants of a VCF"),
-    "train": ("constraint.train", "train forests that predict conservation"),
-    "score": ("constraint.score", "rank variants with a saved model"),
-    "run": ("constraint.run", "train, then score"),
+    "doctor": ("checking.installation", "check the installation and give remedies"),
+    "setup": ("checking.installation", "install the missing R packages"),
+    "demo": ("demo.command", "simulate inputs and run every workflow on them"),
+    "annotate": ("constraint.commands", "annotate the coding variants of a VCF"),
+    "train": ("constraint.commands", "train forests that predict conservation"),
+    "score": ("constraint.commands", "rank variants with a saved model"),
+    "run": ("constraint.commands", "train, then score"),
     "import-forest": ("constraint.import_forest", "make a model of a ranger forest in rds"),
     "validate": ("validation.validate", "test the ranks against biological evidence"),
     "kinship": ("breeding.kinship", "additive and dominance relationship matrices"),
@@ -24,15 +24,12 @@ COMMANDS = {
     "diallel rank": ("diallel.commands", "rank parental features"),
     "diallel predict": ("diallel.commands", "predict hybrids from parental profiles"),
     "diallel run": ("diallel.commands", "normalise, classify, rank and predict"),
-    "diallel combining": (
-        "diallel.combining_command",
-        "Griffing's combining abilities and heterosis",
-    ),
+    "diallel combining": ("diallel.commands", "Griffing's combining abilities and heterosis"),
     "crosscheck": ("checking.crosscheck", "refit a run on the other engine and compare"),
 }
 
 
 def load(name: str) -> Callable[..., object]:
     """The public function behind a command."""
-    module = import_module(f"picnc_r.{COMMANDS[name][0]}")
+    module = import_module(f"picnc_r.workflows.{COMMANDS[name][0]}")
     return getattr(module, name.split()[-1].replace("-", "_"))

@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from r_bridge.embedded import r_lock, start_r
+
 _INTEGER_NA = np.iinfo(np.int32).min
 _REAL_NA = np.array(0x7FF00000000007A2, dtype=np.uint64).view(np.float64)
 _ROWS_A_BLOCK = 16_384
@@ -39,9 +41,8 @@ class RObject:
 
 def _revived(pickled: bytes) -> RObject:
     """rpy2 crashes if it unpickles before R has started."""
-    from r_bridge import session
-
-    session.require_package("base")
+    with r_lock:
+        start_r()
     return RObject(pickle.loads(pickled))
 
 

@@ -1,11 +1,9 @@
-"""The embedded R: start it once, and call the functions of R/ in it."""
+"""Call the functions of R/, and replay the calls that a run kept."""
 
 import functools
 import gzip
 import os
 import shutil
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,23 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from r_bridge import convert
+from r_bridge.embedded import interruptible, r_lock, start_r
 from r_bridge.errors import RCallError, RUnavailableError
-from r_bridge.interrupts import interruptible
 
-INSTALL_R = (
-    "Install R 4.1 or later (Debian, Ubuntu: `sudo apt-get install r-base`; macOS: "
-    "`brew install r`), then run `picnc setup`."
-)
-_FOR_A_MISMATCH = (
-    "R must be built with its shared library, and rpy2 must be the tested pair: "
-    "pip install 'rpy2>=3.6,<3.6.7' 'rpy2-rinterface<3.6.6'"
-)
-_FOR_CONDA = (
-    "An R from conda needs that environment's Python, or its C++ library loaded first: "
-    "export LD_PRELOAD=$CONDA_PREFIX/lib/libstdc++.so.6"
-)
-
-_lock = threading.RLock()  # R is single-threaded
+# --- Call the functions of R/ in the embedded R.
 
 
 @dataclass(frozen=True)
@@ -43,7 +28,7 @@ class Reply:
 
 @dataclass
 class Observer:
-    """Hears of every call made within `observed_by`."""
+    """Is told of every call made within `observed_by`."""
 
     on_warning: Callable[[str], None]
     keep_in: Path | None = None  # a folder that gets each call's arguments and value as rds
@@ -66,45 +51,12 @@ def r_sources() -> list[Path]:
 @functools.cache
 def _functions() -> Any:
     """Start R and return an environment that holds the functions of R/."""
-    home = os.environ.get("R_HOME")
-    if not (Path(home, "bin", "R").exists() if home else shutil.which("R")):
-        where = f"R_HOME is {home}, which holds no R" if home else "R is not on the PATH"
-        raise RUnavailableError(f"{where}. {INSTALL_R}")
-    os.environ.setdefault("RPY2_CFFI_MODE", "ABI")  # an API build dies after an R upgrade
-    main_thread = threading.current_thread() is threading.main_thread()
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        with _library_path_kept():
-            from rpy2 import rinterface
-
-            # By default R would load the .RData that its user left in this folder.
-            if not rinterface.embedded.isinitialized():
-                rinterface.embedded.set_initoptions(
-                    ("rpy2", "--quiet", "--no-save", "--no-restore")
-                )
-            rinterface.initr(interactive=False, _c_stack_limit=-1)  # its limit is wrong on threads
-    except Exception as error:
-        remedy = _FOR_CONDA if "libstdc++" in str(error) else _FOR_A_MISMATCH
-        raise RUnavailableError(f"rpy2 cannot start this R ({error}). {remedy}") from error
-    if main_thread and handler is not None:
-        signal.signal(signal.SIGINT, handler)  # rpy2 puts in its own
+    rinterface = start_r()
     base = rinterface.baseenv
     functions = base["new.env"](parent=base["parent.env"](rinterface.globalenv))
     for source in (*r_sources(), Path(__file__).with_name("capture.R")):
         base["sys.source"](convert.to_r(str(source)), envir=functions)
     return functions
-
-
-@contextmanager
-def _library_path_kept() -> Iterator[None]:
-    """R puts the system's libraries first, and worker processes would load the wrong libpython."""
-    before = os.environ.get("LD_LIBRARY_PATH")
-    try:
-        yield
-    finally:
-        os.environ.pop("LD_LIBRARY_PATH", None)
-        if before is not None:
-            os.environ["LD_LIBRARY_PATH"] = before
 
 
 def call(function: str, /, **arguments: Any) -> Reply:
@@ -113,7 +65,7 @@ def call(function: str, /, **arguments: Any) -> Reply:
     keep = None
     if observer and observer.keep_in:
         keep = str(observer.keep_in / f"{time.time_ns()}.{os.getpid()}-{function}.rds")
-    with _lock:
+    with r_lock:
         functions = _functions()
         converted = [convert.to_r(value) for value in (function, arguments, keep)]
         with interruptible():
@@ -161,3 +113,19 @@ def package_version(package: str) -> str | None:
 def require_package(package: str) -> str:
     """The installed version of an R package, or an error with the remedy."""
     return call("need_package", package=package).value[0]
+
+
+# --- Turn the R calls that a run kept into a folder that Rscript alone can replay.
+
+_NOT_NEEDED = {"commands.R", "results.R", "methods.R"}  # they drive and read runs, and fit nothing
+_MARK = "# {functions}\n"
+
+
+def write_replay(kept: Path, folder: Path) -> None:
+    folder.mkdir()
+    for number, file in enumerate(sorted(kept.glob("*.rds")), 1):
+        shutil.copyfile(file, folder / f"{number:05d}-{file.name.partition('-')[2]}")
+    sources = [source for source in r_sources() if source.name not in _NOT_NEEDED]
+    functions = "\n".join(source.read_text(encoding="utf-8") for source in sources)
+    template = (r_package_folder() / "inst" / "replay.R").read_text(encoding="utf-8")
+    (folder / "replay.R").write_text(template.replace(_MARK, functions), encoding="utf-8")

@@ -6,9 +6,9 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-from picnc_r.running import journal
-from picnc_r.running.options import Common
-from picnc_r.showcase.genome import simulate_genome
+from picnc_r.core import journal
+from picnc_r.core.options import Common
+from picnc_r.workflows.demo.genome import simulate_genome
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, get_args
 
-from picnc_r.errors import PicncError
-from picnc_r.running.option_values import Option
-from picnc_r.running.signature import options_of
+from picnc_r.core.errors import PicncError
+from picnc_r.runtime.signature import Option, options_of
 
 _COMMA = re.compile(r"(?<!\\),")  # separates names; one within a name is written \,
 _POSITIONAL = {"folder"}

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from picnc_r.errors import PicncError, first_few
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.io.files import flags
 from picnc_r.io.gff import attribute, bare_name, gff_blocks
-from picnc_r.io.lines import flags
 
 # A type is a term of the Sequence Ontology, or its accession.
 _EXONS = ("exon", "utr", "five_prime_utr", "three_prime_utr", "5utr", "3utr")
@@ -142,7 +142,7 @@ def _tied(parts: pd.DataFrame, others: pd.DataFrame, path: Path) -> pd.DataFrame
     tie = tie.fillna(label.where(own.isna()))
     if len(lost := rows[is_cds & tie.isna() & own.isna()]):
         raise PicncError(
-            f"{path} has CDS rows that nothing ties to a gene ({first_few(_places(lost), 3)}). "
+            f"{path} has CDS rows that nothing ties to a gene ({first_few(_loci(lost), 3)}). "
             "Give each a Parent, transcript_id or locus_tag attribute."
         )
     ids = own.where(is_cds).groupby([rows["chrom"], tie])
@@ -156,14 +156,14 @@ def _tied(parts: pd.DataFrame, others: pd.DataFrame, path: Path) -> pd.DataFrame
 def _enclosing(rows: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     """The gene or mRNA row above each part, if that holds every CDS row, as in Exonerate's."""
     holders = others[others["type"].isin(_GENES + _TRANSCRIPTS)]
-    holders = holders.assign(id=holders["id"].fillna(_places(holders)))
+    holders = holders.assign(id=holders["id"].fillna(_loci(holders)))
     above = pd.merge_asof(rows, holders, "line", by=["chrom", "strand"], suffixes=("", "_above"))
     inside = (above["start"] >= above["start_above"]) & (above["end"] <= above["end_above"])
     in_order = inside[above["part"] == "cds"].all()
     return above[["id", "parent"]].set_axis(rows.index)[inside.to_numpy() & in_order]
 
 
-def _places(rows: pd.DataFrame) -> pd.Series:
+def _loci(rows: pd.DataFrame) -> pd.Series:
     return rows["chrom"] + ":" + (rows["start"] + 1).astype("str")
 
 

@@ -1,12 +1,10 @@
-"""Read which genes belong to which terms: GAF, GO tables, SGD's slim map, GMT and PlantCyc.
-
-Every reader gives the columns of `COLUMNS`. `names` holds what the gene may be called, best
-first, joined by `|`.
-"""
+"""Gene sets: an ontology in OBO format, then the genes of GO terms and pathways."""
 
 import html
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +12,82 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from picnc_r.errors import PicncError
-from picnc_r.io.lines import flags, leading_fields, line_blocks, refuse_lines
-from picnc_r.io.sources import split_member, suffix
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError
+from picnc_r.core.options import Source
+from picnc_r.io.files import (
+    flags,
+    leading_fields,
+    line_blocks,
+    open_text,
+    refuse_lines,
+    split_member,
+    suffix,
+)
 from picnc_r.io.table import Table
-from picnc_r.io.tables import read_table
-from picnc_r.io.text import open_text
-from picnc_r.running import journal
-from picnc_r.running.options import Source
+from picnc_r.io.table_formats import read_table
+
+# --- Read an ontology in OBO format.
+
+_TAG = re.compile(
+    r"^[ \t]*(id|name|namespace|alt_id|subset|is_a|is_obsolete|replaced_by|relationship: *part_of)"
+    r"[: ] *(.*)",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    namespace: str
+    parents: list[str]  # by is_a and part_of, the links along which annotations hold
+    subsets: list[str]
+
+
+@dataclass(frozen=True)
+class Ontology:
+    is_slim: bool = False  # the file is itself a subset
+    terms: dict[str, Term] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)  # merged and replaced IDs
+
+    def lineage(self, name: str) -> set[str]:
+        """A term and all above it; nothing for an unknown one."""
+        found: set[str] = set()
+        waiting = [self.aliases.get(name, name)]
+        while waiting:
+            if (term := waiting.pop()) in self.terms and term not in found:
+                found.add(term)
+                waiting += self.terms[term].parents
+        return found
+
+
+def read_obo(path: Path) -> Ontology:
+    with open_text(path) as handle:
+        header, *stanzas = re.split(r"^[ \t]*\[", handle.read(), flags=re.MULTILINE)
+    ontology = Ontology(is_slim=bool(re.search(r"^ontology:.*subsets/", header, re.MULTILINE)))
+    for stanza in stanzas:
+        if not stanza.startswith("Term]"):
+            continue
+        text: dict[str, str] = {}
+        ids: dict[str, list[str]] = defaultdict(list)
+        for tag, value in _TAG.findall(stanza):
+            text[tag] = value.strip()
+            ids["is_a" if tag.endswith("part_of") else tag] += value.split()[:1]
+        for term in ids["id"]:
+            if ids["is_obsolete"] == ["true"]:
+                ontology.aliases.update((term, new) for new in ids["replaced_by"][:1])
+                continue
+            name, namespace = text.get("name", term), text.get("namespace", "")
+            ontology.terms[term] = Term(name, namespace, ids["is_a"], ids["subset"])
+            ontology.aliases.update(dict.fromkeys(ids["alt_id"], term))
+    if not ontology.terms:
+        raise PicncError(f"{path} has no [Term] entries. Give an OBO file, such as go-basic.obo.")
+    return ontology
+
+
+# --- Read which genes belong to which terms: GAF, GO tables, SGD's slim map, GMT and PlantCyc.
+# Every reader gives the columns of `COLUMNS`. `names` holds what the gene may be called, best
+# first, joined by `|`.
 
 COLUMNS = ["names", "term", "name", "aspect"]
 ASPECTS = {"P": "biological_process", "F": "molecular_function", "C": "cellular_component"}

@@ -6,16 +6,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError, first_few
-from picnc_r.io.ids import in_one_case
-from picnc_r.io.table import Table
-from picnc_r.io.value_columns import (
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.io.names import in_one_case
+from picnc_r.io.table import (
+    Table,
     holds_row_numbers,
     holds_words,
     is_heading_of_names,
     looks_numeric,
 )
-from picnc_r.running import journal
 
 # The long layouts of Field Book, BrAPI, and R's and pandas' `melt`.
 _TRAIT_HEADINGS = ("trait", "trait_name", "observationVariableName", "variable")

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from isal import isal_zlib
 
-from picnc_r.io.arrow_text import as_bytes, constant, joined
-from picnc_r.io.text import BGZF_END
+from picnc_r.core.memory import slices
+from picnc_r.io.files import BGZF_END, as_bytes, constant_text, joined_text
 from picnc_r.io.vcf import Vcf, VcfBlock
-from picnc_r.running.tasks import slices
 
 _KEY = "PICNC"
 _INFO_LINE = (
@@ -47,13 +46,13 @@ def _with_scores(block: VcfBlock, values: np.ndarray) -> bytes:
         info = pc.ascii_ltrim(pc.replace_substring_regex(info, f"(^|;){_KEY}=[^;]*", ""), ";")
     has_value = np.bincount(record, ~np.isnan(values)) > 0
     bare = pc.less_equal(pc.binary_length(pc.ascii_trim(info, ".")), 0)
-    added = joined(f"{_KEY}=", pc.binary_join(lists, constant(",")))
+    added = joined_text(f"{_KEY}=", pc.binary_join(lists, constant_text(",")))
     info = pc.if_else(
         has_value,
-        pc.if_else(bare, added, joined(info, added, between=";")),
-        pc.if_else(bare, constant("."), info),
+        pc.if_else(bare, added, joined_text(info, added, between=";")),
+        pc.if_else(bare, constant_text("."), info),
     )
-    return as_bytes(joined(*block.fields[:7], info, *block.fields[8:], between="\t"))
+    return as_bytes(joined_text(*block.fields[:7], info, *block.fields[8:], between="\t"))
 
 
 def write_scored_sites(scores: pd.DataFrame, genome_order: np.ndarray, path: Path) -> None:
@@ -71,8 +70,8 @@ def write_scored_sites(scores: pd.DataFrame, genome_order: np.ndarray, path: Pat
             part = pa.table(scores[["chrom", "pos", "ref", "alt"]].take(rows[block]))
             columns = (*part.columns[:4], pa.array(best[rows[block]]))
             chrom, pos, ref, alt, score = (column.cast(pa.large_string()) for column in columns)
-            info = joined(f"{_KEY}=", score)
-            yield as_bytes(joined(chrom, pos, ".", ref, alt, ".", ".", info, between="\t"))
+            info = joined_text(f"{_KEY}=", score)
+            yield as_bytes(joined_text(chrom, pos, ".", ref, alt, ".", ".", info, between="\t"))
 
     _write_bgzf(text(), path)
 

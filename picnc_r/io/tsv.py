@@ -1,13 +1,43 @@
-"""Write a result table as tab-separated text."""
+"""Result tables: kept in scratch files where they are long, and written as TSV."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from picnc_r.io.arrow_text import as_bytes, joined
-from picnc_r.io.stored_table import StoredTable, blocks_of
+from picnc_r.io.files import as_bytes, joined_text
+
+# --- A result table that may be too long to hold, kept in scratch files until it is asked for.
+
+
+class StoredTable:
+    def __init__(self, stem: Path) -> None:
+        self._stem = stem
+        self._parts: list[Path] = []
+        self._rows = 0
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def append(self, block: pd.DataFrame) -> None:
+        self._parts.append(self._stem.with_suffix(f".{len(self._parts)}.arrow"))
+        block.reset_index(drop=True).to_feather(self._parts[-1])
+        self._rows += len(block)
+
+    def blocks(self) -> Iterator[pd.DataFrame]:
+        return map(pd.read_feather, self._parts)
+
+    def load(self) -> pd.DataFrame:
+        return pd.concat(self.blocks(), ignore_index=True)
+
+
+def blocks_of(table: pd.DataFrame | StoredTable) -> Iterator[pd.DataFrame]:
+    return table.blocks() if isinstance(table, StoredTable) else iter([table])
+
+
+# --- Write a result table as tab-separated text.
 
 _CELLS_A_BLOCK = 4_000_000
 # Text that a spreadsheet would run gains an apostrophe, which our readers remove again.
@@ -29,7 +59,7 @@ def write_tsv(table: pd.DataFrame | StoredTable, path: Path) -> None:
             rows = max(1, _CELLS_A_BLOCK // block.shape[1])
             for start in range(0, len(block), rows):
                 columns = (_cells(column) for _, column in block.iloc[start : start + rows].items())
-                handle.write(as_bytes(joined(*columns, between="\t")))
+                handle.write(as_bytes(joined_text(*columns, between="\t")))
 
 
 def _cells(column: pd.Series) -> pa.Array:

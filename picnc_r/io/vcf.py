@@ -12,20 +12,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from picnc_r.errors import PicncError, first_few, require_distinct
-from picnc_r.io.lines import (
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few, require_distinct
+from picnc_r.io.files import (
     captured,
+    composed,
     flags,
     leading_fields,
     line_blocks,
+    open_bytes,
+    open_text,
     positions,
     refuse_lines,
+    suffix,
     without_comments,
 )
-from picnc_r.io.sources import suffix
-from picnc_r.io.text import composed, open_bytes, open_text
 from picnc_r.io.vcf_genotypes import Calls, count_alleles, depth_fields
-from picnc_r.running import journal
 
 _FIXED_FIELDS = 8
 # '.': no filter was applied. Minimac marks in FILTER the sites that it did not have to impute.

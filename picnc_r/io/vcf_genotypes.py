@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
-from picnc_r.io.lines import captured
+from picnc_r.io.files import captured
 
 _TAB, _COLON, _COMMA, _SLASH, _BAR, _DOT, _SPACE, _ZERO, _NINE = b"\t:,/|. 09"
 

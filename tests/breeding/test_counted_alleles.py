@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 from picnc_r import PicncError
-from picnc_r.breeding.marker_weights import WeightMatcher
-from picnc_r.breeding.weight_table import read_weights
 from picnc_r.io.genotypes.reading import read_genotypes
+from picnc_r.workflows.breeding.marker_weights import WeightMatcher, read_weights
 from tests.breeding.test_genotype_files import beside, read
 
 RNG = np.random.default_rng(0)

@@ -8,9 +8,9 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.running.options import Common
-from picnc_r.showcase.genome import simulate_genome
-from picnc_r.showcase.panel import demonstrate
+from picnc_r.core.options import Common
+from picnc_r.workflows.demo.breeding import demonstrate_panel
+from picnc_r.workflows.demo.genome import simulate_genome
 from r_bridge.session import package_version
 from tests.breeding.helpers import ENGINES, dense_reml, options, panel, vanraden
 from tests.support import picnc
@@ -182,7 +182,7 @@ def test_the_demo_finds_that_true_constraint_helps(tmp_path):
     genome = simulate_genome(tmp_path / "genome", 1, genes_each=20, snps_each=300)
     scores = tmp_path / "scores.csv"
     genome.effects.rename(columns={"constraint": "picnc"}).to_csv(scores, index=False)
-    *_, tested = demonstrate(
+    *_, tested = demonstrate_panel(
         tmp_path, Common(**options()), genome.files["vcf"], genome.effects, scores
     )
     assert tested.accuracy.query("percentile == 90")["p"].item() < 0.05

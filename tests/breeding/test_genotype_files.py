@@ -12,9 +12,9 @@ from bed_reader import to_bed
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.io.genotypes.kinship_matrix import read_kinship
+from picnc_r.core import journal
 from picnc_r.io.genotypes.reading import read_genotypes
-from picnc_r.running import journal
+from picnc_r.io.kinship_matrix import read_kinship
 from tests.breeding.helpers import options, vanraden
 from tests.support import shared
 

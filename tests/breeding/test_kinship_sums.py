@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import picnc_r
-from picnc_r.breeding.imputation import imputed
-from picnc_r.breeding.options import MarkerOptions
-from picnc_r.engines.kinship.bit_products import add_call_products
 from picnc_r.io.genotypes.blocks import Block, marker_table
+from picnc_r.methods.mixed.kinship import add_call_products
+from picnc_r.workflows.breeding.markers import imputed
+from picnc_r.workflows.breeding.options import MarkerOptions
 from tests.breeding.helpers import ENGINES, dosage_table, options, vanraden, vitezica
 
 
@@ -131,6 +131,6 @@ def test_quality_control_counts_each_reason():
 
 
 def test_too_many_individuals_are_refused_at_once(monkeypatch):
-    monkeypatch.setattr("picnc_r.engines.room.machine_bytes", lambda: 100)
+    monkeypatch.setattr("picnc_r.core.memory.machine_bytes", lambda: 100)
     with pytest.raises(picnc_r.PicncError, match="kinship of 3 individuals needs about"):
         picnc_r.kinship(dosage_table(2 * np.eye(3)), **options())

@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.breeding.schemes import turns
-from picnc_r.breeding.trial_accuracy import accuracy_tables
-from picnc_r.engines.forest.trials import TREES, TreeData, TreeModel
-from picnc_r.running.options import Common
-from picnc_r.showcase.trial import demonstrate
+from picnc_r.core.options import Common
+from picnc_r.methods.forest.ensembles import TREES, TreeData, TreeModel
+from picnc_r.workflows.breeding.cross_validation import accuracy_tables, validation_folds
+from picnc_r.workflows.demo.breeding import demonstrate_trial
 from tests.breeding.helpers import dense_reml, hybrid_trial, options, vanraden, vitezica
 from tests.support import need_r
 
@@ -108,13 +107,13 @@ def test_residual_for_each_environment_and_ratios():
 def test_schemes_hide_what_they_say(seed, kept):
     individual = np.nonzero(np.random.default_rng(seed).random((40, 4)) < kept)[0]
     counts, stratum, folds = np.bincount(individual), individual % 2, {}
-    for turn in turns(individual, stratum, SCHEMES, 5, 2, seed):
-        hidden = np.bincount(individual, turn.hidden)
+    for split in validation_folds(individual, stratum, SCHEMES, 5, 2, seed):
+        hidden = np.bincount(individual, split.hidden)
         touched = np.flatnonzero(hidden)
-        assert all(folds.setdefault((turn.repeat, h), turn.fold) == turn.fold for h in touched)
-        share = {"cv1": 1, "cv2-50": 0.5, "cv2-25": 0.25}[turn.scheme]
+        assert all(folds.setdefault((split.repeat, h), split.fold) == split.fold for h in touched)
+        share = {"cv1": 1, "cv2-50": 0.5, "cv2-25": 0.25}[split.scheme]
         assert (np.abs(hidden - share * counts)[touched] < 1).all()
-        assert ((hidden == counts)[touched] == (turn.scheme == "cv1")).all()
+        assert ((hidden == counts)[touched] == (split.scheme == "cv1")).all()
         if kept == 1:
             assert np.bincount(touched % 2).tolist() == [4, 4]
     assert len(folds) == 2 * np.count_nonzero(counts)
@@ -209,7 +208,7 @@ def test_faults_are_named(message):
 
 
 def test_the_demo_goes_from_plots_to_crosses(tmp_path):
-    _, trial = demonstrate(tmp_path, Common(**options()))
+    _, trial = demonstrate_trial(tmp_path, Common(**options()))
     assert (trial.mean_accuracy["r"] > 0.4).all()
     assert set(trial.crosses["parents_tested"]) == {0, 1, 2}
     assert "Best untested crosses" in (tmp_path / "met" / "report.html").read_text()
@@ -222,5 +221,5 @@ def test_long_runs_with_workers_and_checkpoints_give_the_same_result(engine, mon
     if engine == "r":
         need_r("randomForest")
     expected = met(**settings).held_out
-    monkeypatch.setattr("picnc_r.running.tasks._LONG_SECONDS", 0)
+    monkeypatch.setattr("picnc_r.runtime.tasks._LONG_SECONDS", 0)
     pd.testing.assert_frame_equal(met(**settings, threads=2).held_out, expected)

@@ -6,7 +6,7 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.io.ids import aliases
+from picnc_r.io.names import aliases
 from tests.breeding.helpers import hybrid_trial, options, panel
 
 GENOTYPES, PHENOTYPES = panel(size=30, markers=40)

@@ -8,7 +8,7 @@ import pytest
 
 import picnc_r
 from picnc_r.io.genotypes.reading import read_genotypes
-from r_bridge.qgg import greml
+from r_bridge.packages import qgg_greml
 from tests.breeding.helpers import (
     ENGINES,
     assert_kinship,
@@ -177,7 +177,7 @@ def test_qgg_at_the_boundary_where_it_goes_wrong():
         "weighted": mean @ (coding * w @ coding.T / w.sum()) @ mean.T,
     }
     x = np.c_[np.ones(1254), records[["PC1", "PC2", "PC3"]]]
-    fit = greml(records["GY"].to_numpy(), x, kernels, None, uncorrected=True)
+    fit = qgg_greml(records["GY"].to_numpy(), x, kernels, None, uncorrected=True)
     np.testing.assert_allclose(fit["variances"], [70.1859277, 0, 17.7914212], rtol=1e-4)
     assert fit["uncorrected"]["variances"][0] == pytest.approx(167.7, abs=0.1)
     assert fit["loglik"][0] == pytest.approx(-2634.9595787, abs=1e-3)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import picnc_r
-from picnc_r.engines.reml.choice import reml_engine
-from picnc_r.engines.reml.model import Model, Term
+from picnc_r.methods.mixed.model import Model, Term
+from picnc_r.methods.mixed.reml import reml_engine
 from tests.breeding.helpers import (
     ENGINES,
     assert_kinship,

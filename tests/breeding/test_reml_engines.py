@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from picnc_r.engines.reml.blocks import inseparable_terms
-from picnc_r.engines.reml.fast import FastReml
-from picnc_r.engines.reml.model import Model, Term, WarmStart
-from picnc_r.engines.reml.qgg import QggReml
+from picnc_r.methods.mixed.covariances import inseparable_terms
+from picnc_r.methods.mixed.model import Model, Term, WarmStart
+from picnc_r.methods.mixed.reml import FastReml, QggReml
 from tests.breeding.helpers import dense_reml, vanraden, vitezica
 from tests.support import need_r
 

@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 
 import picnc_r
-from picnc_r.running.options import Common
-from picnc_r.running.tasks import run_tasks
-from picnc_r.showcase import diallel
+from picnc_r.core.options import Common
+from picnc_r.runtime.tasks import run_tasks
+from picnc_r.workflows.demo import diallel
 from r_bridge import session
 from r_bridge.convert import RObject
 from tests.checkout import EXAMPLES

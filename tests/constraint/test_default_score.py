@@ -6,11 +6,11 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.constraint.estimate import choose_engine
-from picnc_r.constraint.evidence import Evidence
-from picnc_r.constraint.harm import missense_log_odds, shipped_weights
-from picnc_r.constraint.options import DesignOptions, Forests
-from picnc_r.proteins.loading import NoEmbedder
+from picnc_r.methods.proteins.loading import NoEmbedder
+from picnc_r.workflows.constraint.evidence import Evidence
+from picnc_r.workflows.constraint.forests import choose_engine
+from picnc_r.workflows.constraint.harm import missense_log_odds, shipped_weights
+from picnc_r.workflows.constraint.options import DesignOptions, Forests
 from tests.variants import toy
 
 SMALL = {"sites": 4000, "trees": 20, "node_size": 20, "embedder": "none", "engine": "fast"}

@@ -12,8 +12,8 @@ import pytest
 from distributed import LocalCluster
 
 import picnc_r
-from picnc_r.constraint import feature_store
-from picnc_r.engines.forest.fast import FastForest
+from picnc_r.methods.forest.random_forest import FastForest
+from picnc_r.workflows.constraint import annotation
 from tests.checkout import PICNC, flags
 from tests.support import picnc
 
@@ -46,7 +46,7 @@ def test_a_killed_run_resumes_and_changed_settings_do_not(options, tmp_path):
 
 
 def test_shards_and_batches_change_nothing(finished, options, monkeypatch):
-    monkeypatch.setattr(feature_store, "_RESIDUES_A_SHARD", 700)
+    monkeypatch.setattr(annotation, "_RESIDUES_A_SHARD", 700)
     monkeypatch.setattr(FastForest, "most_trees", 3)
     pd.testing.assert_frame_equal(picnc_r.run(**options).scores, finished[0].scores)
 

@@ -9,7 +9,7 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.showcase.genome import simulate_genome
+from picnc_r.workflows.demo.genome import simulate_genome
 from tests.checkout import flags
 from tests.support import picnc
 from tests.variants import toy

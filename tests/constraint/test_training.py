@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.constraint.folds import make_folds
-from picnc_r.variants.conservation import Conservation, Cutoffs, SiteClass
+from picnc_r.methods.genome.conservation import Conservation, Cutoffs, SiteClass
+from picnc_r.workflows.constraint.sites import make_folds
 
 
 def read_rates(options):

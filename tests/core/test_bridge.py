@@ -63,10 +63,10 @@ def test_missing_values_are_na_in_r_and_nan_in_python():
 
 
 def test_warnings_and_output_come_back_as_data():
-    heard = []
-    with session.observed_by(session.Observer(heard.append)):
+    warned = []
+    with session.observed_by(session.Observer(warned.append)):
         assert session.call("as.integer", x="a").warnings == ("NAs introduced by coercion",)
-    assert len(heard) == 1
+    assert len(warned) == 1
     assert session.call("print", x=1.5).output == "[1] 1.5"
 
 

@@ -16,13 +16,12 @@ import pytest
 import picnc_r
 from picnc_r import PicncError
 from picnc_r.cli.main import execute
-from picnc_r.io.run_folder import RunFolder
+from picnc_r.core import journal
 from picnc_r.registry import COMMANDS
-from picnc_r.report.page import Section
-from picnc_r.running import journal
-from picnc_r.running.command import command
-from picnc_r.running.result import Result
-from picnc_r.running.tasks import run_tasks
+from picnc_r.runtime.command import command
+from picnc_r.runtime.report import Section
+from picnc_r.runtime.results import Result, RunFolder
+from picnc_r.runtime.tasks import run_tasks
 from r_bridge import session
 from tests.checkout import ROOT
 

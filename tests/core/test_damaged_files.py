@@ -9,19 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from picnc_r import PicncError
-from picnc_r.breeding.weight_table import read_weights
-from picnc_r.constraint.reference import GenomeInputs, load_reference
-from picnc_r.io.conservation import conservation_rows, read_rates
+from picnc_r.core import journal
 from picnc_r.io.gene_models import read_gene_models
-from picnc_r.io.gene_sets import read_go, read_pathways
-from picnc_r.io.genotypes.kinship_matrix import read_kinship
+from picnc_r.io.gene_sets import read_go, read_obo, read_pathways
 from picnc_r.io.genotypes.reading import read_genotypes
-from picnc_r.io.obo import read_obo
-from picnc_r.io.tables import read_table
-from picnc_r.io.transposons import transposon_blocks
-from picnc_r.proteins.residues import AMINO_ACIDS
-from picnc_r.running import journal
-from picnc_r.variants.sift import load_sift
+from picnc_r.io.gff import transposon_blocks
+from picnc_r.io.kinship_matrix import read_kinship
+from picnc_r.io.site_scores import conservation_rows, read_rates
+from picnc_r.io.table_formats import read_table
+from picnc_r.methods.genome.annotations import load_sift
+from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS
+from picnc_r.workflows.breeding.marker_weights import read_weights
+from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
 from tests.variants import toy
 from tests.variants.toy import gff_text, vcf_text
 

@@ -16,12 +16,13 @@ from distributed import LocalCluster
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.running import cluster, journal
-from picnc_r.running.command import command
-from picnc_r.running.options import File
-from picnc_r.running.result import Result
-from picnc_r.running.tasks import run_tasks
-from picnc_r.running.workspace import Workspace
+from picnc_r.core import journal
+from picnc_r.core.cache import Workspace
+from picnc_r.core.options import File
+from picnc_r.runtime import tasks
+from picnc_r.runtime.command import command
+from picnc_r.runtime.results import Result
+from picnc_r.runtime.tasks import run_tasks
 from tests.checkout import ROOT
 from tests.support import need_r
 from tests.variants import toy
@@ -113,9 +114,9 @@ def test_abandoned_scratch_folders_go_and_no_others(tmp_path, monkeypatch):
 
 WAITING = """
 import sys, time
-from picnc_r.cli.last_words import last_words
-from picnc_r.running.command import command
-from picnc_r.running.tasks import run_tasks
+from picnc_r.cli.main import reporting_termination
+from picnc_r.runtime.command import command
+from picnc_r.runtime.tasks import run_tasks
 from r_bridge import session
 
 def in_workers():
@@ -126,7 +127,7 @@ def in_r():
     print("\\n", flush=True)
     session.call("eval", expr=loop)
 
-with last_words():
+with reporting_termination():
     command(globals()[sys.argv[1]])(threads=2, out=sys.argv[2])
 """
 
@@ -168,7 +169,7 @@ def test_a_dask_worker_that_keeps_dying():
 
 
 def test_a_scheduler_without_workers_says_so_and_waits(monkeypatch):
-    monkeypatch.setattr(cluster, "_SECONDS_BETWEEN_ROLL_CALLS", 0.05)
+    monkeypatch.setattr(tasks, "_SECONDS_BETWEEN_ROLL_CALLS", 0.05)
     with LocalCluster(n_workers=0, processes=False, protocol="tcp", **LOCAL) as dask:
 
         def work(once_warned):

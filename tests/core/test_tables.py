@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from picnc_r import PicncError
 from picnc_r.io.table import TableOptions
-from picnc_r.io.tables import read_table
+from picnc_r.io.table_formats import read_table
 from picnc_r.io.tsv import write_tsv
 from tests.support import rscript, shared
 

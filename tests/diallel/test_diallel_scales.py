@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from picnc_r import PicncError, diallel
-from picnc_r.diallel.data import read_diallel
-from picnc_r.diallel.inheritance import inheritance_classes
-from picnc_r.diallel.normalisation import normalised
-from picnc_r.diallel.options import Scaling
-from picnc_r.showcase.diallel import simulate
+from picnc_r.workflows.demo.diallel import simulate
+from picnc_r.workflows.diallel.data import read_diallel
+from picnc_r.workflows.diallel.inheritance import inheritance_classes
+from picnc_r.workflows.diallel.normalisation import normalised
+from picnc_r.workflows.diallel.options import Scaling
 from tests.support import need_r, shared
 
 PROFILES, SAMPLES = simulate(1, lines=4, features=60, made=1)

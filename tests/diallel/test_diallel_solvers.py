@@ -11,16 +11,15 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import SVC, SVR
 
-from picnc_r.diallel.balance import is_balanced, learnable
-from picnc_r.diallel.classifiers import Fold
-from picnc_r.diallel.data import read_diallel
-from picnc_r.diallel.parents import labelled_hybrids
-from picnc_r.diallel.ranking import scaled_ranks
-from picnc_r.diallel.regression import parental_blocks, support_vector_regression
-from picnc_r.diallel.svm import linear_svm, separating_weights
-from picnc_r.engines.forest.fast import FastForest
-from picnc_r.showcase.diallel import simulate
-from picnc_r.stats.prediction import stratified_folds
+from picnc_r.methods.forest.random_forest import FastForest
+from picnc_r.methods.resampling import stratified_folds
+from picnc_r.methods.svm import linear_svm, separating_weights
+from picnc_r.workflows.demo.diallel import simulate
+from picnc_r.workflows.diallel.data import read_diallel
+from picnc_r.workflows.diallel.inheritance import is_balanced, learnable
+from picnc_r.workflows.diallel.prediction import parental_blocks, support_vector_regression
+from picnc_r.workflows.diallel.ranking import labelled_hybrids, scaled_ranks
+from picnc_r.workflows.diallel.screen import Fold
 from tests.support import need_r, rscript
 
 seeds = st.integers(0, 10_000)

@@ -6,12 +6,11 @@ import pytest
 import statsmodels.formula.api as smf
 
 from picnc_r import PicncError, diallel
-from picnc_r.diallel.data import read_diallel
-from picnc_r.diallel.parents import labelled_hybrids
-from picnc_r.diallel.ranking import order_without
-from picnc_r.diallel.screen import screen
-from picnc_r.engines.forest.fast import FastForest
-from picnc_r.showcase.diallel import PLANTED, simulate
+from picnc_r.methods.forest.random_forest import FastForest
+from picnc_r.workflows.demo.diallel import PLANTED, simulate
+from picnc_r.workflows.diallel.data import read_diallel
+from picnc_r.workflows.diallel.ranking import labelled_hybrids, order_without
+from picnc_r.workflows.diallel.screen import screen
 from tests.support import need_r
 
 QUICK = {"classifiers": "svm", "threads": 1, "quiet": True}
@@ -87,7 +86,7 @@ def test_layout_order_and_threads_do_not_matter(tmp_path, monkeypatch):
     samples.loc[samples["mother"] == samples["father"], ["mother", "father"]] = ""
     samples.sample(frac=1, random_state=1).to_csv(tmp_path / "s.csv", sep=";", decimal=",")
     profiles.sample(frac=1, random_state=2).T.to_csv(tmp_path / "p.tsv.gz", sep="\t")
-    monkeypatch.setattr("picnc_r.running.tasks._LONG_SECONDS", 0)  # so, in processes
+    monkeypatch.setattr("picnc_r.runtime.tasks._LONG_SECONDS", 0)  # so, in processes
     untidy = diallel.run(tmp_path / "p.tsv.gz", tmp_path / "s.csv", threads=2, **options)
     for name in ("labels", "errors", "ranks", "accuracy", "predictions", "splits"):
         pd.testing.assert_frame_equal(untidy.tables[name], clean.tables[name])

@@ -7,21 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from picnc_r.engines.forest.batches import (
+from picnc_r.core import journal
+from picnc_r.core.options import Common
+from picnc_r.methods.forest.random_forest import (
+    FastForest,
     ForestPlan,
+    RangerForest,
     TrainingData,
     corrected_importance,
     draw_batch,
     grow_forest,
+    trees_of,
 )
-from picnc_r.engines.forest.binning import find_cuts, to_bins
-from picnc_r.engines.forest.draws import draw_rows
-from picnc_r.engines.forest.fast import FastForest
-from picnc_r.engines.forest.growing import Grower, TreeRules
-from picnc_r.engines.forest.ranger import RangerForest, trees_of
-from picnc_r.engines.forest.trees import LEAF
-from picnc_r.running import journal
-from picnc_r.running.options import Common
+from picnc_r.methods.forest.splits import draw_rows, find_cuts, to_bins
+from picnc_r.methods.forest.trees import LEAF, Grower, TreeRules
 from r_bridge import session
 from tests.support import rscript
 

@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from picnc_r.homology.alignment import Alignment
-from picnc_r.proteins.residues import AMINO_ACIDS, letters
-from picnc_r.proteins.substitutions import BLOSUM62, RESIDUE_NUMBER
+from picnc_r.methods.homology.alignment import Alignment
+from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS, BLOSUM62, RESIDUE_NUMBER, letters
 
 PROTEIN = "MKTAYIAKQRQISFVKSHFSRQLEERLGLI"
 

@@ -8,9 +8,9 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.constraint.reference import GenomeInputs, load_reference
-from picnc_r.homology import search
-from picnc_r.io.proteomes import read_proteome
+from picnc_r.io.fasta import read_proteome
+from picnc_r.methods.homology import search
+from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
 from tests.checkout import flags
 from tests.support import picnc
 

@@ -9,8 +9,8 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.io.tables import read_table
-from picnc_r.variants.names import SequenceNames
+from picnc_r.io.names import SequenceNames
+from picnc_r.io.table_formats import read_table
 from tests.breeding.helpers import ENGINES, hybrid_trial, options, panel
 from tests.support import need_r
 from tests.variants import toy

@@ -10,7 +10,7 @@ import pyreadr
 import pytest
 
 import picnc_r
-from picnc_r.showcase.diallel import simulate
+from picnc_r.workflows.demo.diallel import simulate
 from tests.breeding.helpers import panel
 
 NAMES = {"L0": "007", "L1": "518.298", "L2": "NA", "L3": "1e5", "L4": "Maíz 5"}

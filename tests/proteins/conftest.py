@@ -1,6 +1,6 @@
 import pytest
 
-from picnc_r.proteins.loading import load_embedder
+from picnc_r.methods.proteins.loading import load_embedder
 from tests.proteins.oracles import unirep_weights
 
 VOCABULARY = [

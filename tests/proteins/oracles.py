@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from picnc_r.proteins.embedder import ProteinChanges
-from picnc_r.proteins.residues import AMINO_ACIDS
+from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS
+from picnc_r.methods.proteins.embedder import ProteinChanges
 
 
 def random_protein(length, seed=0):

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from picnc_r.errors import PicncError
-from picnc_r.proteins.loading import lasting_weights, load_embedder
+from picnc_r.core.errors import PicncError
+from picnc_r.methods.proteins.loading import lasting_weights, load_embedder
 from tests.proteins.oracles import changes_of, columns, unirep_weights
 
 CHANGES = changes_of([("MKVLAAG", 2, "W")])
 
 
 def python(code, **environment):
-    code = f"import sys; from picnc_r.proteins.loading import load_embedder\n{code}"
+    code = f"import sys; from picnc_r.methods.proteins.loading import load_embedder\n{code}"
     words, env = [sys.executable, "-c", code], os.environ | environment
     return subprocess.run(words, capture_output=True, text=True, env=env, timeout=60)
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from picnc_r.errors import PicncError
-from picnc_r.proteins import attention, esm2, esm2_cache
-from picnc_r.proteins.loading import load_embedder
-from picnc_r.proteins.residues import AMINO_ACIDS
+from picnc_r.core.errors import PicncError
+from picnc_r.methods.proteins import esm2, esm2_network
+from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS
+from picnc_r.methods.proteins.loading import load_embedder
 from tests.proteins.oracles import (
     PlainEsm,
     changes_of,
@@ -67,7 +67,7 @@ def test_attention_is_the_softmax_average(length, width, spread):
     query *= spread
     weights = softmax(np.einsum("ihd,jhd->hij", query, key) / width**0.5, axis=2)
     out = np.full(query.shape, np.nan, np.float32)
-    attention.attend(*(array.astype(np.float32) for array in (query, key, value)), out)
+    esm2_network.attend(*(array.astype(np.float32) for array in (query, key, value)), out)
     np.testing.assert_allclose(out, np.einsum("hij,jhd->ihd", weights, value), atol=5e-5)
 
 
@@ -155,7 +155,7 @@ def test_a_damaged_record_is_computed_again(small_esm, cache, damage):
 
 
 def test_the_cache_leaves_a_nearly_full_disk_alone(small_esm, cache, monkeypatch):
-    monkeypatch.setattr(esm2_cache, "_SPARE_BYTES", 2**62)
+    monkeypatch.setattr(esm2, "_SPARE_BYTES", 2**62)
     assert np.isfinite(columns(small_esm.embed(changes_of([(UBIQUITIN, 3, "A")])))).all()
     assert not [path for path in cache.rglob("*") if path.is_file()]
 

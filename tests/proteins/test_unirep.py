@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from picnc_r.proteins import unirep as unirep_module
-from picnc_r.proteins.loading import load_embedder
-from picnc_r.proteins.residues import AMINO_ACIDS
+from picnc_r.methods.proteins import unirep as unirep_module
+from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS
+from picnc_r.methods.proteins.loading import load_embedder
 from tests.proteins.oracles import (
     changes_of,
     columns,

@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 from picnc_r import PicncError, validate
-from picnc_r.io.gene_sets import read_go, read_pathways
-from picnc_r.io.obo import read_obo
-from picnc_r.running.options import Common
-from picnc_r.showcase.evidence import demonstrate
-from picnc_r.validation.gene_names import GeneNames
+from picnc_r.core.options import Common
+from picnc_r.io.gene_sets import read_go, read_obo, read_pathways
+from picnc_r.workflows.demo.command import demonstrate_validation
+from picnc_r.workflows.validation.inputs import GeneNames
 from tests.support import need_r, picnc, shared
 
 OBO = """format-version: 1.2
@@ -71,7 +70,9 @@ def run_folder(world, tmp_path):
 def test_a_run_folder_gives_every_analysis(world, run_folder, tmp_path, engine):
     need_r("mgcv", *["ranger"] * (engine == "r"))
     sites, genes = world
-    (result,) = demonstrate(tmp_path, Common(engine=engine, threads=1), genes, run_folder)
+    (result,) = demonstrate_validation(
+        tmp_path, Common(engine=engine, threads=1), genes, run_folder
+    )
     names = "frequency overlap gam gam_curves expression polymorphism go pathways gene_forests"
     assert all((tmp_path / f"validate/{name}.tsv").exists() for name in names.split())
     assert result.gene_forests["r"][0] > 0.5 and result.gene_importance["feature"][0] == "protein_3"

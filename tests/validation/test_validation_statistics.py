@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from picnc_r import validate
-from picnc_r.validation.enrichment import conditional_p
+from picnc_r.workflows.validation.enrichment import conditional_p
 from tests.support import need_r, rscript
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.io import lines
+from picnc_r.io import files
 from tests.checkout import ROOT
 from tests.variants import toy
 
@@ -49,7 +49,7 @@ def test_containers_and_block_size_change_nothing(simulated, tmp_path, monkeypat
     expected = toy.annotate(genome, genes, vcf)
     (tmp_path / "a.vcf.gz").write_bytes(gzip.compress(vcf.read_bytes().replace(b"\n", b"\r\n")))
     pysam.bcftools.view("-Ob", "-o", str(tmp_path / "a.bcf"), str(vcf), catch_stdout=False)
-    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 30_000)
+    monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 30_000)
     for name in ("a.vcf.gz", "a.bcf"):
         result = toy.annotate(genome, genes, tmp_path / name)
         pd.testing.assert_frame_equal(result.variants, expected.variants)
@@ -140,7 +140,7 @@ HAPLOTYPES = {
 @pytest.mark.parametrize("form", HAPLOTYPES)
 @pytest.mark.parametrize("samples", ["wxyz", ""])
 def test_a_snp_counts_in_every_allele_that_holds_it(form, samples, tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 1)
     records = [("c1", *record[: 4 + len(samples)]) for record in HAPLOTYPES[form]]
     variants = toy.annotate(*toy.write(tmp_path, records=records, samples=samples)).variants
     assert variants[["alt_aa", "maf"]].to_numpy().tolist() == [["Q", 0.5]]

@@ -7,7 +7,7 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.io.conservation import read_rates
+from picnc_r.io.site_scores import read_rates
 from tests.support import shared
 
 # A sequence of 30 bases, aligned at 5-11 and 18-24. Its Ns lie between blocks or within one.

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from picnc_r import PicncError
-from picnc_r.constraint.reference import GenomeInputs, load_reference
+from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
 from tests.variants import toy
 
 SENSE = [codon for codon, residue in toy.CODE.items() if residue != "*"]

@@ -3,7 +3,7 @@
 import pytest
 
 from picnc_r import PicncError
-from picnc_r.constraint.reference import GenomeInputs, load_reference
+from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
 from tests.variants import toy
 
 pytestmark = pytest.mark.usefixtures("in_a_command")

@@ -5,15 +5,13 @@ import pandas as pd
 import pysam
 import pytest
 
-from picnc_r.io.conservation import read_rates
 from picnc_r.io.gene_models import read_gene_models
-from picnc_r.io.sift import sift_of_table, sift_of_vcf
-from picnc_r.io.tables import read_table
-from picnc_r.io.transposons import transposon_blocks
+from picnc_r.io.gff import transposon_blocks
+from picnc_r.io.site_scores import read_rates, sift_of_table, sift_of_vcf
+from picnc_r.io.table_formats import read_table
 from picnc_r.io.vcf import Vcf
-from picnc_r.variants.context import count_kmers, gc_and_kmer
-from picnc_r.variants.genome import load_genome
-from picnc_r.variants.transposons import classify
+from picnc_r.methods.genome.annotations import classify_transposons, count_kmers, gc_and_kmer
+from picnc_r.methods.genome.sequences import load_genome
 from tests.support import shared
 from tests.variants import toy
 
@@ -115,9 +113,9 @@ def test_sifts_table_and_vcf_field_agree_and_veps_is_read():
 def test_other_real_files():
     (repeats,) = transposon_blocks(shared("formats/repeatmasker.fa.out"))
     assert list(repeats.iloc[2][["start", "end", "kind"]]) == [31793, 32004, "LTR"]
-    assert list(classify(repeats["kind"], repeats["name"])[:3]) == [4, 4, 2]
+    assert list(classify_transposons(repeats["kind"], repeats["name"])[:3]) == [4, 4, 2]
     (bed,) = transposon_blocks(shared("formats/tair9_transposons.bed"))
-    by_kind = dict(zip(bed["kind"], classify(bed["kind"], bed["name"]), strict=True))
+    by_kind = dict(zip(bed["kind"], classify_transposons(bed["kind"], bed["name"]), strict=True))
     assert [by_kind[k] for k in ("RC/Helitron", "LINE/L1", "LTR/Gypsy", "DNA/MuDR", "DNA")] == [
         0,
         1,

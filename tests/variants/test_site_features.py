@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from picnc_r import PicncError
-from picnc_r.variants.transposons import CLASSES, classify
+from picnc_r.methods.genome.annotations import CLASSES, classify_transposons
 from tests.variants import toy
 
 
@@ -73,5 +73,5 @@ REPEAT_NAMES = {
 def test_classes_of_repeatmasker_and_edta(label):
     names = pd.Series(REPEAT_NAMES[label].split())
     for kind, name in ((names, "x" + names.str[:0]), ("Unknown" + names.str[:0], "TE_1#" + names)):
-        found = np.array([*CLASSES, "other"])[classify(kind, name)]
+        found = np.array([*CLASSES, "other"])[classify_transposons(kind, name)]
         assert dict(zip(names, found, strict=True)) == dict.fromkeys(names, label)

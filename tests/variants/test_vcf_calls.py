@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from picnc_r.constraint.loads import sample_loads
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.io.vcf import Vcf
+from picnc_r.workflows.constraint.ranking import sample_loads
 from tests.variants import toy
 
 NAN = np.nan

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import require_distinct
-from picnc_r.running.cache import cache_folder
-from picnc_r.running.tasks import slices
+from picnc_r.core.cache import cache_folder
+from picnc_r.core.errors import require_distinct
+from picnc_r.core.memory import slices
 
 NO_POLYPLOIDS = "Polyploids are not supported: these models are for diploids."
 _CELLS_A_BLOCK = 8_000_000

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError, first_few
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.blocks import Block, Genotypes, block_length
+from picnc_r.io.genotypes.calls import Coding, Numbers
 from picnc_r.io.genotypes.layout import Columns, plain
-from picnc_r.io.genotypes.numeric import Coding, Numbers
 from picnc_r.io.table import Table
-from picnc_r.running import journal
-from picnc_r.running.tasks import slices
 
 _NAMES = ("alleleid", "markername", "cloneid")
 _METRIC = re.compile(

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from picnc_r.errors import PicncError, first_few
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
 from picnc_r.io.genotypes.blocks import Block, gathered, marker_table
 from picnc_r.io.genotypes.plink import dominance_columns, raw_markers, sample_names, traw_names
-from picnc_r.io.table import MISSING, Table
-from picnc_r.io.value_columns import holds_row_numbers, is_heading_of_names, looks_numeric
+from picnc_r.io.table import MISSING, Table, holds_row_numbers, is_heading_of_names, looks_numeric
 from picnc_r.io.vcf import failed_filter
-from picnc_r.running import journal
 
 MarkersIn = Literal["auto", "rows", "columns"]
 
@@ -179,14 +178,14 @@ def _leading_columns(table: Table, call: re.Pattern[str], has_letters: bool) -> 
 def _name_column(table: Table, candidates: list[int], known: Collection[str]) -> int | None:
     """R and pandas put row numbers before the names, and those may pass for lines' numbers."""
 
-    def merit(column: int) -> tuple[bool, ...]:
+    def preference(column: int) -> tuple[bool, ...]:
         heading, cells = table.columns[column], pd.Series(table.text(column))
         is_fit = cells.is_unique or _heads_names(heading)
         is_index = heading in ("id", "row") and cells.str.isdigit().all()
         is_named = is_fit and not holds_row_numbers(table, column)
         return is_named, is_fit, cells.isin(known).any(), _heads_names(heading) and not is_index
 
-    return max(candidates, key=merit, default=None)
+    return max(candidates, key=preference, default=None)
 
 
 def oriented(

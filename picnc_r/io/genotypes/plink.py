@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from picnc_r.errors import PicncError
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError
+from picnc_r.io.files import composed, open_text, suffix
 from picnc_r.io.genotypes.blocks import Block, Genotypes, block_length, marker_table
-from picnc_r.io.sources import suffix
-from picnc_r.io.text import composed, open_text
 from picnc_r.io.vcf import failed_filter
-from picnc_r.running import journal
 
 _BED_SET, _PGEN_SET = (".bed", ".bim", ".fam"), (".pgen", ".pvar", ".psam")
 _MARKER_MAJOR = b"\x6c\x1b\x01"

@@ -1,4 +1,4 @@
-"""Open genotypes in whichever format they come."""
+"""Open genotypes: a VCF's calls, then the one reader that chooses among the formats."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -9,20 +9,60 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from picnc_r.errors import PicncError, first_few
-from picnc_r.io.genotypes.blocks import Block, Genotypes
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.core.options import Source
+from picnc_r.io.files import split_member, suffix
+from picnc_r.io.genotypes.blocks import NO_POLYPLOIDS, Block, Genotypes, marker_table
+from picnc_r.io.genotypes.calls import Coding, Numbers, read_letters
 from picnc_r.io.genotypes.dart import read_dart
 from picnc_r.io.genotypes.layout import MarkersIn, find_columns
-from picnc_r.io.genotypes.letters import read_letters
-from picnc_r.io.genotypes.numeric import Coding, Numbers
-from picnc_r.io.genotypes.panels import joined
+from picnc_r.io.genotypes.matching import joined_panels
 from picnc_r.io.genotypes.plink import plink_set, read_plink
-from picnc_r.io.genotypes.vcf_calls import read_vcf_calls
-from picnc_r.io.sources import split_member, suffix
-from picnc_r.io.tables import table_blocks
-from picnc_r.io.vcf import is_vcf
-from picnc_r.running import journal
-from picnc_r.running.options import Source
+from picnc_r.io.table_formats import table_blocks
+from picnc_r.io.vcf import Vcf, VcfBlock, is_vcf
+
+# --- Genotypes from a VCF or BCF: a marker for each ALT allele.
+
+
+def read_vcf_calls(path: Path) -> Genotypes:
+    vcf = Vcf(path)
+    if not vcf.samples:
+        raise PicncError(f"{path} has no samples. Give a VCF with genotype (GT) columns.")
+    return Genotypes(str(path), pd.Index(vcf.samples), _blocks(vcf))
+
+
+def _blocks(vcf: Vcf) -> Iterator[Block]:
+    has_genotypes = []
+    for block in vcf.blocks():
+        alleles = block.alleles
+        has_genotypes.append(block.has_genotypes.any())
+        known = {name: getattr(alleles, name).to_pandas() for name in ("chrom", "ref", "alt")}
+        markers = marker_table(alleles.id.to_pandas(), pos=alleles.pos, **known)
+        markers["failed"] = block.failed[alleles.record]
+        markers["marker"] = markers["marker"].where(markers["marker"] != ".", "")
+        yield Block(markers, _dosages(block, markers, vcf))
+    if has_genotypes and not any(has_genotypes):
+        raise PicncError(f"{vcf.name} has no GT field. Give dosages such as DS as a table.")
+
+
+def _dosages(block: VcfBlock, markers: pd.DataFrame, vcf: Vcf) -> np.ndarray:
+    """A haploid call is an inbred's two copies; a call with one allele missing is missing."""
+    copies, called, has_gap = block.genotypes(np.arange(len(markers)))
+    if called.max() > 2:
+        row, sample = np.argwhere(called > 2)[0]
+        raise PicncError(
+            f"{vcf.name}: {vcf.samples[sample]!r} has {called[row, sample]} alleles at "
+            f"{markers['chrom'][row]}:{markers['pos'][row]}. {NO_POLYPLOIDS}"
+        )
+    dosages = copies.astype(np.float32)
+    np.putmask(dosages, called != 2, np.nan)
+    if (haploid := (called == 1) & ~has_gap).any():
+        dosages[haploid] = 2 * copies[haploid]
+    return dosages
+
+
+# --- Open genotypes in whichever format they come.
 
 CountedAllele = Literal["alt", "ref"]
 
@@ -51,7 +91,7 @@ def read_genotypes(
         _require_one_scale(files)
     if counted_allele:
         files = list(map(_counting, files, itertools.cycle(counted_allele)))
-    return joined(files if keep_filtered else _without_failed(files))
+    return joined_panels(files if keep_filtered else _without_failed(files))
 
 
 def _read(

@@ -1,1 +1,0 @@
-"""What the breeding commands say and draw."""

@@ -1,1 +1,0 @@
-"""Evidence that a number does not depend on the solver."""

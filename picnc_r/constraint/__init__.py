@@ -1,1 +1,0 @@
-"""Training sites, left-out forests, saved models and scoring."""

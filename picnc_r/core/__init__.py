@@ -1,0 +1,1 @@
+"""What every layer needs: errors, option types, the cache, messages and memory limits."""

@@ -1,1 +1,0 @@
-"""Solvers behind protocols: R's packages, and our fast twins."""

@@ -1,1 +1,0 @@
-"""VanRaden's and Vitezica's relationship matrices, summed over blocks of markers."""

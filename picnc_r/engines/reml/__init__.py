@@ -1,1 +1,0 @@
-"""Restricted maximum likelihood for any number of kernels, through qgg or our own solver."""

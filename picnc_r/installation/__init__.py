@@ -1,1 +1,0 @@
-"""Check and complete an installation."""

@@ -1,0 +1,1 @@
+"""Genetics and statistics, apart from any one command."""

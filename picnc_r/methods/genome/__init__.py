@@ -1,0 +1,1 @@
+"""Sequences, gene models, coding variants and their genomic annotations."""

@@ -1,0 +1,77 @@
+"""A genome's proteins beside their relatives': conservation at each site, evidence on a change."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError
+from picnc_r.core.memory import slices
+from picnc_r.core.options import File
+from picnc_r.io.fasta import proteome_files
+from picnc_r.methods.genome.coding import Coding
+from picnc_r.methods.genome.conservation import Conservation, WantedCutoffs
+from picnc_r.methods.homology.alignment import Alignment
+from picnc_r.methods.homology.search import Database, diamond_version, open_database, search
+from picnc_r.methods.proteins.amino_acids import RESIDUE_NUMBER
+from picnc_r.methods.proteins.embedder import ProteinChanges
+from picnc_r.runtime.tasks import run_tasks
+
+Value = TypeVar("Value")
+_PROTEINS_A_TASK = 200
+
+
+@dataclass(frozen=True)
+class Relatives:
+    database: Database
+
+    @classmethod
+    def open(cls, paths: Sequence[File], coding: Coding) -> "Relatives":
+        journal.detail("diamond", diamond_version())
+        own = coding.proteins(np.flatnonzero(coding.column("protein_length") > 0))
+        return cls(open_database(proteome_files(paths), own))
+
+    def alignment(self, protein: str) -> Alignment:
+        """Of a protein that has been searched."""
+        if (hits := self.database.hits(protein)) is None:
+            raise PicncError(
+                f"Hits are missing from {self.database.folder}. The cache must be kept during a "
+                "run, and be shared by a cluster's workers. Run again."
+            )
+        return Alignment.of(protein, hits)
+
+    def conservation(self, coding: Coding, wanted: WantedCutoffs) -> Conservation:
+        """N and RS at each site of the genes in use, shared by a codon's bases; NaN elsewhere."""
+        genes = np.flatnonzero(coding.usable)
+        found = self._of_each(_tree_scores, [(protein,) for protein in coding.proteins(genes)])
+        scores = np.full((len(coding.codons), 3, 2), np.nan, np.float32)
+        for first, values in zip(coding.column("first_codon")[genes], found, strict=True):
+            scores[first : first + len(values)] = values[:, None]
+        return wanted.applied_to(scores.reshape(-1, 2), "relatives")
+
+    def describe(self, changes: ProteinChanges) -> pd.DataFrame:
+        """A row a change. A stop loss is described by the last residue."""
+        new = RESIDUE_NUMBER[changes.alt]
+        tasks = [(protein, position, new[rows]) for protein, position, rows in changes.by_protein()]
+        parts = self._of_each(Alignment.describe, tasks)
+        return pd.DataFrame(
+            {name: np.concatenate([p[name] for p in parts], dtype=np.float32) for name in parts[0]}
+        )
+
+    def _of_each(self, function: Callable[..., Value], tasks: Sequence[tuple]) -> list[Value]:
+        """`function` of each protein's alignment and the rest of its task."""
+        search(self.database, [task[0] for task in tasks])
+        blocks = [tasks[block] for block in slices(len(tasks), _PROTEINS_A_TASK)]
+        done = run_tasks(partial(self._of_block, function), blocks, "Reading alignments")
+        return [value for block in done for value in block]
+
+    def _of_block(self, function: Callable[..., Value], tasks: Sequence[tuple]) -> list[Value]:
+        return [function(self.alignment(protein), *rest) for protein, *rest in tasks]
+
+
+def _tree_scores(alignment: Alignment) -> np.ndarray:
+    return alignment.tree_scores().astype(np.float32)

@@ -1,0 +1,1 @@
+"""Linear mixed models: kinships and kernels, covariances, and REML."""

@@ -1,0 +1,142 @@
+"""Kernels: additive, dominance and Gaussian; of weighted markers; and principal components."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse.linalg import eigsh
+
+from picnc_r.core.errors import PicncError
+from picnc_r.core.memory import slices
+from picnc_r.io.genotypes.blocks import block_length
+from picnc_r.methods.mixed.kinship import Subjects, add_products, symmetric
+
+# --- Kernels among the subjects, each able to reach crosses that nobody has made.
+
+# For pairs of parents: their kernel against the subjects, and each with itself.
+OfCrosses = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Relationship:
+    matrix: np.ndarray
+    of_crosses: OfCrosses  # only for subjects that have parents
+
+
+def additive_relationship(
+    of_genotyped: np.ndarray, subjects: Subjects, matrix: np.ndarray | None = None
+) -> Relationship:
+    """A hybrid's dosages are the mean of its parents', and so are its rows of such a kernel."""
+
+    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (a, b), k, rows = pairs.T, of_genotyped, subjects.dosages(of_genotyped)
+        return (rows[a] + rows[b]) / 2, (k[a, a] + 2 * k[a, b] + k[b, b]) / 4
+
+    return Relationship(subjects.expand(of_genotyped) if matrix is None else matrix, of_crosses)
+
+
+def dominance_from_markers(
+    matrix: np.ndarray, subjects: Subjects, dosages: np.ndarray, scale: float
+) -> Relationship:
+    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, diagonal = np.zeros((len(pairs), len(subjects))), np.zeros(len(pairs))
+        for markers in slices(len(dosages), 1024):
+            p = subjects.frequencies(dosages[markers])
+            tested = subjects.dominance_codes(dosages[markers], p).astype(np.float32)
+            gametes = np.ascontiguousarray((dosages[markers] / 2 - p[:, None]).T, np.float32)
+            for part in slices(len(pairs), 512):
+                halved = gametes[pairs[part, 0]] * gametes[pairs[part, 1]]  # codes over -2
+                rows[part] += halved @ tested
+                diagonal[part] += np.einsum("ij,ij->i", halved, halved)
+        return rows * (-2 / scale), diagonal * (4 / scale)
+
+    return Relationship(matrix, of_crosses)
+
+
+def dominance_from_kinship(k: np.ndarray, parents: np.ndarray) -> Relationship:
+    """Cockerham's product of the parents' relationships, for want of their markers."""
+
+    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (a, b), (c, d) = pairs.T, parents.T
+        rows = k[np.ix_(a, c)] * k[np.ix_(b, d)] + k[np.ix_(a, d)] * k[np.ix_(b, c)]
+        return rows / 4, (k[a, a] * k[b, b] + k[a, b] ** 2) / 4
+
+    return Relationship(of_crosses(parents)[0], of_crosses)
+
+
+def gaussian_relationship(linear: Relationship, bandwidth: float) -> Relationship:
+    """exp(-h d^2 / median d^2), where an additive kernel gives the distances between genotypes."""
+    own = linear.matrix.diagonal()
+    distances = (own[:, None] + own - 2 * linear.matrix).clip(0)
+    typical = np.median(distances[np.triu(np.ones(distances.shape, bool), 1)])
+    if typical <= 1e-10 * own.mean():
+        raise PicncError(
+            "Most individuals have the same genotype, so a Gaussian kernel has no scale."
+        )
+
+    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, diagonal = linear.of_crosses(pairs)
+        apart = (diagonal[:, None] + own - 2 * rows).clip(0)
+        return np.exp(-bandwidth / typical * apart), np.ones(len(pairs))
+
+    return Relationship(np.exp(-bandwidth / typical * distances), of_crosses)
+
+
+# --- G_CDS: the kernel of the markers whose weights reach a percentile.
+
+
+def prioritised(weights: np.ndarray, percentile: float) -> np.ndarray:
+    """Which markers keep a weight: those at or above R's default quantile, ties included."""
+    return (weights >= np.nanquantile(weights, percentile / 100)) & (weights > 0)
+
+
+def scaled_dosages(dosages: np.ndarray, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return dosages[rows] * np.sqrt(weights[rows])[:, None]
+
+
+def weighted_kernels(
+    dosages: np.ndarray, weights: np.ndarray, percentiles: Sequence[float]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """X W X' / sum(w) and its markers for each falling percentile, adding each marker once."""
+    lower, included = np.zeros((dosages.shape[1],) * 2), np.zeros(len(weights), bool)
+    for percentile in percentiles:
+        chosen = prioritised(weights, percentile)
+        added, included = np.flatnonzero(chosen & ~included), chosen
+        for part in slices(len(added), block_length(dosages.shape[1]) // 2):
+            add_products(scaled_dosages(dosages, weights, added[part]), lower)
+        yield symmetric(lower) / weights[chosen].sum(), np.flatnonzero(chosen)
+
+
+# --- Principal components of a kinship matrix.
+
+_LARGEST_DENSE = 500
+
+
+@dataclass(frozen=True, eq=False)
+class PrincipalComponents:
+    scores: np.ndarray  # individuals by components: eigenvectors times the roots of their values
+    shares: np.ndarray  # of the total variance
+    _loadings: np.ndarray
+    _centre: np.ndarray
+
+    def of(self, kernel_rows: np.ndarray) -> np.ndarray:
+        """The scores of further individuals, from their kinship with these."""
+        return (kernel_rows - self._centre) @ self._loadings
+
+
+def principal_components(kinship: np.ndarray, count: int) -> PrincipalComponents:
+    size, means = len(kinship), kinship.mean(axis=0)
+    if not count:
+        return PrincipalComponents(np.empty((size, 0)), np.empty(0), np.empty((size, 0)), means)
+    centred = kinship - means - means[:, None] + means.mean()
+    if size <= _LARGEST_DENSE or count > size / 20:
+        values, vectors = eigh(centred, subset_by_index=(max(size - count, 0), size - 1))
+    else:
+        values, vectors = eigsh(centred, count, which="LA", v0=np.sin(np.arange(size)))
+    values, vectors = values[::-1], vectors[:, ::-1]
+    if (usable := int((values > 1e-10 * values[0]).sum())) < count:
+        raise PicncError(f"--pcs is {count}, but the kinship has only {usable} components.")
+    vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+    roots = np.sqrt(values)
+    return PrincipalComponents(vectors * roots, values / centred.trace(), vectors / roots, means)

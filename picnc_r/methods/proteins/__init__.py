@@ -1,0 +1,1 @@
+"""Amino acids, and protein embedders behind one protocol."""

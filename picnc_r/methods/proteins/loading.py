@@ -1,0 +1,58 @@
+"""Choose an embedder by name, and fail before any work if it cannot run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from picnc_r.core.errors import PicncError
+from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges
+from picnc_r.methods.proteins.esm2 import Esm2
+from picnc_r.methods.proteins.esm2_checkpoint import DEFAULT_MODEL, pinned
+from picnc_r.methods.proteins.unirep import UniRep
+
+
+@dataclass(frozen=True)
+class NoEmbedder:
+    identity: str = "none"
+    summary: Sequence[str] = ()
+    always_split: Sequence[str] = ()
+
+    @property
+    def evidence(self) -> dict[str, float]:
+        return {}
+
+    def seconds(self, residues: int, changes: int) -> float:
+        return 0.0
+
+    def embed(self, changes: ProteinChanges) -> list[FeatureBlock]:
+        return []
+
+
+def load_embedder(
+    name: Literal["esm2", "unirep", "none"], weights: str | None, device: Literal["cpu", "cuda"]
+) -> Embedder:
+    """`weights` is a folder or, for ESM-2, a name on the Hugging Face hub."""
+    if name == "none":
+        return NoEmbedder()
+    if device == "cuda":
+        _need_gpu()
+    return Esm2.load(weights, device) if name == "esm2" else UniRep.load(weights, device)
+
+
+def lasting_weights(name: str, weights: str | None) -> str | None:
+    """What a saved model records, so that it finds the same weights from anywhere, at any time."""
+    if weights and (folder := Path(weights).expanduser()).exists():
+        return str(folder.absolute())
+    return pinned(weights or DEFAULT_MODEL) if name == "esm2" else weights
+
+
+def _need_gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        cause = "sees no GPU" if torch.version.cuda else "was built without CUDA"
+        raise PicncError(
+            f"--device cuda cannot run: torch {torch.__version__} {cause}. Use --device cpu, "
+            "or install a CUDA build of torch on a machine with an NVIDIA GPU."
+        )

@@ -1,1 +1,0 @@
-"""Protein embedders behind one protocol."""

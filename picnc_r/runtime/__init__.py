@@ -1,0 +1,1 @@
+"""What every command shares: its options, tasks, engine, results and report."""

@@ -1,0 +1,183 @@
+"""The `@command` decorator: arguments checked and fingerprinted, then the run and its record."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+import picnc_r
+from picnc_r.core import journal
+from picnc_r.core.cache import NAME_LENGTH, Workspace, remove_abandoned, unwritable_cache
+from picnc_r.core.errors import PicncError
+from picnc_r.core.options import Common
+from picnc_r.io.files import split_member
+from picnc_r.registry import COMMANDS
+from picnc_r.runtime.results import FORMAT_VERSION, Result, RunFolder
+from picnc_r.runtime.signature import Option, call_with, options_of, with_options
+from r_bridge.errors import RBridgeError
+from r_bridge.session import write_replay
+
+# --- A command's arguments: checked before the work, recorded, and summed up in a fingerprint.
+
+_NO_EFFECT_ON_RESULT = {"out", "overwrite", "threads", "scheduler", "quiet"}
+
+
+def check_input(option: Option, value: Any, common: Common) -> None:
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, str | os.PathLike):
+            path, _ = split_member(item)
+            if not path.exists():
+                raise PicncError(f"{option.flag}: there is no file {path}. Check the path.")
+            if not (path.is_file() or path.is_dir()):
+                raise PicncError(f"{option.flag}: {path} is a pipe or device. Give a saved file.")
+            if common.out and path.resolve().is_relative_to(Path(common.out).resolve()):
+                raise PicncError(f"--out would replace the input {path}. Choose another folder.")
+            journal.checksum(path)
+
+
+def recorded(value: Any, is_input: bool) -> Any:
+    if isinstance(value, list | tuple):
+        return [recorded(item, is_input) for item in value]
+    if isinstance(value, pd.DataFrame):
+        digest = hashlib.sha256(pd.util.hash_pandas_object(value).to_numpy().tobytes())
+        digest.update(repr(list(value.columns)).encode())
+        return {"dataframe": list(value.shape), "sha256": digest.hexdigest()}
+    if isinstance(value, str | os.PathLike):
+        return str(Path(value).absolute()) if is_input else str(value)
+    return value
+
+
+def fingerprint(name: str, arguments: Mapping[str, Any], inputs: Mapping[str, str]) -> str:
+    settings = {key: arguments[key] for key in arguments.keys() - _NO_EFFECT_ON_RESULT}
+    text = json.dumps([name, settings, inputs, _code_checksum()], sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:NAME_LENGTH]
+
+
+@functools.cache
+def _code_checksum() -> str:
+    sources = sorted(Path(picnc_r.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+# --- The decorator that makes a workflow a public function and a command.
+
+_preface = ContextVar("preface", default="")
+
+
+def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
+    """Give a workflow the common options, input checks, a journal and whole-or-nothing output.
+
+    The workflow receives the common options only if it has a parameter of type `Common`.
+    """
+    options = list({o.name: o for o in options_of(workflow) + options_of(Common)}.values())
+    options.sort(key=lambda option: option.parameter.kind)
+
+    def run(**values: Any) -> Result:
+        common = call_with(Common, values)
+        out = RunFolder(Path(common.out), overwrite=common.overwrite) if common.out else None
+        with out or nullcontext(), journal.recording(journal.Journal(common)) as log:
+            try:
+                result = _execute(workflow, options, values)
+                if out:
+                    out.publish(functools.partial(_write_files, result))
+            except BaseException as error:
+                log.workspace.keep_for_resuming()
+                _raise_as_our_own(error)
+                raise
+            log.workspace.discard_when_unused()
+        return result
+
+    return with_options(functools.wraps(workflow)(run), options)
+
+
+@contextmanager
+def summaries_begin_with(text: str) -> Iterator[None]:
+    """Put the text at the head of the summary and report of each command called within."""
+    token = _preface.set(f"{text} ")
+    try:
+        yield
+    finally:
+        _preface.reset(token)
+
+
+def _execute(
+    workflow: Callable[..., Result], options: list[Option], values: Mapping[str, Any]
+) -> Result:
+    log, started = journal.active(), time.monotonic()
+    name = _command_name(workflow)
+    inputs = {option.name: option for option in options if option.is_path and option.name != "out"}
+    for key, option in inputs.items():
+        check_input(option, values[key], log.common)
+    arguments = {key: recorded(value, key in inputs) for key, value in values.items()}
+    log.workspace = Workspace(fingerprint(name, arguments, log.inputs))
+    remove_abandoned(log.workspace)
+    if log.common.keep_r:
+        log.r.keep_in = log.workspace.folder / "r"
+        log.r.keep_in.mkdir(exist_ok=True)
+    with threadpool_limits(log.common.threads):
+        result = call_with(workflow, values)
+    journal.require_unchanged_inputs()
+    files = dict(result.files)
+    if log.r.keep_in and any(log.r.keep_in.iterdir()):
+        files["r"] = functools.partial(write_replay, log.r.keep_in)
+    elif log.r.keep_in:
+        journal.warn("--keep-r kept nothing, because no step ran in R. Add --engine r.")
+    record = {
+        "format_version": FORMAT_VERSION,
+        "picnc_version": picnc_r.__version__,
+        "command": name,
+        "arguments": arguments,
+        "seed": log.common.seed,
+        "inputs": log.inputs,
+        "steps": log.steps,
+        "counts": log.counts,
+        "details": log.details,
+        "notes": log.notes,
+        "warnings": log.warnings,
+        "seconds": round(time.monotonic() - started, 2),
+    }
+    objects = {**result.objects, "r_objects": log.r.fits, "workspace": log.workspace}
+    summary = _preface.get() + result.summary
+    return dataclasses.replace(result, summary=summary, files=files, record=record, objects=objects)
+
+
+def _write_files(result: Result, folder: Path) -> None:
+    result.write_files(folder)
+    journal.require_unchanged_inputs()
+
+
+def _raise_as_our_own(error: BaseException) -> None:
+    if (interrupt := _interrupt_behind(error)) is error:
+        return
+    if interrupt:
+        raise interrupt from None
+    journal.require_unchanged_inputs()  # a changed input can cause any other error
+    if isinstance(error, RBridgeError):
+        raise PicncError(str(error)) from error
+    # Inputs and the output folder have their own errors, which leaves the scratch files.
+    if type(error) is OSError or isinstance(error, PermissionError):
+        raise unwritable_cache(error) from error
+
+
+def _interrupt_behind(error: BaseException | None) -> BaseException | None:
+    """A signal while a Numba kernel hands back its arrays arrives wrapped in a SystemError."""
+    if error is None or isinstance(error, KeyboardInterrupt | SystemExit):
+        return error
+    return _interrupt_behind(error.__cause__ or error.__context__)
+
+
+def _command_name(workflow: Callable[..., Result]) -> str:
+    module = workflow.__module__.removeprefix("picnc_r.workflows.")
+    names = (name for name, (home, _) in COMMANDS.items() if home == module)
+    word = workflow.__name__.replace("_", "-")
+    return next((name for name in names if name.split()[-1] == word), word)

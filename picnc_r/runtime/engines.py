@@ -1,0 +1,27 @@
+"""Decide between an R package and our fast solver, and say which."""
+
+import picnc_r
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError
+from picnc_r.core.options import Engine
+from r_bridge import session
+from r_bridge.errors import RUnavailableError
+
+
+def uses_r(step: str, package: str, engine: Engine, obstacle: str | None = None) -> bool:
+    """Whether `step` runs in R. `obstacle` says why the package cannot take this input."""
+    if engine == "r":
+        if obstacle:
+            raise PicncError(f"--engine r cannot be honoured: {obstacle}. Use --engine fast.")
+        try:
+            session.require_package(package)
+        except RUnavailableError as error:
+            raise PicncError(f"{error} Or use --engine fast.") from None
+    version = None if engine == "fast" or obstacle else session.package_version(package)
+    if version:
+        journal.step(step, "r", f"{package} {version}")
+        return True
+    journal.step(step, "fast", f"picnc {picnc_r.__version__}")
+    if engine == "auto":
+        journal.note(f"  because {obstacle or f'the R package {package} is not installed'}")
+    return False

@@ -1,0 +1,172 @@
+"""A command's options: one option and the check of its value, then the list of them all."""
+
+import dataclasses
+import functools
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core.errors import PicncError
+from picnc_r.core.options import AtLeast
+
+# --- One option of a command, and the check of a value given for it.
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    parameter: inspect.Parameter
+    kinds: tuple[Any, ...]  # the members of its union type
+    help: str
+    bounds: AtLeast | None
+
+    @property
+    def name(self) -> str:
+        return self.parameter.name
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def kind(self, origin: object) -> Any:
+        """The member of the union with this origin, such as `Sequence[str]` for `Sequence`."""
+        return next((kind for kind in self.kinds if (get_origin(kind) or kind) is origin), None)
+
+    @property
+    def item_kinds(self) -> tuple[Any, ...]:
+        listed = self.kind(Sequence) or self.kind(tuple)
+        return union_members(get_args(listed)[0]) if listed else self.kinds
+
+    @property
+    def is_path(self) -> bool:
+        return any(get_origin(kind) is os.PathLike for kind in self.item_kinds)
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        literals = (kind for kind in self.item_kinds if get_origin(kind) is Literal)
+        return tuple(choice for kind in literals for choice in get_args(kind))
+
+    def checked(self, value: Any) -> Any:
+        """The value as the workflow takes it: a lone item becomes a list where one is wanted."""
+        if value is None and self.parameter.default is not inspect.Parameter.empty:
+            return self.parameter.default
+        if not (self.kind(Sequence) or self.kind(tuple)):
+            return self._checked_item(value)
+        is_list = isinstance(value, list | tuple | range | np.ndarray | pd.Index | pd.Series)
+        items = [self._checked_item(item) for item in (value if is_list else [value])]
+        if (pair := self.kind(tuple)) and len(items) != len(get_args(pair)):
+            raise PicncError(f"{self.flag} takes {len(get_args(pair))} names, not {value!r}.")
+        return tuple(items) if pair else items
+
+    def _checked_item(self, value: Any) -> Any:
+        value, kinds = value.item() if isinstance(value, np.generic) else value, self.item_kinds
+        if isinstance(value, pd.DataFrame) and pd.DataFrame in kinds:
+            return value
+        if isinstance(value, str | os.PathLike) and self.is_path:
+            return os.path.expanduser(value)  # noqa: PTH111 (a Path would rewrite sheet names)
+        if isinstance(value, int | float) and {int, float} & set(kinds):
+            return self._checked_number(value)
+        if isinstance(value, str | int | os.PathLike) and str in kinds and not self.is_path:
+            return str(value)  # chromosomes and columns may be named by numbers
+        if (isinstance(value, int) and bool in kinds) or (
+            isinstance(value, str) and value in self.choices
+        ):
+            return value
+        given = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
+        raise PicncError(f"{self.flag} cannot be {given}. Give {self._wanted()}.")
+
+    def _checked_number(self, value: float) -> float:
+        if not math.isfinite(value) or (float not in self.item_kinds and value % 1):
+            raise PicncError(f"{self.flag} cannot be {value}. Give {self._wanted()}.")
+        if self.bounds and not self.bounds.low <= value <= self.bounds.at_most:
+            top = f" and at most {self.bounds.at_most:g}" * (self.bounds.at_most < math.inf)
+            raise PicncError(f"{self.flag} is {value}; give at least {self.bounds.low:g}{top}.")
+        return value if float in self.item_kinds else int(value)
+
+    def _wanted(self) -> str:
+        words = {
+            str: "a path" if self.is_path else "a name",
+            pd.DataFrame: "a DataFrame",
+            int: "a whole number",
+            float: "a number",
+            bool: "True or False",
+        }
+        wanted = [word for kind, word in words.items() if kind in self.item_kinds]
+        return " or ".join([*wanted, *map(repr, self.choices)])
+
+
+def union_members(hint: Any) -> tuple[Any, ...]:
+    is_union = getattr(get_origin(hint), "__name__", "") in ("Union", "UnionType")
+    return get_args(hint) if is_union else (hint,)
+
+
+# --- A command's flat list of options, read from its annotations.
+# A parameter whose type is a dataclass is an option group: callers give its fields as keywords.
+# So each option's type, default and help stand once, for Python and for the command line.
+
+Value = TypeVar("Value")
+
+
+def options_of(target: Callable[..., Any]) -> list[Option]:
+    """The options of a function or an option group, with groups opened up."""
+    hints = get_type_hints(target, include_extras=True)
+    options = []
+    for name, parameter in inspect.signature(target).parameters.items():
+        hint = hints[name]
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            options += options_of(hint)
+            continue
+        kind, text, *bounds = get_args(hint) if get_origin(hint) is Annotated else (hint, "")
+        plain = parameter.replace(annotation=kind)
+        options.append(Option(plain, union_members(kind), text, bounds[0] if bounds else None))
+    return options
+
+
+def call_with(target: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    """Call a function or build a group from flat values."""
+    hints = get_type_hints(target)
+    arguments = {}
+    for name in inspect.signature(target).parameters:
+        hint = hints[name]
+        is_group = isinstance(hint, type) and dataclasses.is_dataclass(hint)
+        arguments[name] = call_with(hint, values) if is_group else values[name]
+    return target(**arguments)
+
+
+def with_options(function: Callable[..., Value], options: Sequence[Option]) -> Callable[..., Value]:
+    """The public form of a function that takes these options as keywords, checked."""
+    returned = inspect.signature(function).return_annotation
+    signature = inspect.Signature(_parameters(options), return_annotation=returned)
+
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Value:
+        given = signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        if missing := [name for name, value in given.arguments.items() if value is ...]:
+            raise TypeError(f"missing a required argument: {missing[0]!r}")
+        return function(**{o.name: o.checked(given.arguments[o.name]) for o in options})
+
+    described = "".join(f"\n    {option.name}: {option.help}" for option in options)
+    public.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
+    vars(public).update(__signature__=signature, options=options)
+    return public
+
+
+def _parameters(options: Sequence[Option]) -> list[inspect.Parameter]:
+    """A required parameter after an optional one defaults to `...`, as Python needs one."""
+    parameters: list[inspect.Parameter] = []
+    for parameter in (option.parameter for option in options):
+        follows_optional = parameters and parameters[-1].default is not parameter.empty
+        if follows_optional and parameter.default is parameter.empty:
+            parameter = parameter.replace(default=...)
+        parameters.append(parameter)
+    return parameters
+
+
+def checked(function: Callable[..., Value]) -> Callable[..., Value]:
+    """For a command that writes no run folder of its own."""
+    return with_options(function, options_of(function))

@@ -1,0 +1,298 @@
+"""Independent tasks: local workers, a Dask cluster, then running them with checkpoints."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import (
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    ThreadPoolExecutor,
+    as_completed,
+)
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from picnc_r.core import journal
+from picnc_r.core.cache import CHECKPOINT, written_whole
+from picnc_r.core.errors import PicncError
+from picnc_r.core.options import Common
+
+# --- This machine's threads and processes, and a task as any worker runs it.
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@contextmanager
+def local_workers(cores: int, processes: bool) -> Iterator[Executor]:
+    if not processes:
+        threads = ThreadPoolExecutor(cores)
+        try:
+            yield threads
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        return
+    # loky starts fresh interpreters: forked ones would share R's random stream.
+    from joblib.externals.loky import get_reusable_executor
+
+    pool = get_reusable_executor(
+        cores, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
+    )
+    try:
+        yield pool
+    except BrokenExecutor:
+        raise PicncError(
+            "A worker process died, most often for lack of memory. Run again with fewer --threads."
+        ) from None
+    except BaseException:
+        pool.shutdown(wait=True, kill_workers=True)
+        raise
+
+
+def _follow(parent: int) -> None:
+    """Leave signals to the parent, which ends its workers; and end with it, however it dies."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Task:
+    """A function as a worker runs it: on one core, giving its value and its warnings."""
+
+    function: Callable[[Any], Any]
+    keep_r_in: Path | None
+
+    @classmethod
+    def of(cls, function: Callable[[Any], Any]) -> "Task":
+        return cls(function, journal.active().r.keep_in)
+
+    def __call__(self, item: Any) -> tuple[Any, list[str]]:
+        log = journal.Journal(Common(threads=1, quiet=True), in_worker=True)
+        log.r.keep_in = self.keep_r_in
+        with journal.recording(log):
+            return self.function(item), log.warnings
+
+
+def relay_warnings(outcome: tuple[Any, list[str]]) -> Any:
+    value, warned = outcome
+    for warning in warned:
+        journal.warn(warning)
+    return value
+
+
+# --- Run tasks on a Dask cluster.
+
+_SECONDS_BETWEEN_ROLL_CALLS = 3.0
+
+
+def finished_on_cluster(
+    function: Callable[[Item], Value], items: Sequence[Item], scheduler: str
+) -> Iterator[tuple[int, Value]]:
+    try:
+        import distributed
+    except ImportError:
+        raise PicncError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+    try:
+        client = distributed.Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise PicncError(f"No Dask scheduler answers at {scheduler}: {error}") from None
+    with (
+        client,
+        _failures_explained(scheduler),
+        _roll_calls(client, scheduler),
+        warnings.catch_warnings(),
+    ):
+        # Submitted, not scattered: the scheduler can then replace whatever a lost worker held.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(pickle.loads, distributed.protocol.pickle.dumps(Task.of(function)))
+        futures = {
+            client.submit(_on_cluster_worker, shared, pickle.dumps(item), pure=False): index
+            for index, item in enumerate(items)
+        }
+        for future in distributed.as_completed(futures, loop=client.loop):
+            yield futures[future], relay_warnings(future.result())
+
+
+@contextmanager
+def _failures_explained(scheduler: str) -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    again = "The same command takes up any finished work."
+    try:
+        yield
+    except KilledWorker as error:
+        raise PicncError(
+            f"Each Dask worker that took up one of the tasks died, last {error.last_worker.address}"
+            ". Most often it lacked memory, or its job ended; its log says which. Give each worker "
+            f"at least --memory gigabytes, or lower that. {again}"
+        ) from None
+    except (CancelledError, ClosedClientError, CommClosedError):
+        raise PicncError(
+            f"The Dask scheduler at {scheduler} went away, or cancelled the work. {again}"
+        ) from None
+    except (ImportError, FileNotFoundError) as error:
+        raise PicncError(
+            f"A Dask worker lacks what this machine has ({error}). Start the workers in the same "
+            "environment, with PICNC_CACHE on a file system that they share."
+        ) from None
+
+
+@contextmanager
+def _roll_calls(client: Any, scheduler: str) -> Iterator[None]:
+    """Say so when the scheduler has no workers. They may be in a queue, so the run waits on."""
+    done = threading.Event()
+
+    def call_the_roll() -> None:
+        with suppress(Exception):  # a lost scheduler fails the tasks, which says so
+            while not done.wait(_SECONDS_BETWEEN_ROLL_CALLS):
+                if not client.nthreads():
+                    journal.warn(
+                        f"The Dask scheduler at {scheduler} has no workers, and the run waits for "
+                        f"one. Start some (`dask worker {scheduler}`), or leave out --scheduler."
+                    )
+
+    threading.Thread(target=copy_context().run, args=[call_the_roll], daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _on_cluster_worker(task: "Task", item: bytes) -> tuple[Any, list[str]]:
+    with threadpool_limits(1):
+        return task(pickle.loads(item))
+
+
+# --- Run independent tasks on threads, local processes or a Dask cluster.
+
+_LONG_SECONDS = 20
+
+
+def is_long(seconds: float) -> bool:
+    """Whether work repays the start of processes, and is worth resuming."""
+    return seconds > _LONG_SECONDS
+
+
+def run_tasks(
+    function: Callable[[Item], Value],
+    items: Sequence[Item],
+    description: str,
+    *,
+    processes: bool = False,
+    threaded: bool = False,
+    resume: str | None = None,
+) -> list[Value]:
+    """`function` of each item, in order, each on one core, behind a progress bar.
+
+    Threads suit code that frees the GIL (BLAS, torch, Numba's nogil). R and plain Python need
+    `processes`. `threaded` tasks share out the cores themselves, so one machine runs them in turn.
+    With `resume`, a name unique within the command, finished tasks survive a kill.
+    """
+    workers = 1 if threaded else journal.active().common.cores
+    run = partial(_run, function, description, workers, processes)
+    if not resume:
+        return run(items, lambda index, value: None)
+    folder, name = journal.active().workspace.folder, f"{resume}-{journal.state()}"
+    paths = [folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
+    done = _restored(paths)
+    missing = [index for index in range(len(items)) if index not in done]
+    if done:
+        journal.note(f"{description}: resuming after {len(done)} finished parts")
+
+    def keep(index: int, value: Value) -> None:
+        journal.require_unchanged_inputs()
+        with written_whole(paths[missing[index]]) as file, file.open("wb") as handle:
+            pickle.dump(value, handle, protocol=5)
+
+    todo = [items[index] for index in missing]
+    done.update(zip(missing, run(todo, keep), strict=True))
+    return [done[index] for index in range(len(items))]
+
+
+def on_threads(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+    """`function` of each item on this machine's cores, for loops inside one task."""
+    cores = min(journal.active().common.cores, len(items))
+    if cores <= 1:
+        return list(map(function, items))
+    with local_workers(cores, processes=False) as executor:
+        return list(map(relay_warnings, executor.map(Task.of(function), items)))
+
+
+def _restored(paths: Sequence[Path]) -> dict[int, Any]:
+    """The finished tasks. One whose file a power cut left short is done again."""
+    done = {}
+    for index, path in enumerate(paths):
+        with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+            done[index] = pickle.load(file)
+    return done
+
+
+def _run(
+    function: Callable[[Item], Value],
+    description: str,
+    workers: int,
+    processes: bool,
+    items: Sequence[Item],
+    keep: Callable[[int, Value], None],
+) -> list[Value]:
+    common = journal.active().common
+    values: dict[int, Value] = {}
+    # One BLAS thread a task keeps the rounding, and so the result, the same on any core count.
+    with journal.progress(description, len(items)) as advance, threadpool_limits(1):
+        for index, value in _finished(function, items, processes, workers, common.scheduler):
+            keep(index, value)
+            values[index] = value
+            advance(1)
+    return [values[index] for index in range(len(items))]
+
+
+def _finished(
+    function: Callable[[Item], Value],
+    items: Sequence[Item],
+    processes: bool,
+    cores: int,
+    scheduler: str | None,
+) -> Iterator[tuple[int, Value]]:
+    if scheduler:
+        yield from finished_on_cluster(function, items, scheduler)
+    elif min(cores, len(items)) <= 1:
+        yield from enumerate(map(function, items))
+    else:
+        with local_workers(cores, processes) as executor:
+            task = Task.of(function)
+            futures = {executor.submit(task, item): i for i, item in enumerate(items)}
+            for future in as_completed(futures):
+                yield futures[future], relay_warnings(future.result())
+
+
+# --- Announce how long some tasks take; long ones get processes and survive a kill.
+
+
+def run_estimated(
+    function: Callable[[Item], Value], items: Sequence[Item], verb: str, what: str, seconds: float
+) -> list[Value]:
+    wait = journal.duration(seconds / journal.active().common.cores)
+    journal.note(f"{verb} {what} takes about {wait}.")
+    long = is_long(seconds)
+    return run_tasks(function, items, verb, processes=long, resume=verb if long else None)

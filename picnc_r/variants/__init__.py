@@ -1,1 +1,0 @@
-"""Gene models, mutations and their genomic annotations."""

@@ -1,0 +1,143 @@
+"""Figures and report sections that the breeding commands share."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.runtime.report import COLOURS, GREY, Section, panel_grid
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Tables = Mapping[str, pd.DataFrame]
+MOST_PANELS = 12
+
+
+def labels_of(table: pd.DataFrame) -> list[str]:
+    return [column for column in ("trait", "group") if column in table]
+
+
+def each_analysis(table: pd.DataFrame, *also: str) -> list[tuple[str, pd.DataFrame]]:
+    groups = table.groupby([*labels_of(table), *also], sort=False)
+    return [(", ".join(key), rows) for key, rows in groups]
+
+
+def shown(table: pd.DataFrame) -> pd.DataFrame:
+    """With its trait and group first, or without them where there is only one."""
+    labels = labels_of(table)
+    rest = [column for column in table if column not in labels]
+    return table[[column for column in labels if table[column].nunique() > 1] + rest]
+
+
+def panels(
+    figure: "Figure", parts: list[tuple[str, pd.DataFrame]], height: float = 2.8, across: int = 3
+) -> Iterator[tuple["Axes", pd.DataFrame]]:
+    parts = parts[:MOST_PANELS]
+    grid = panel_grid(figure, len(parts), height, across)
+    for axes, (name, table) in zip(grid, parts, strict=True):
+        axes.set_title(name, fontsize=10)
+        yield axes, table
+
+
+def listed(table: pd.DataFrame, column: str) -> str:
+    parts = [f"{rows[column].iloc[0]:.3f} for {name}" for name, rows in each_analysis(table)]
+    return "; ".join(parts[:6]) + "; and others" * (len(parts) > 6)
+
+
+def heritabilities(tables: Tables) -> str:
+    ratios = tables["heritability"]
+    name = "H2" if (ratios["parameter"] == "H2").any() else "h2"
+    found = listed(ratios[ratios["parameter"] == name], "scaled")
+    return f"Heritability ({name}, scaled to these individuals) is {found}."
+
+
+def variances(tables: Tables) -> list[Section]:
+    def draw(figure: "Figure") -> None:
+        parts = each_analysis(tables["variances"])
+        for axes, rows in panels(figure, parts, 0.9 + 0.25 * len(parts[0][1])):
+            colours = np.where(rows["component"].str.startswith("residual"), GREY, COLOURS[0])
+            axes.barh(rows["component"], rows["variance"], xerr=rows["se"].fillna(0), color=colours)
+            axes.set(xlabel="Variance", xlim=(0, None))
+            axes.invert_yaxis()
+
+    return [
+        Section(
+            "Variance components",
+            "REML estimates with one standard error. A component at its boundary is estimated as "
+            "zero, and the others are the best fit without it.",
+            draw,
+            shown(tables["variances"]),
+        ),
+        Section(
+            "Heritability",
+            "h2 is the additive share of a record's variance, d2 the dominance share and H2 all of "
+            "the genetic share. 'value' is the plain ratio of the components. 'scaled' allows for "
+            "the size of each kernel, and so describes these individuals.",
+            table=shown(tables["heritability"]),
+        ),
+        Section(
+            "Is each term needed?",
+            "Likelihood-ratio tests against the model without the term. A p below 0.05 says that "
+            "it is needed; p_chisq1 is the plain chi-square figure, on one degree of freedom.",
+            table=shown(tables["tests"]),
+        ),
+    ]
+
+
+def fold_accuracy(tables: Tables) -> list[Section]:
+    if "accuracy" not in tables:
+        return []
+
+    def draw(figure: "Figure") -> None:
+        for axes, rows in panels(figure, each_analysis(tables["predictions"])):
+            axes.scatter(rows["held_out"], rows["observed"], s=8, alpha=0.5, rasterized=True)
+            axes.set(xlabel="Predicted while held out", ylabel="Observed")
+
+    text = (
+        "Each fold was predicted by a model fitted without it. r is over all held-out "
+        "individuals, and r_within is the mean within folds."
+    )
+    return [Section("Accuracy", text, draw, shown(tables["accuracy"]))]
+
+
+def _highest(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    parts = each_analysis(table)
+    count = max(3, 15 // len(parts))
+    return shown(pd.concat(rows.nlargest(count, column) for _, rows in parts))
+
+
+def best(table: pd.DataFrame, what: str) -> Section:
+    return Section(
+        f"Highest predicted {what}",
+        "Reliability runs from 0, where the data say nothing about an individual, to 1. Where a "
+        "low value is wanted, read the saved table from its other end.",
+        table=_highest(table, "predicted"),
+        rows=40,
+    )
+
+
+def crosses(tables: Tables) -> list[Section]:
+    if "crosses" not in tables:
+        return []
+    table = tables["crosses"]
+    new = table[~table["tested"] & ~table["same_side"]].drop(columns=["tested", "same_side"])
+    abilities = Section(
+        "Best general combiners",
+        "A parent's general combining ability (gca) is what it adds to each of its crosses.",
+        table=_highest(tables["combining_abilities"], "gca"),
+        rows=40,
+    )
+    if new.empty:
+        return [abilities]
+    text = (
+        "Crosses without a record. sca is what the pair adds beyond its two general combining "
+        "abilities. Trust a cross less when fewer of its parents were tested. Pairs of parents "
+        "known only from the same column of the table, such as two females, are in crosses.tsv."
+    )
+    return [
+        Section("Best untested crosses", text, table=_highest(new, "predicted"), rows=40),
+        abilities,
+    ]

@@ -1,0 +1,138 @@
+"""The `gblup` command."""
+
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core.options import Common
+from picnc_r.io.table import TableOptions
+from picnc_r.methods.mixed.model import Fit, RemlEngine
+from picnc_r.methods.mixed.reml import announce_reml, reml_engine
+from picnc_r.runtime.command import command
+from picnc_r.runtime.results import Result
+from picnc_r.workflows.breeding import figures
+from picnc_r.workflows.breeding.crosses import cross_tables, require_memory_for_crosses
+from picnc_r.workflows.breeding.fitting import (
+    fit_study,
+    reproducible_rounding,
+    run_fits,
+    variance_table,
+)
+from picnc_r.workflows.breeding.options import (
+    Crosses,
+    GenotypeFiles,
+    KernelOptions,
+    MarkerOptions,
+    Percentile,
+    Phenotypes,
+    RecordOptions,
+)
+from picnc_r.workflows.breeding.population import load_population
+from picnc_r.workflows.breeding.prediction import (
+    FoldColumns,
+    GeneticValues,
+    accuracies,
+    fitted_values,
+    has_no_genetic_variance,
+    held_out_with_fit,
+)
+from picnc_r.workflows.breeding.records import lay_out, read_records
+from picnc_r.workflows.breeding.study import Analysis, Study, set_up
+
+
+@command
+def gblup(
+    phenotypes: Phenotypes,
+    genotypes: GenotypeFiles = None,
+    *,
+    columns: RecordOptions,
+    kernels: KernelOptions,
+    percentile: Percentile = 0.0,
+    fold: Annotated[str | None, "measure accuracy by leaving out each level of this column"] = None,
+    crosses: Crosses = "all",
+    reading: TableOptions,
+    markers: MarkerOptions,
+    common: Common,
+) -> Result:
+    """Genomic prediction: variances, heritability, and a prediction for everyone genotyped."""
+    records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
+    layout, folds = lay_out(records, columns), FoldColumns.read(records.table, fold)
+    engine = reml_engine(common.engine, layout.largest)
+    population = load_population(genotypes, records, markers, kernels, common.engine)
+    with reproducible_rounding(len(population.ids)):
+        study = set_up(layout, population, kernels, columns.pcs, percentile)
+        require_memory_for_crosses(study, crosses)
+        fits, tables, r_objects = fit_study(study, engine)
+        fitted = list(zip(study.analyses, fits, strict=True))
+        genetic_values = [
+            GeneticValues(analysis, fit, study.components) for analysis, fit in fitted
+        ]
+        predictions = [
+            _predictions(study, *pair, values)
+            for pair, values in zip(fitted, genetic_values, strict=True)
+        ]
+        if fold:
+            each = zip(study.analyses, predictions, strict=True)
+            accuracy, by_fold = zip(
+                *(_validate(engine, folds, *pair) for pair in each), strict=True
+            )
+            tables |= {"accuracy": study.stacked(accuracy), "folds": study.stacked(by_fold)}
+        tables["predictions"] = study.stacked(predictions)
+        tables |= cross_tables(study, genetic_values, crosses)
+    report = [
+        *figures.variances(tables),
+        *figures.fold_accuracy(tables),
+        figures.best(tables["predictions"], "individuals"),
+        *figures.crosses(tables),
+    ]
+    return Result(_summary(study, tables), tables, report, objects=r_objects)
+
+
+def _predictions(study: Study, analysis: Analysis, fit: Fit, values: GeneticValues) -> pd.DataFrame:
+    predicted = fitted_values(analysis, fit, study.components.scores)
+    named = pd.DataFrame({"id": study.population.ids, "observed": analysis.observed[:, 0]})
+    return named.join(values.of_subjects().assign(predicted=predicted[:, 0]))
+
+
+def _validate(
+    engine: RemlEngine, columns: FoldColumns, analysis: Analysis, predictions: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Accuracy, and each fold's variances. Folds and held-out predictions join `predictions`."""
+    folds = columns.folds(analysis)
+    splits = [fold.split for fold in folds]
+    seconds = announce_reml(engine, "Folds", [split.training for split in splits])
+    done = run_fits(engine.in_r, partial(held_out_with_fit, engine), splits, "Folds", seconds)
+    predicted, fits = [values for values, _ in done], [fit for _, fit in done]
+    who = analysis.model.individual[np.concatenate([split.test for split in splits])]
+    levels = np.repeat([fold.level for fold in folds], list(map(len, predicted)))
+    predictions["fold"] = pd.Series(levels, who)
+    predictions["held_out"] = pd.Series(np.concatenate(predicted), who)
+    # A fit that does not converge stops the run, so no row says otherwise.
+    variances = pd.concat(
+        variance_table(fold.split.training, fit).assign(converged=True, fold=fold.level)
+        for fold, fit in zip(folds, fits, strict=True)
+    )
+    accuracy = accuracies(analysis.model.y, folds, predicted).assign(
+        folds=len(folds),
+        folds_at_boundary=sum(has_no_genetic_variance(analysis.model, fit) for fit in fits),
+    )
+    return accuracy, variances[["fold", *variances.columns[:-1]]]
+
+
+def _summary(study: Study, tables: dict[str, pd.DataFrame]) -> str:
+    records = sum(len(analysis.model) for analysis in study.analyses)
+    text = (
+        f"Predicted {len(study.population.ids):,} individuals from {records:,} records. "
+        f"{figures.heritabilities(tables)}"
+    )
+    if (accuracy := tables.get("accuracy")) is not None:
+        text += f" Held-out accuracy: {figures.listed(accuracy, 'r')}."
+        if empty := accuracy["folds_at_boundary"].sum():
+            text += (
+                f" In {empty} of {accuracy['folds'].sum()} training folds the genetic variance is "
+                "zero, which pulls that figure down, even below 0; within folds it is "
+                f"{figures.listed(accuracy, 'r_within')}."
+            )
+    return text

@@ -1,0 +1,106 @@
+"""The `kinship` command, then its report."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from picnc_r.core.errors import PicncError
+from picnc_r.core.options import Common, Source
+from picnc_r.methods.mixed.kernels import principal_components
+from picnc_r.runtime.command import command
+from picnc_r.runtime.report import Section
+from picnc_r.runtime.results import Result
+from picnc_r.workflows.breeding.options import IdColumn, KernelOptions, MarkerOptions, Parents
+from picnc_r.workflows.breeding.population import Population, from_genotypes
+from picnc_r.workflows.breeding.records import read_records
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+# --- The `kinship` command.
+
+
+@command
+def kinship(
+    genotypes: Annotated[Sequence[Source], "VCF, BCF, PLINK, HapMap, DArT or a table of calls"],
+    phenotypes: Annotated[Source | None, "with --parents, the table that lists the hybrids"] = None,
+    *,
+    id: IdColumn = None,
+    parents: Parents = None,
+    dominance: Annotated[bool, "make the dominance matrix too"] = True,
+    markers: MarkerOptions,
+    common: Common,
+) -> Result:
+    """VanRaden's additive and Vitezica's dominance relationship matrices."""
+    if (phenotypes is None) != (parents is None):
+        raise PicncError("For hybrids give both --phenotypes and --parents; otherwise neither.")
+    records = None if phenotypes is None else read_records(phenotypes, id, parents)
+    kernels = KernelOptions(dominance=dominance)
+    population = from_genotypes(genotypes, records, markers, kernels, common.engine)
+    ids, additive = population.ids, population.additive.matrix
+    tables = {"additive": _labelled(additive, ids)}
+    if population.dominance:
+        tables["dominance"] = _labelled(population.dominance.matrix, ids)
+    assert population.quality
+    summary = (
+        f"Relationships among {len(ids):,} {'hybrids' if parents else 'individuals'} from "
+        f"{population.quality.counts['markers kept']:,} markers. The mean additive diagonal is "
+        f"{additive.diagonal().mean():.3f}: near 1 for outbreds, near 2 for inbreds."
+    )
+    return Result(summary, tables, kinship_sections(population, population.quality.spectrum))
+
+
+def _labelled(matrix: np.ndarray, ids: pd.Index) -> pd.DataFrame:
+    table = pd.DataFrame(matrix, columns=list(ids), copy=False)
+    table.insert(0, "id", ids, allow_duplicates=True)
+    return table
+
+
+# --- What `kinship` shows of a population.
+
+
+def kinship_sections(population: Population, spectrum: pd.DataFrame) -> list[Section]:
+    matrix = population.additive.matrix
+
+    def overview(figure: "Figure") -> None:
+        structure, frequencies = figure.subplots(1, 2)
+        frequencies.bar(spectrum["maf"], spectrum["markers"], width=0.023)
+        frequencies.set(xlabel="Minor allele frequency", ylabel="Markers kept")
+        try:
+            with threadpool_limits(1):
+                components = principal_components(matrix, 2)
+        except PicncError:
+            structure.remove()  # everyone lies on one line
+            return
+        first, second = components.shares
+        structure.scatter(*components.scores.T, s=9, alpha=0.6, rasterized=len(matrix) > 2000)
+        structure.set(xlabel=f"PC1 ({first:.1%})", ylabel=f"PC2 ({second:.1%})")
+
+    return [
+        Section(
+            "Structure and markers",
+            "Each point is an individual; clusters are families or subpopulations.",
+            overview,
+        ),
+        Section(
+            "Closest pairs",
+            "Distance is 0 for identical genotypes and about 1 for a typical pair. A value near 0 "
+            "may be a duplicated sample.",
+            table=_closest_pairs(matrix, population.ids),
+        ),
+    ]
+
+
+def _closest_pairs(matrix: np.ndarray, ids: pd.Index) -> pd.DataFrame:
+    own = matrix.diagonal()
+    distances = own[:, None] / 2 + own / 2 - matrix
+    typical = distances.mean()
+    distances[np.tri(len(own), dtype=bool)] = np.inf
+    first = np.argsort(distances.min(axis=1), kind="stable")[: min(10, len(own) - 1)]
+    second = distances[first].argmin(axis=1)
+    apart = (distances[first, second] / typical).clip(0).round(4)
+    return pd.DataFrame({"individual": ids[first], "closest": ids[second], "distance": apart})

@@ -1,0 +1,308 @@
+"""Prepare markers: quality control, then imputation of missing calls."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+
+import numba
+import numpy as np
+import pandas as pd
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError
+from picnc_r.core.memory import slices
+from picnc_r.io.genotypes.blocks import Block, Genotypes, gathered, in_blocks
+from picnc_r.io.genotypes.matching import allele_pairs
+from picnc_r.methods.mixed.kinship import count_bits
+from picnc_r.runtime.tasks import on_threads
+from picnc_r.workflows.breeding.options import MarkerOptions
+
+# --- Marker quality control.
+
+# Lowest minor allele frequency, and highest missing and heterozygous shares.
+_PRESETS = {"missing": (0.0, 0.5, 1.0), "inbred": (0.05, 0.2, 0.05), "none": (0.0, 1.0, 1.0)}
+_FREQUENCY_EDGES = np.linspace(0, 0.5, 21)
+_ROUNDING = 1e-12
+
+
+class UncalledIndividuals(Exception):
+    """Some have no call at any marker that passed. Its argument is their names."""
+
+
+class QualityControl:
+    """Filters a stream of markers, and counts what it sees."""
+
+    def __init__(self, options: MarkerOptions) -> None:
+        chosen = (options.min_maf, options.max_missing, options.max_het)
+        pairs = zip(chosen, _PRESETS[options.qc], strict=True)
+        self._limits = [preset if value is None else value for value, preset in pairs]
+        self.counts: Counter[str] = Counter()
+        self._spectrum = np.zeros(len(_FREQUENCY_EDGES) - 1, np.int64)
+
+    def passed(self, genotypes: Genotypes) -> Iterator[tuple[Block, bool]]:
+        """The markers that pass, and whether any of their calls is missing."""
+        lowest_maf, most_missing, most_heterozygous = self._limits
+        individuals = len(genotypes.ids)
+        uncalled = np.arange(individuals)
+        for block in genotypes.blocks:
+            called, copies, heterozygous = _tally(block.dosages).T
+            maf = 0.5 - np.abs(copies / (2 * called.clip(1)) - 0.5)
+            faults = {
+                "missing calls": (1 - called / individuals > most_missing + _ROUNDING)
+                | (called == 0),
+                "a rare allele": maf < lowest_maf - _ROUNDING,
+                "heterozygotes": heterozygous / called.clip(1) > most_heterozygous + _ROUNDING,
+            }
+            kept = np.ones(len(block), bool)
+            for reason, fails in faults.items():
+                self.counts[f"markers dropped for {reason}"] += int((fails & kept).sum())
+                kept &= ~fails
+            missing = int((individuals - called[kept]).sum())
+            self.counts["markers read"] += len(block)
+            self.counts["markers kept"] += int(kept.sum())
+            self.counts["calls imputed"] += missing
+            self.counts["heterozygous calls"] += int(heterozygous[kept].sum())
+            self._spectrum += np.histogram(maf[kept], _FREQUENCY_EDGES)[0]
+            if kept.any():
+                block = block if kept.all() else block.take(np.flatnonzero(kept))
+                uncalled = uncalled[np.isnan(block.dosages[:, uncalled]).all(axis=0)]
+                yield block, missing > 0
+        if 0 < len(uncalled) < individuals:
+            raise UncalledIndividuals(genotypes.ids[uncalled])
+        self._conclude(genotypes.name, individuals)
+
+    def _conclude(self, name: str, individuals: int) -> None:
+        for what, number in self.counts.items():
+            journal.count(what, number)
+        read, kept = self.counts["markers read"], self.counts["markers kept"]
+        dropped = [f"{n:,} {what}" for what, n in self.counts.items() if n and "dropped" in what]
+        if not read:
+            raise PicncError(f"{name} has no markers.")
+        if not kept:
+            raise PicncError(
+                f"No marker of {name} passes quality control ({'; '.join(dropped)}). "
+                "Loosen --qc, --min-maf, --max-missing or --max-het."
+            )
+        share = self.counts["calls imputed"] / (kept * individuals)
+        parts = [f"{individuals:,} individuals", f"{kept:,} of {read:,} markers kept", *dropped]
+        journal.note("Genotypes: " + "; ".join(parts) + f"; {share:.1%} of calls imputed")
+
+    @property
+    def spectrum(self) -> pd.DataFrame:
+        middles = (_FREQUENCY_EDGES[1:] + _FREQUENCY_EDGES[:-1]) / 2
+        return pd.DataFrame({"maf": middles, "markers": self._spectrum})
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _tally(dosages: np.ndarray) -> np.ndarray:
+    """For each marker: calls, copies of the counted allele, and heterozygotes."""
+    tallies = np.empty((len(dosages), 3))
+    for marker in range(len(dosages)):
+        called = copies = heterozygous = np.float32(0)
+        for i in range(dosages.shape[1]):
+            dosage = dosages[marker, i]
+            called += np.float32(dosage >= 0)
+            copies += dosage if dosage >= 0 else np.float32(0)
+            heterozygous += np.float32((dosage > 0.5) & (dosage < 1.5))
+        tallies[marker] = called, copies, heterozygous
+    return tallies
+
+
+# --- Fill missing calls: from the nearest neighbour in a sliding window, the mode, or the mean.
+
+_MARKERS_A_TASK = 1024
+
+
+class UnsortedMarkers(Exception):
+    """A stream of markers with gaps proved not to follow their positions."""
+
+
+def in_map_order(blocks: Iterable[tuple[Block, bool]]) -> Iterator[tuple[Block, bool]]:
+    """Pass on markers that follow their positions, as most files' do, without storing them.
+
+    Order matters only where there are gaps. Markers at one position then go by their names.
+    """
+    furthest: dict[str, float] = {}
+    last, is_sorted, any_gaps = None, True, False
+    held: tuple[Block, bool] | None = None
+    for block, has_gaps in blocks:
+        chrom, pos = _map_positions(block.markers)
+        starts = np.flatnonzero(np.r_[True, chrom[1:] != chrom[:-1]])
+        continues = furthest.get(chrom[0]) == pos[0] > 0
+        for start, end in zip(starts, [*starts[1:], len(pos)], strict=True):
+            name, run = chrom[start], pos[start:end]
+            is_sorted &= name == last or name not in furthest
+            is_sorted &= bool((np.diff(run, prepend=furthest.get(name, 0)) >= 0).all())
+            last, furthest[name] = name, run[-1]
+        any_gaps |= has_gaps
+        if any_gaps and not is_sorted:
+            raise UnsortedMarkers
+        if any_gaps and not pos.any():
+            journal.note("Imputation: markers without positions are taken in the order given")
+        if held and continues and any_gaps:
+            markers = pd.concat([held[0].markers, block.markers], ignore_index=True)
+            block = Block(markers, np.vstack([held[0].dosages, block.dosages]))
+            has_gaps |= held[1]
+        elif held:
+            yield _ties_settled(held, any_gaps)
+        held = block, has_gaps
+    if held:
+        yield _ties_settled(held, any_gaps)
+
+
+def sorted_by_position(
+    blocks: Iterable[tuple[Block, bool]], individuals: int
+) -> Iterator[tuple[Block, bool]]:
+    whole = gathered((block for block, _ in blocks), individuals)
+    journal.note("Imputation: sorted the markers by position")
+    for block in in_blocks(whole, _map_order(whole.markers)):
+        yield block, bool(np.isnan(block.dosages).any())
+
+
+def _map_positions(markers: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """A table's `place` may be genetic. Neither kind means anything without its chromosome."""
+    pos = markers.get("place", markers["pos"]).fillna(markers["pos"])
+    pos = pos.where(markers["chrom"] != "", 0).clip(0)
+    return markers["chrom"].to_numpy(), pos.to_numpy()
+
+
+def _map_order(markers: pd.DataFrame) -> np.ndarray:
+    chrom, pos = _map_positions(markers)
+    keys = pd.DataFrame({"chrom": pd.factorize(chrom)[0], "pos": pos})
+    tied = np.flatnonzero(keys.duplicated(keep=False) & (pos > 0))
+    names, ties = np.zeros(len(pos), np.int64), markers.iloc[tied]
+    names[tied] = pd.factorize(ties["marker"] + " " + allele_pairs(ties), sort=True)[0]
+    return np.lexsort((names, pos, keys["chrom"]))
+
+
+def _ties_settled(held: tuple[Block, bool], any_gaps: bool) -> tuple[Block, bool]:
+    block, has_gaps = held
+    if any_gaps and (np.diff(order := _map_order(block.markers)) < 0).any():
+        return block.take(order), has_gaps
+    return held
+
+
+def imputed(
+    blocks: Iterable[tuple[Block, bool]], options: MarkerOptions
+) -> Iterator[tuple[Block, np.ndarray | None]]:
+    """Complete blocks. With each comes a mask of the calls that are only their marker's mean."""
+    reach = options.window if options.impute == "neighbours" else 0
+    for before, (block, has_gaps), after in _with_flanks(blocks, reach):
+        if not has_gaps:
+            yield block, None
+        elif options.impute == "neighbours":
+            yield Block(block.markers, _from_neighbours(before, block, after, reach)), None
+        else:
+            gaps = np.isnan(block.dosages)
+            by_mean = options.impute == "mean"
+            fill = np.nanmean(block.dosages, 1, np.float64) if by_mean else _modes(block.dosages)
+            filled = np.where(gaps, np.asarray(fill, np.float32)[:, None], block.dosages)
+            yield Block(block.markers, filled), gaps if by_mean else None
+
+
+def _modes(dosages: np.ndarray) -> np.ndarray:
+    """The lowest of tied calls, as AGHmatrix chooses."""
+    calls = np.rint(dosages)
+    return np.argmax([(calls == call).sum(axis=1) for call in range(3)], axis=0)
+
+
+def _with_flanks(
+    blocks: Iterable[tuple[Block, bool]], reach: int
+) -> Iterator[tuple[list[Block], tuple[Block, bool], list[Block]]]:
+    """Each block between the `reach` markers on either side, so that seams change nothing."""
+    source, before = iter(blocks), list[Block]()
+    waiting: deque[tuple[Block, bool]] = deque()
+    while True:
+        while not waiting or sum(len(b) for b, _ in waiting) - len(waiting[0][0]) < reach:
+            if (following := next(source, None)) is None:
+                break
+            waiting.append(following)
+        if not waiting:
+            return
+        block, has_gaps = waiting.popleft()
+        after = [b.take(np.arange(min(reach, len(b)))) for b, _ in waiting] if has_gaps else []
+        yield before, (block, has_gaps), after
+        before = [*before, block.take(np.arange(len(block))[len(block) - min(reach, len(block)) :])]
+        while len(before) > 1 and sum(map(len, before[1:])) >= reach:
+            before.pop(0)
+
+
+def _from_neighbours(
+    before: list[Block], block: Block, after: list[Block], reach: int
+) -> np.ndarray:
+    parts, start = [*before, block, *after], sum(map(len, before))
+    dosages = np.concatenate([part.dosages for part in parts])
+    chromosomes = pd.factorize(pd.concat([part.markers["chrom"] for part in parts]))[0]
+    filled = block.dosages.copy()
+    on_threads(
+        lambda rows: _fill(dosages, chromosomes, start + rows.start, reach, filled[rows]),
+        slices(len(block), _MARKERS_A_TASK),
+    )
+    return filled
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill(
+    dosages: np.ndarray, chromosomes: np.ndarray, start: int, reach: int, filled: np.ndarray
+) -> None:
+    """NPUTE (Roberts and others 2007): the individuals that differ least in the window vote.
+
+    Each individual's window is a ring of bits in three words: called, one copy or more, two.
+    """
+    size, one = dosages.shape[1], np.uint64(1)
+    window = np.zeros((3, size), np.uint64)
+    donors, ends = np.empty((3, size), np.uint64), np.zeros(4, np.int64)
+    distances, entered = np.empty(size, np.int64), max(start - reach + 1, 0)
+    for marker in range(start, start + len(filled)):
+        first, last = max(marker - reach + 1, 0), min(marker + reach + 1, len(dosages))
+        for row in range(entered, last):
+            shift = np.uint64(row % 64)
+            others = ~(one << shift)
+            for plane, least in enumerate((-0.5, 0.5, 1.5)):
+                for i in range(size):
+                    bit = np.uint64(dosages[row, i] > least)
+                    window[plane, i] = window[plane, i] & others | bit << shift
+        entered, calls, mask = last, dosages[marker], np.uint64(0)
+        if not np.isnan(calls).any():
+            continue
+        for row in range(first, last):
+            mask |= np.uint64(chromosomes[row] == chromosomes[marker]) << np.uint64(row % 64)
+        _group_donors(calls, window, donors, ends)
+        for i in range(size):
+            if np.isnan(calls[i]):
+                own = window[0, i] & mask, window[1, i], window[2, i]
+                filled[marker - start, i] = _vote(own, donors, ends, distances)
+
+
+@numba.njit(cache=True, nogil=True)
+def _group_donors(
+    calls: np.ndarray, window: np.ndarray, donors: np.ndarray, ends: np.ndarray
+) -> None:
+    count = 0
+    for call in range(3):
+        for i in range(len(calls)):
+            if call - 0.5 < calls[i] <= call + 0.5:
+                donors[0, count], donors[1, count] = window[0, i], window[1, i]
+                donors[2, count] = window[2, i]
+                count += 1
+        ends[call + 1] = count
+
+
+@numba.njit(cache=True, nogil=True)
+def _vote(
+    own: tuple[np.uint64, ...], donors: np.ndarray, ends: np.ndarray, distances: np.ndarray
+) -> int:
+    """Distance is the difference in copies, and 1 where a donor has no call. The mode wins ties."""
+    called, some, both, least = donors[0], donors[1], donors[2], 1 << 30
+    for j in range(ends[3]):
+        differs = (own[1] ^ some[j]) | ~called[j]
+        twice = (own[2] ^ both[j]) & called[j]
+        distances[j] = count_bits(own[0] & differs) + count_bits(own[0] & twice)
+        least = min(least, distances[j])
+    best, most = 0, -1
+    for call in range(3):
+        group, votes = distances[ends[call] : ends[call + 1]], 0
+        for j in range(len(group)):
+            votes += group[j] == least
+        if votes * len(distances) + len(group) > most:
+            best, most = call, votes * len(distances) + len(group)
+    return best

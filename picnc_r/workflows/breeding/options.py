@@ -1,0 +1,81 @@
+"""Option groups that the breeding commands share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from picnc_r.core.options import AtLeast, Source
+from picnc_r.io.genotypes.calls import Coding
+from picnc_r.io.genotypes.layout import MarkersIn
+from picnc_r.io.genotypes.reading import CountedAllele
+
+Phenotypes = Annotated[Source, "table of trait values, a row for each record"]
+GenotypeFiles = Annotated[
+    Sequence[Source] | None,
+    "VCF, BCF, PLINK, HapMap, DArT, or a table of dosages or letters; several are joined",
+]
+IdColumn = Annotated[str | None, "column that names the individuals (default: id)"]
+Parents = Annotated[
+    tuple[str, str] | None, "columns that name each hybrid's parents; genotypes are the parents'"
+]
+Traits = Annotated[Sequence[str], "columns of the traits"]
+Crosses = Annotated[
+    Literal["all", "factorial", "none"],
+    "with --parents, the crosses to rank: any two parents, or one from each parent column",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkerOptions:
+    qc: Annotated[
+        Literal["missing", "inbred", "none"],
+        "drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous",
+    ] = "missing"
+    min_maf: Annotated[float | None, "drop markers below this frequency", AtLeast(0, 0.5)] = None
+    max_missing: Annotated[float | None, "drop markers missing more often", AtLeast(0, 1)] = None
+    max_het: Annotated[float | None, "drop markers heterozygous more often", AtLeast(0, 1)] = None
+    impute: Annotated[Literal["neighbours", "mode", "mean"], "how to fill missing calls"] = (
+        "neighbours"
+    )
+    window: Annotated[int, "markers on each side that choose a neighbour", AtLeast(1, 32)] = 16
+    coding: Annotated[Coding, "dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1"] = "auto"
+    markers_in: Annotated[MarkersIn, "where a table of calls has its markers"] = "auto"
+    counted_allele: Annotated[
+        Sequence[CountedAllele], "what tables with ref and alt count: one for all, or one a file"
+    ] = ()
+    keep_filtered: Annotated[bool, "use markers that failed FILTER too"] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions:
+    trait: Traits
+    id: IdColumn = None
+    parents: Parents = None
+    by: Annotated[Sequence[str], "analyse each level of these columns apart"] = ()
+    covariates: Annotated[Sequence[str], "fixed effects: numbers are slopes, text is levels"] = ()
+    factors: Annotated[Sequence[str], "fixed effects whose numbers name levels"] = ()
+    pcs: Annotated[int, "principal components of the kinship to fit as fixed", AtLeast(0)] = 0
+    se: Annotated[str | None, "column of standard errors: weight records by 1 / se^2"] = None
+    record_weights: Annotated[str | None, "column of ready weights for the records"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelOptions:
+    kinship: Annotated[Source | None, "a ready additive matrix, in place of genotypes"] = None
+    dominance: Annotated[bool, "fit dominance too"] = False
+    dominance_kinship: Annotated[Source | None, "a ready dominance matrix, with --kinship"] = None
+    kernel: Annotated[Literal["additive", "gaussian"], "the genome-wide kernel"] = "additive"
+    bandwidth: Annotated[
+        float, "h of the Gaussian kernel, exp(-h d^2 / median d^2)", AtLeast(0.001)
+    ] = 1.0
+    marker_weights: Annotated[Source | None, "scores.tsv, or a table of marker and weight"] = None
+    scores: Annotated[
+        Sequence[str], "its columns to weight by (default: weight or picnc); high:COL, low:COL rank"
+    ] = ()
+
+    @property
+    def with_dominance(self) -> bool:
+        return self.dominance or self.dominance_kinship is not None
+
+
+Percentile = Annotated[float, "marker weights below this percentile become 0", AtLeast(0, 100)]

@@ -1,0 +1,201 @@
+"""From genotypes, or a ready kinship, to the relationships among those to be predicted."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.core.memory import require_memory
+from picnc_r.core.options import Engine, Source
+from picnc_r.io.genotypes.blocks import Block, Genotypes, RowStore
+from picnc_r.io.genotypes.matching import of_individuals
+from picnc_r.io.genotypes.reading import read_genotypes
+from picnc_r.io.kinship_matrix import read_kinship
+from picnc_r.methods.mixed.kernels import (
+    Relationship,
+    additive_relationship,
+    dominance_from_kinship,
+    dominance_from_markers,
+)
+from picnc_r.methods.mixed.kinship import CentredProducts, Subjects, kinship_engine
+from picnc_r.workflows.breeding.marker_weights import WeightedMarkers, WeightMatcher
+from picnc_r.workflows.breeding.markers import (
+    QualityControl,
+    UncalledIndividuals,
+    UnsortedMarkers,
+    imputed,
+    in_map_order,
+    sorted_by_position,
+)
+from picnc_r.workflows.breeding.options import KernelOptions, MarkerOptions
+from picnc_r.workflows.breeding.records import Records
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    genotyped: pd.Index
+    subjects: Subjects
+    ids: pd.Index  # of the subjects
+    additive: Relationship
+    dominance: Relationship | None
+    weighted: WeightedMarkers | None = None
+    dosages: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # where asked for
+    quality: QualityControl | None = None
+
+
+def load_population(
+    genotypes: Sequence[Source] | None,
+    records: Records,
+    markers: MarkerOptions,
+    kernels: KernelOptions,
+    engine: Engine,
+    keep_dosages: bool = False,
+) -> Population:
+    if bool(genotypes) == (kernels.kinship is not None):
+        raise PicncError("Give --genotypes or --kinship: one of them, and not both.")
+    if kernels.scores and kernels.marker_weights is None:
+        raise PicncError("--scores names columns of --marker-weights. Give that file too.")
+    if not genotypes:
+        if kernels.marker_weights is not None or keep_dosages:
+            raise PicncError(
+                "Marker weights and trees need markers. Give --genotypes, not --kinship."
+            )
+        return _from_kinship(records, kernels)
+    if kernels.dominance_kinship is not None:
+        raise PicncError(
+            "--dominance-kinship goes with --kinship. With genotypes, give --dominance."
+        )
+    population = from_genotypes(genotypes, records, markers, kernels, engine, keep_dosages)
+    if kernels.dominance and records.parents is None and population.quality:
+        counts = population.quality.counts
+        if counts["heterozygous calls"] < 1e-3 * counts["markers kept"] * len(population.ids):
+            raise PicncError(
+                "These genotypes have almost no heterozygotes, so they cannot show dominance. "
+                "Drop --dominance or, if they are the parents of hybrids, give --parents."
+            )
+    return population
+
+
+def from_genotypes(
+    sources: Sequence[Source],
+    records: Records | None,
+    markers: MarkerOptions,
+    kernels: KernelOptions,
+    engine: Engine,
+    keep_dosages: bool = False,
+) -> Population:
+    """Markers stream past once. Files that prove unfit for that are read again."""
+    known = records.genotyped_names if records else ()
+    settings = markers.coding, markers.markers_in, known, markers.counted_allele
+    must_sort, uncalled = False, pd.Index([])
+    while True:
+        genotypes = read_genotypes(sources, *settings, markers.keep_filtered)
+        if len(uncalled):
+            genotypes = of_individuals(genotypes, genotypes.ids.drop(uncalled))
+        quality = QualityControl(markers)
+        passed = quality.passed(genotypes)
+        if must_sort:
+            passed = sorted_by_position(passed, len(genotypes.ids))
+        elif markers.impute == "neighbours":
+            passed = in_map_order(passed)
+        try:
+            complete = imputed(passed, markers)
+            population = _summed(genotypes, complete, records, kernels, engine, keep_dosages)
+            return replace(population, quality=quality)
+        except UnsortedMarkers:
+            must_sort = True
+        except UncalledIndividuals as found:
+            uncalled = uncalled.append(found.args[0])
+            journal.count("individuals left out for having no call", len(uncalled))
+            journal.warn(
+                f"Left out {len(uncalled):,} individuals of {genotypes.name} "
+                f"({first_few(uncalled, 3)}) that have no call"
+            )
+
+
+def _summed(
+    genotypes: Genotypes,
+    complete: Iterable[tuple[Block, np.ndarray | None]],
+    records: Records | None,
+    kernels: KernelOptions,
+    engine: Engine,
+    keep_dosages: bool,
+) -> Population:
+    """Add the imputed markers to every matrix."""
+    start_sums, weights = kinship_engine(engine), kernels.marker_weights
+    matcher = None if weights is None else WeightMatcher(weights, kernels.scores)
+    subjects, ids = Subjects(len(genotypes.ids)), genotypes.ids
+    if records:
+        subjects, ids = records.subjects(genotypes.ids, genotypes.name)
+    size = max(len(subjects), subjects.genotyped)
+    require_memory(
+        8 * (4 + 2 * kernels.dominance) * size**2, f"The kinship of {size:,} individuals"
+    )
+    sums = start_sums(subjects, kernels.dominance)
+    are_hybrids = subjects.parents is not None
+    of_parents = CentredProducts(subjects) if are_hybrids else None
+    store = RowStore(subjects.genotyped)
+    scales = np.zeros(2)
+    _announce(sums.seconds_a_marker(), genotypes.marker_count, size)
+    with journal.progress("Markers", genotypes.marker_count or 0) as advance:
+        for block, unknown in complete:
+            p = subjects.frequencies(block.dosages)
+            scales += np.sum(2 * p * (1 - p)), np.sum((2 * p * (1 - p)) ** 2)
+            sums.add(block.dosages, p, unknown)
+            if of_parents:
+                of_parents.add(block.dosages)
+            if matcher:
+                matcher.add(block)
+            if keep_dosages or (are_hybrids and kernels.dominance):
+                store.append(block.dosages)
+            advance(len(block))
+    products, dominance_products = sums.totals()
+    if products.diagonal().max() < 1e-6:
+        raise PicncError(f"No marker of {genotypes.name} varies among these individuals.")
+    products /= scales[0]
+    of_genotyped = of_parents.total() / scales[0] if of_parents else products
+    dominance = None
+    if dominance_products is not None:
+        matrix = dominance_products / scales[1]
+        dominance = dominance_from_markers(matrix, subjects, store.array(), scales[1])
+    additive = additive_relationship(of_genotyped, subjects, products)
+    weighted, dosages = matcher.matched() if matcher else None, store.array()
+    return Population(genotypes.ids, subjects, ids, additive, dominance, weighted, dosages)
+
+
+def _announce(seconds_a_marker: float, markers: int | None, size: int) -> None:
+    seconds = seconds_a_marker * (markers or 1_000_000)
+    if seconds > (10 if markers else 600):
+        hint = "; --engine fast is far quicker" * (
+            journal.active().steps["kinship"]["engine"] == "r"
+        )
+        journal.note(
+            f"Kinship: about {journal.duration(seconds)}{'' if markers else ' a million markers'} "
+            f"and {0.4 + 32e-9 * size**2:.1f} GB{hint}"
+        )
+
+
+def _from_kinship(records: Records, kernels: KernelOptions) -> Population:
+    genotyped, matrix = read_kinship(kernels.kinship)
+    subjects, ids = records.subjects(genotyped, "the kinship matrix")
+    dominance = None
+    if subjects.parents is not None and kernels.with_dominance:
+        if kernels.dominance_kinship is not None:
+            raise PicncError(
+                "With --parents, dominance comes from their kinship. Give --dominance."
+            )
+        dominance = dominance_from_kinship(matrix, subjects.parents)
+    elif kernels.dominance_kinship is not None:
+        names, values = read_kinship(kernels.dominance_kinship)
+        if len(absent := genotyped.difference(names)):
+            raise PicncError(
+                f"--dominance-kinship lacks {first_few(absent)}, who are in --kinship."
+            )
+        order = names.get_indexer(genotyped)
+        dominance = additive_relationship(values[np.ix_(order, order)], subjects)
+    elif kernels.dominance:
+        raise PicncError("With --kinship, give the dominance matrix as --dominance-kinship.")
+    return Population(genotyped, subjects, ids, additive_relationship(matrix, subjects), dominance)

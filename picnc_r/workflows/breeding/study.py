@@ -1,0 +1,255 @@
+"""Set up a study: a mixed model for each trait and group, then the kernels that they share."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.methods.mixed.covariances import inseparable_terms
+from picnc_r.methods.mixed.kernels import (
+    PrincipalComponents,
+    Relationship,
+    additive_relationship,
+    gaussian_relationship,
+    principal_components,
+    weighted_kernels,
+)
+from picnc_r.methods.mixed.model import Model, Term, independent_columns
+from picnc_r.workflows.breeding.options import KernelOptions
+from picnc_r.workflows.breeding.population import Population
+from picnc_r.workflows.breeding.records import RecordLayout
+
+# --- One mixed model for each trait and group, with records aligned to genotypes by name.
+
+FEWEST_SPARE_RECORDS = 5  # beyond the fixed effects
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    labels: dict[str, str]  # the trait and, with --by, the group
+    model: Model
+    rows: np.ndarray  # of the table, for the model's records
+    envs: pd.Index
+    fixed_names: list[str]
+    observed: np.ndarray  # subjects by environments
+    # Covariates of the table's rows that have them all, whether or not they have the trait.
+    known_cells: tuple[np.ndarray, np.ndarray]
+    known_covariates: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.labels.values())
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(**self.labels)
+
+    def fixed_part(self, effects: np.ndarray, components: np.ndarray) -> np.ndarray:
+        """Subjects by environments. Unknown covariates stand at their environment's mean."""
+        part = np.tile(self.env_means(effects), (len(components), 1))
+        count, env = len(self.envs), self.known_cells[1]
+        slopes = effects[count : count + self.known_covariates.shape[1]]
+        part[self.known_cells] = effects[env] + self.known_covariates @ slopes
+        return part + self.structure_part(effects, components)[:, None]
+
+    def env_means(self, effects: np.ndarray) -> np.ndarray:
+        columns = len(self.envs) + self.known_covariates.shape[1]
+        fitted, env = self.model.fixed[:, :columns] @ effects[:columns], self.model.env
+        return np.bincount(env, fitted) / np.bincount(env)
+
+    @staticmethod
+    def structure_part(effects: np.ndarray, components: np.ndarray) -> np.ndarray:
+        return components @ effects[len(effects) - components.shape[1] :]
+
+
+def analyses(
+    layout: RecordLayout,
+    ids: pd.Index,
+    terms: Sequence[Term],
+    components: np.ndarray,
+    residual_by_env: bool = False,
+) -> list[Analysis]:
+    individual = layout.records.positions(ids)
+    found = []
+    for trait, y in layout.traits.items():
+        for group in np.unique(layout.groups[(individual >= 0) & ~np.isnan(y)]):
+            labels = {"trait": trait, "group": group} if group else {"trait": trait}
+            rows = np.flatnonzero((layout.groups == group) & (individual >= 0))
+            found.append(
+                _analysis(layout, labels, rows, individual, components, terms, residual_by_env)
+            )
+        if not found or found[-1].labels["trait"] != trait:
+            raise PicncError(f"No genotyped individual has a value of {trait!r}.")
+    return found
+
+
+def _analysis(
+    layout: RecordLayout,
+    labels: dict[str, str],
+    rows: np.ndarray,
+    individual: np.ndarray,
+    components: np.ndarray,
+    terms: Sequence[Term],
+    residual_by_env: bool,
+) -> Analysis:
+    y, name = layout.traits[labels["trait"]], ", ".join(labels.values())
+    measured = rows[~np.isnan(y[rows])]
+    _require_single_records(layout, measured, individual)
+    complete = layout.covariates.notna().all(axis=1).to_numpy() & ~np.isnan(layout.weights)
+    used = measured[complete[measured]]
+    used = used[np.lexsort((individual[used], pd.factorize(layout.envs[used], sort=True)[0]))]
+    journal.count(f"records of {name}", len(used))
+    journal.count(f"rows without a value of {name}", len(rows) - len(measured))
+    if lacking := len(measured) - len(used):
+        journal.warn(f"{name}: {lacking:,} records lack a covariate or weight and are not fitted")
+    envs = pd.Index(np.unique(layout.envs[used]))
+    if len(lost := pd.Index(layout.envs[measured]).difference(envs)) and lost[0]:
+        raise PicncError(
+            f"{name}: no record of {first_few(lost)} has its covariates and weight, so the whole "
+            "environment would be left out. Fill them in, drop that option, or remove those rows."
+        )
+    if len(envs) == 1 and envs[0]:
+        raise PicncError(f"{name} has records in {envs[0]!r} only. For one environment, use gblup.")
+    env = envs.get_indexer(layout.envs)
+    covariates = pd.DataFrame(dict(_coded(layout.covariates, used)), index=layout.covariates.index)
+    coded = covariates.to_numpy(float)
+    fixed = np.c_[np.eye(len(envs))[env[used]], coded[used], components[individual[used]]]
+    names = [f"env {e}" if e else "mean" for e in envs] + list(covariates.columns)
+    names += [f"PC{k + 1}" for k in range(components.shape[1])]
+    _require_enough(name, len(used), len(names))
+    scale = layout.weights[used].mean() / layout.weights[used]
+    model = Model(y[used], fixed, individual[used], env[used], terms, scale, residual_by_env)
+    _require_estimable(model, name, names)
+    observed, seen = np.full((len(components), len(envs)), np.nan), measured[env[measured] >= 0]
+    observed[individual[seen], env[seen]] = y[seen]
+    known = np.r_[rows[(env[rows] >= 0) & ~np.isnan(coded[rows]).any(axis=1)], used]
+    cells = individual[known], env[known]
+    return Analysis(labels, model, used, envs, names, observed, cells, coded[known])
+
+
+def _coded(covariates: pd.DataFrame, used: np.ndarray) -> Iterator[tuple[str, pd.Series]]:
+    """Treatment contrasts. A level without a record has no effect, and counts as missing."""
+    for name, values in covariates.items():
+        if values.dtype.kind == "f":
+            yield name, values
+            continue
+        levels = sorted(set(values.iloc[used]))
+        for level in levels[1:]:
+            yield f"{name} {level}", (values == level).astype(float).where(values.isin(levels))
+
+
+def _require_single_records(layout: RecordLayout, rows: np.ndarray, individual: np.ndarray) -> None:
+    twice = rows[pd.MultiIndex.from_arrays([individual[rows], layout.envs[rows]]).duplicated(False)]
+    if len(twice):
+        keys = dict.fromkeys(zip(layout.records.ids[twice], layout.envs[twice], strict=True))
+        repeated = [" in ".join(filter(None, key)) for key in keys]
+        remedy = "" if layout.envs[0] else "; if environments, use `picnc met`"
+        raise PicncError(
+            f"{layout.records.table.name} has more than one record of {first_few(repeated)}. "
+            f"If they are plots, run `picnc blues` first{remedy}; if several traits or "
+            "conditions, name that column in --by."
+        )
+
+
+def _require_enough(name: str, records: int, fixed_effects: int) -> None:
+    if records < fixed_effects + FEWEST_SPARE_RECORDS:
+        raise PicncError(
+            f"{name} has {records} usable records for {fixed_effects} fixed effects: too few to "
+            "estimate variances."
+        )
+
+
+def _require_estimable(model: Model, name: str, fixed_names: Sequence[str]) -> None:
+    if aliased := list(np.delete(fixed_names, independent_columns(model.fixed))):
+        raise PicncError(
+            f"{name}: the fixed effects {first_few(aliased)} are constant, or follow from the "
+            "environments and the covariates before them. Drop them."
+        )
+    if is_constant(model):
+        raise PicncError(
+            f"{name} does not vary beyond its fixed effects: there is nothing to predict."
+        )
+    if repeats := inseparable_terms(model):
+        raise PicncError(
+            f"{name}: the {first_few(repeats)} kernel cannot be told from the other kernels, the "
+            f"fixed effects or the residual in these records. {_remedy(repeats[0])}"
+        )
+
+
+def _remedy(term: str) -> str:
+    if term.startswith("weighted"):
+        return "Raise --percentile, or drop --marker-weights."
+    if term.startswith("dominance"):
+        return "Drop --dominance and --dominance-kinship."
+    if term.endswith(":env"):
+        return "If the genotypes are unrelated, compare their means from `picnc blues` instead."
+    return (
+        "Like an identity matrix, it relates nobody beyond the fixed effects, so it could only "
+        "predict their mean: a baseline whose accuracy is 0. Give --genotypes, or a --kinship "
+        "made from markers or a pedigree."
+    )
+
+
+def is_constant(model: Model) -> bool:
+    return bool(model.least_squares_residuals(model.y).std() <= 1e-11 * np.abs(model.y).max())
+
+
+# --- The kernels and analyses that gblup, prioritize and met set up alike.
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    population: Population
+    kernels: Mapping[str, Relationship]
+    components: PrincipalComponents
+    analyses: Sequence[Analysis]
+
+    def stacked(self, tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        """One table an analysis, end to end, each with its trait and group."""
+        labelled = (a.labelled(table) for a, table in zip(self.analyses, tables, strict=True))
+        return pd.concat(labelled, ignore_index=True)
+
+
+def set_up(
+    layout: RecordLayout,
+    population: Population,
+    options: KernelOptions,
+    pcs: int,
+    percentile: float | None,
+    residual_by_env: bool = False,
+) -> Study:
+    """Without a `percentile`, marker weights are left for the caller to add."""
+    kernels = {"additive": population.additive}
+    if options.kernel == "gaussian":
+        kernels = {"gaussian": gaussian_relationship(population.additive, options.bandwidth)}
+    if population.dominance:
+        kernels["dominance"] = population.dominance
+    if population.weighted and percentile is not None:
+        kernels["weighted"] = _weighted(population, percentile)
+    elif percentile:
+        raise PicncError("--percentile applies to --marker-weights. Give that file too.")
+    components = principal_components(population.additive.matrix, pcs)
+    terms = terms_of(kernels, with_interactions=bool(layout.envs[0]))
+    found = analyses(layout, population.ids, terms, components.scores, residual_by_env)
+    return Study(population, kernels, components, found)
+
+
+def terms_of(kernels: Mapping[str, Relationship], with_interactions: bool) -> list[Term]:
+    """Compound symmetry is a main effect plus an effect within each environment."""
+    return [
+        Term(f"{name}:env" if within else name, kernel.matrix, within)
+        for name, kernel in kernels.items()
+        for within in (False, True)[: 1 + with_interactions]
+    ]
+
+
+def _weighted(population: Population, percentile: float) -> Relationship:
+    assert population.weighted
+    if population.weighted.weights.shape[1] > 1:
+        raise PicncError("Give one column as --scores here; `picnc prioritize` compares several.")
+    weights = population.weighted.weights.iloc[:, 0].to_numpy()
+    kernel, markers = next(weighted_kernels(population.weighted.dosages, weights, [percentile]))
+    journal.count("markers with a weight", len(markers))
+    return additive_relationship(kernel, population.subjects)

@@ -1,0 +1,1 @@
+"""Annotate coding variants, train forests on conservation, and rank the variants."""

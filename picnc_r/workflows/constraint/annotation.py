@@ -1,0 +1,348 @@
+"""Annotate coding changes: the reference genome, the store of features, the annotated variants."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from picnc_r.core import journal
+from picnc_r.core.cache import written_whole
+from picnc_r.core.errors import PicncError
+from picnc_r.core.memory import slices
+from picnc_r.core.options import File, Source
+from picnc_r.io.site_scores import sift_layout
+from picnc_r.io.tsv import StoredTable
+from picnc_r.io.vcf import Vcf
+from picnc_r.methods.genome.annotations import (
+    CLASSES,
+    Sift,
+    Transposons,
+    count_kmers,
+    gc_and_kmer,
+    load_sift,
+    load_transposons,
+)
+from picnc_r.methods.genome.coding import Coding, translate
+from picnc_r.methods.genome.sequences import load_genome
+from picnc_r.methods.genome.transcripts import choose_transcripts
+from picnc_r.methods.genome.variants import CodingVariants, Mutations, read_variants
+from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges
+from picnc_r.runtime.tasks import run_tasks
+
+# --- A genome with its gene models and other annotations, ready to describe any coding change.
+
+ALWAYS_SPLIT = ("mutation_type", "sift_score", "sift_class")
+OPTIONAL_GROUPS = ("sift", "transposons")
+_SIFT_CONSTRAINED = 0.05
+
+
+@dataclass(frozen=True)
+class GenomeInputs:
+    genome: Annotated[File, "reference genome: FASTA"]
+    genes: Annotated[File, "gene models: GFF3 or GTF"]
+    _: KW_ONLY
+    sift: Annotated[
+        Source | None, "SIFT 4G database folder, table or VCF; VEP's VCF; or a table by residue"
+    ] = None
+    transposons: Annotated[File | None, "transposons: GFF, BED or RepeatMasker .out"] = None
+    transcripts: Annotated[
+        Source | None, "use only the listed transcripts, or the longest CDS of the listed genes"
+    ] = None
+    chromosomes: Annotated[Sequence[str] | None, "use only the genes on these sequences"] = None
+    require_utrs: Annotated[bool, "keep only genes with both UTRs, as the paper does"] = False
+    genetic_code: Annotated[
+        int | None, "NCBI's translation table, for genes without a transl_table (default: 1)"
+    ] = None
+    keep_filtered: Annotated[bool, "also use the VCF's records that failed FILTER"] = False
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    coding: Coding
+    sift: Sift | None
+    transposons: Transposons | None
+    keep_filtered: bool = False
+
+    def variants(self, vcf: Vcf) -> CodingVariants:
+        return read_variants(vcf, self.coding, keep_filtered=self.keep_filtered)
+
+    @cached_property
+    def _kmer_counts(self) -> np.ndarray:
+        return count_kmers(self.coding.genome)
+
+    @property
+    def absent_groups(self) -> list[str]:
+        return [group for group in OPTIONAL_GROUPS if getattr(self, group) is None]
+
+    def annotations(self, mutations: Mutations) -> dict[str, np.ndarray]:
+        """gc, kmer and, where given, sift (NaN if unknown) and the transposon classes."""
+        coordinates = self.coding.coordinates_of(mutations.site)
+        context = gc_and_kmer(self.coding.genome.bases(), self._kmer_counts, coordinates)
+        columns = {"gc": context[:, 0].astype(np.int64), "kmer": context[:, 1]}
+        if self.sift:
+            columns["sift"] = self.sift.of(mutations)
+        if self.transposons:
+            columns |= dict(zip(CLASSES, self.transposons.at(coordinates).T, strict=True))
+        return columns
+
+    def features(self, mutations: Mutations) -> list[FeatureBlock]:
+        return genomic_features(self.annotations(mutations), mutations.consequence)
+
+    def gene_table(self) -> pd.DataFrame:
+        columns = ["gene", "gene_name", "transcript", "chrom", "cds_length", "problem", "excluded"]
+        genes = self.coding.genes[columns].replace({"problem": "", "excluded": ""}, None)
+        return genes[genes["excluded"] != "gene_not_selected"].reset_index(drop=True)
+
+
+def genomic_features(known: dict[str, np.ndarray], consequence: np.ndarray) -> list[FeatureBlock]:
+    """The features that need no embedder. What was not given reads as 'nothing found'."""
+    nothing = np.zeros(len(consequence))
+    sift = np.nan_to_num(known.get("sift", nothing + 1), nan=1)
+    groups: dict[str, dict[str, np.ndarray]] = {
+        "type": {"mutation_type": consequence % 3},  # a start loss is missense
+        "sift": {"sift_score": sift, "sift_class": sift <= _SIFT_CONSTRAINED},
+        "structure": {name: known[name] for name in ("gc", "kmer")},
+        "transposons": {name: known.get(name, nothing) for name in CLASSES},
+    }
+    return [
+        FeatureBlock(group, list(columns), np.stack(list(columns.values()), 1, dtype=np.float32))
+        for group, columns in groups.items()
+    ]
+
+
+def load_reference(inputs: GenomeInputs, vcf: Vcf | None) -> Reference:
+    """Without --sift, the scores in the VCF's own SIFTINFO or CSQ field are used."""
+    journal.note(f"Reading {Path(inputs.genome).name} and {Path(inputs.genes).name}")
+    genome, genes = load_genome(Path(inputs.genome)), Path(inputs.genes)
+    models = choose_transcripts(
+        genes,
+        genome,
+        inputs.transcripts,
+        inputs.chromosomes,
+        inputs.require_utrs,
+        inputs.genetic_code,
+    )
+    coding = translate(models, genome, genes)
+    sift = load_sift(inputs.sift, coding) if inputs.sift is not None else None
+    if sift is None and vcf and sift_layout(vcf):
+        sift = load_sift(vcf, coding)
+    transposons = load_transposons(Path(inputs.transposons), genome) if inputs.transposons else None
+    return Reference(coding, sift, transposons, inputs.keep_filtered)
+
+
+# --- Features of many mutations, computed in shards and kept on disk at their own level.
+
+_RESIDUES_A_SHARD = 25_000
+
+
+@dataclass(frozen=True)
+class StoredBlock:
+    """A FeatureBlock's description. Each shard has a file of its values, and one of its index."""
+
+    label: str
+    group: str
+    names: tuple[str, ...]
+    indexed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureStore:
+    folder: Path
+    bounds: np.ndarray  # each shard's first row, then the number of rows
+    blocks: Sequence[StoredBlock]
+    names: Sequence[str]  # the columns that `take` gives
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """Each column's feature group."""
+        group = {name: block.group for block in self.blocks for name in block.names}
+        return {name: group[name] for name in self.names}
+
+    def select(self, names: Sequence[str]) -> "FeatureStore":
+        return replace(self, names=list(names))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The features of some rows, which must rise. Files are mapped only while in use."""
+        matrix = np.empty((len(rows), len(self.names)), np.float32)
+        edges = np.searchsorted(rows, self.bounds)
+        for shard in np.flatnonzero(np.diff(edges)).tolist():
+            mine = slice(edges[shard], edges[shard + 1])
+            for block, runs in self._runs.items():
+                values = self._open(shard, block).take(rows[mine] - self.bounds[shard])
+                for source, target in runs:
+                    matrix[mine, target] = values[:, source]
+        return matrix
+
+    def _open(self, shard: int, block: StoredBlock) -> FeatureBlock:
+        stem = self.folder / f"{shard}-{block.label}"
+        values = np.load(f"{stem}.npy", mmap_mode="r")
+        index = np.load(f"{stem}-index.npy", mmap_mode="r") if block.indexed else None
+        return FeatureBlock(block.group, block.names, values, index)
+
+    @cached_property
+    def _runs(self) -> dict[StoredBlock, list[tuple[slice, slice]]]:
+        """For each block, the stretches of its columns and where they go."""
+        home = {name: (b, i) for b in self.blocks for i, name in enumerate(b.names)}
+        runs: dict[StoredBlock, list[tuple[slice, slice]]] = {}
+        keyed = [(home[name][0], home[name][1] - at, at) for at, name in enumerate(self.names)]
+        for (block, shift), members in itertools.groupby(keyed, lambda item: item[:2]):
+            places = [at for *_, at in members]
+            start, stop = places[0], places[-1] + 1
+            runs.setdefault(block, []).append(
+                (slice(start + shift, stop + shift), slice(start, stop))
+            )
+        return runs
+
+
+def compute_features(
+    reference: Reference, embedder: Embedder, mutations: Mutations, name: str
+) -> FeatureStore:
+    """`mutations` are in site order. `name` says what they are, and is unique in a command."""
+    folder = journal.active().workspace.folder / f"{name}-{journal.state()}"
+    folder.mkdir(exist_ok=True)
+    bounds = _shard_bounds(mutations)
+    shards = [mutations[start:stop] for start, stop in itertools.pairwise(bounds)]
+    for number, shard in enumerate(shards):
+        genomic = _save(reference.features(shard), folder, number, "genomic")
+    tasks = [(number, shard.protein_changes()) for number, shard in enumerate(shards)]
+    embed = partial(_embed, embedder, folder)
+    blocks = genomic + run_tasks(embed, tasks, f"Embedding {name}", resume=name)[0]
+    return FeatureStore(folder, bounds, blocks, [n for block in blocks for n in block.names])
+
+
+def feature_groups(embedder: Embedder) -> dict[str, str]:
+    """Every feature that a model on this embedder can have, and its group."""
+    first = np.zeros(1, np.int32)
+    blocks = genomic_features({"gc": first, "kmer": first}, first)
+    blocks += embedder.embed(ProteinChanges(["MK"], first, first, np.array([ord("A")], np.uint8)))
+    return {name: block.group for block in blocks for name in block.names}
+
+
+def embedding_seconds(embedder: Embedder, *sets: Mutations) -> float:
+    genes = np.unique(np.concatenate([np.unique(mutations.gene) for mutations in sets]))
+    residues = int(sets[0].coding.column("protein_length")[genes].sum())
+    return embedder.seconds(residues, sum(map(len, sets))) / journal.active().common.cores
+
+
+def _shard_bounds(mutations: Mutations) -> np.ndarray:
+    """Whole proteins, as many as make a shard."""
+    genes, first_row = np.unique(mutations.gene, return_index=True)
+    shard = np.cumsum(mutations.coding.column("protein_length")[genes]) // _RESIDUES_A_SHARD
+    return np.append(first_row[np.diff(shard, prepend=-1) > 0], len(mutations))
+
+
+def _embed(embedder: Embedder, folder: Path, task: tuple[int, ProteinChanges]) -> list[StoredBlock]:
+    shard, changes = task
+    return _save(embedder.embed(changes), folder, shard, "embedded")
+
+
+def _save(blocks: Sequence[FeatureBlock], folder: Path, shard: int, kind: str) -> list[StoredBlock]:
+    stored = []
+    for number, block in enumerate(blocks):
+        label, arrays = f"{kind}{number}", {"": block.values}
+        if block.index is not None:
+            used, index = np.unique(block.index, return_inverse=True)
+            arrays = {"": block.values[used], "-index": index.astype(np.int32)}
+        for ending, array in arrays.items():
+            with written_whole(folder / f"{shard}-{label}{ending}.npy") as file:
+                np.save(file, np.ascontiguousarray(array))
+        stored.append(StoredBlock(label, block.group, tuple(block.names), block.index is not None))
+    return stored
+
+
+# --- Annotated variants: what annotate saves, and what score and run rank.
+
+_ROWS_A_BLOCK = 50_000
+_KEY = ["chrom", "pos", "ref", "alt", "gene"]
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    reference: Reference
+    mutations: Mutations
+    variants: CodingVariants | None  # None for every possible change, which has no VCF
+    features: FeatureStore
+    summary_features: list[str]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each mutation, in site order. Alleles are spelled as in the VCF."""
+        rows = np.arange(len(self.mutations))
+        blocks = (self.mutations[block] for block in slices(len(rows), _ROWS_A_BLOCK))
+        context = pd.concat(
+            map(pd.DataFrame, map(self.reference.annotations, blocks)), ignore_index=True
+        )
+        summary = self.features.select(self.summary_features).take(rows)
+        table = pd.concat(
+            [self.mutations.table(), context, pd.DataFrame(summary, columns=self.summary_features)],
+            axis=1,
+        )
+        table.insert(4, "id", ".")
+        if self.variants:
+            table = table.assign(**dict(self.variants.alleles.drop(columns="allele").items()))
+        return table
+
+    @cached_property
+    def file_order(self) -> np.ndarray:
+        """The rows in the VCF's order or, without one, in the genome's."""
+        if self.variants:
+            return np.argsort(self.variants.alleles["allele"].to_numpy(), kind="stable")
+        return np.argsort(self.reference.coding.coordinates_of(self.mutations.site), kind="stable")
+
+    def side_tables(self) -> dict[str, pd.DataFrame | StoredTable]:
+        genes = {"genes": self.reference.gene_table()}
+        return {"skipped": self.variants.skipped, **genes} if self.variants else genes
+
+    def write_protein_features(self, folder: Path) -> None:
+        """A row for each gene that has a variant."""
+        names = [name for name, group in self.features.groups.items() if group == "protein"]
+        if names:
+            rows = np.unique(self.mutations.gene, return_index=True)[1]
+            self._write_features(folder / "proteins.parquet", ["gene"], names, rows)
+
+    def write_all_features(self, folder: Path) -> None:
+        self.write_protein_features(folder)
+        left_out = ["protein", *self.reference.absent_groups]
+        names = [name for name, group in self.features.groups.items() if group not in left_out]
+        self._write_features(folder / "variants.parquet", _KEY, names, np.arange(len(self.table)))
+
+    def _write_features(
+        self, path: Path, key: list[str], names: list[str], rows: np.ndarray
+    ) -> None:
+        def block(part: np.ndarray) -> pa.Table:
+            values = np.asfortranarray(self.features.select(names).take(part))
+            labels = (pa.array(self.table[name].iloc[part]) for name in key)
+            return pa.table([*labels, *values.T], names=[*key, *names])
+
+        path.parent.mkdir(exist_ok=True)
+        with pyarrow.parquet.ParquetWriter(
+            path, block(rows[:1]).schema, use_dictionary=key
+        ) as file:
+            for part in slices(len(rows), _ROWS_A_BLOCK):
+                file.write_table(block(rows[part]))
+
+
+def nonsynonymous_variants(vcf: Vcf, reference: Reference) -> CodingVariants:
+    variants = reference.variants(vcf)
+    if not len(variants.mutations):
+        reasons = ", ".join(f"{why}: {number:,}" for why, number in variants.reasons.most_common())
+        raise PicncError(f"{vcf.name} has no nonsynonymous SNP in the chosen genes ({reasons}).")
+    return variants
+
+
+def annotate_changes(
+    reference: Reference,
+    embedder: Embedder,
+    mutations: Mutations,
+    variants: CodingVariants | None,
+    name: str = "variants",
+) -> Annotation:
+    features = compute_features(reference, embedder, mutations, name)
+    return Annotation(reference, mutations, variants, features, list(embedder.summary))

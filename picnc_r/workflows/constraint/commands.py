@@ -1,0 +1,228 @@
+"""The `annotate`, `train`, `score` and `run` commands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError
+from picnc_r.core.memory import require_memory
+from picnc_r.core.options import File, Source
+from picnc_r.io.vcf import Vcf
+from picnc_r.methods.genome.coding import Coding
+from picnc_r.methods.genome.conservation import PAPER_CUTOFFS, ConservationFiles, LabelSource
+from picnc_r.methods.genome.sequences import expand_intervals
+from picnc_r.methods.genome.variants import Mutations
+from picnc_r.methods.homology.relatives import Relatives
+from picnc_r.methods.proteins.embedder import Embedder
+from picnc_r.methods.proteins.loading import load_embedder
+from picnc_r.runtime.command import command
+from picnc_r.runtime.results import Result
+from picnc_r.workflows.constraint.annotation import (
+    GenomeInputs,
+    annotate_changes,
+    load_reference,
+    nonsynonymous_variants,
+)
+from picnc_r.workflows.constraint.evidence import Alignments
+from picnc_r.workflows.constraint.figures import annotation_sections
+from picnc_r.workflows.constraint.forests import announce_embedding
+from picnc_r.workflows.constraint.model import Model, load_model
+from picnc_r.workflows.constraint.options import (
+    ConservationOption,
+    ConservedSites,
+    Device,
+    EmbedderName,
+    Embedding,
+    RelativesFiles,
+    Shortlist,
+    VcfFile,
+)
+from picnc_r.workflows.constraint.ranking import Scorer, rank
+from picnc_r.workflows.constraint.training import TrainingPlan, fit, prepare_sites, require_labels
+
+# --- The `annotate` command.
+
+
+@command
+def annotate(
+    inputs: GenomeInputs, vcf: VcfFile, *, relatives: RelativesFiles = None, embedding: Embedding
+) -> Result:
+    """Give each nonsynonymous variant of a VCF its consequence and PICNC's features."""
+    embedder = embedding.load()
+    calls = Vcf(Path(vcf))
+    reference = load_reference(inputs, calls)
+    variants = nonsynonymous_variants(calls, reference)
+    related = Relatives.open(relatives, reference.coding) if relatives else None
+    announce_embedding(embedder, variants.mutations)
+    annotation = annotate_changes(reference, embedder, variants.mutations, variants)
+    columns = Alignments(related).evidence(annotation)[0].columns if related else {}
+    table = annotation.table.assign(**columns).iloc[annotation.file_order].reset_index(drop=True)
+    return Result(
+        f"Annotated {len(table):,} nonsynonymous variants in {table['gene'].nunique():,} genes; "
+        f"{len(variants.skipped):,} other alleles are listed in skipped.tsv.",
+        {"variants": table, **annotation.side_tables()},
+        annotation_sections(table, variants.reasons),
+        {"features": annotation.write_all_features},
+    )
+
+
+# --- The `train` command.
+
+
+@command
+def train(
+    inputs: GenomeInputs,
+    conservation: ConservationOption = None,
+    vcf: Annotated[File | None, "variants whose sites are kept out of training"] = None,
+    *,
+    relatives: RelativesFiles = None,
+    recipe: TrainingPlan,
+) -> Result:
+    """Train forests that predict conservation at coding sites, leaving chromosomes out."""
+    require_labels(conservation, relatives)
+    engine, embedder = recipe.load_engine_and_embedder()
+    calls = Vcf(Path(vcf)) if vcf else None
+    reference = load_reference(inputs, None)
+    variants = reference.variants(calls) if calls else None
+    labels: LabelSource
+    if conservation:
+        labels = ConservationFiles(conservation)
+    else:
+        labels = Relatives.open(relatives or (), reference.coding)
+    sites = prepare_sites(reference, labels, variants, recipe)
+    announce_embedding(embedder, sites.mutations)
+    trained = fit(engine, embedder, reference, sites, recipe)
+    return replace(trained, summary=" ".join([trained.summary, *trained.model.caveats]))
+
+
+# --- The `score` command.
+
+_BYTES_A_SITE = 2000  # 2.3 rows of scores.tsv, before and after sorting, and their evidence
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    model: Annotated[
+        File | None, "the folder that train or run wrote (default: no forests, the quick route)"
+    ] = None
+
+
+@command
+def score(
+    saved: SavedModel,
+    inputs: GenomeInputs,
+    vcf: Annotated[File | None, "variants to rank: VCF or BCF"] = None,
+    *,
+    all_sites: Annotated[
+        bool, "rank every possible nonsynonymous change, in place of a VCF"
+    ] = False,
+    relatives: RelativesFiles = None,
+    conservation: Annotated[Sequence[Source] | None, "observed conservation, as in train"] = None,
+    cutoffs: ConservedSites,
+    embedder: Annotated[
+        EmbedderName | None,
+        "protein model (default: the model's; else none with --relatives, and esm2 without)",
+    ] = None,
+    weights: Annotated[str | None, "its folder or, for ESM-2, its name on the hub"] = None,
+    device: Device = "cpu",
+    listing: Shortlist,
+) -> Result:
+    """Rank nonsynonymous variants from relatives' proteomes, a saved model, or both."""
+    if all_sites == bool(vcf):
+        raise PicncError("Give either --vcf or --all-sites (with --transcripts to choose genes).")
+    model = load_model(Path(saved.model)) if saved.model else None
+    if model:
+        network = _embedder_of(model, embedder, weights, device)
+    else:
+        default: EmbedderName = "none" if relatives and not weights else "esm2"
+        network = load_embedder(embedder or default, weights, device)
+    _warn_of_weak_evidence(model, bool(relatives), bool(conservation))
+    calls = Vcf(Path(vcf)) if vcf else None
+    reference = load_reference(inputs, calls)
+    coding = reference.coding
+    variants = nonsynonymous_variants(calls, reference) if calls else None
+    mutations = variants.mutations if variants else _every_change(coding)
+    observed = None
+    if conservation:
+        usual = model.cutoffs if model and model.cutoffs else PAPER_CUTOFFS
+        observed = ConservationFiles(conservation).conservation(coding, cutoffs.wanted(usual))
+    scorer = Scorer(
+        network, model, Relatives.open(relatives, coding) if relatives else None, observed
+    )
+    announce_embedding(network, mutations)
+    annotation = annotate_changes(reference, network, mutations, variants)
+    return rank(scorer, annotation, calls, listing.shortlist)
+
+
+def _embedder_of(model: Model, name: str | None, weights: str | None, device: Any) -> Embedder:
+    record: Any = model.embedder
+    if name not in (None, record["name"]):
+        raise PicncError(
+            f"The model was trained with --embedder {record['name']}, and its forests need the "
+            "same. Leave out --embedder, or --model."
+        )
+    embedder = load_embedder(record["name"], weights or record["weights"], device)
+    if record["identity"] != embedder.identity:
+        raise PicncError(
+            f"The model was trained with {record['identity']}, but these weights are "
+            f"{embedder.identity}. Give the same ones as --weights."
+        )
+    return embedder
+
+
+def _warn_of_weak_evidence(model: Model | None, relatives: bool, conservation: bool) -> None:
+    if model and model.protocol == "paper":
+        if relatives:
+            journal.warn(
+                "This model follows the paper, whose score is the forests' alone, so --relatives "
+                "only adds columns. Leave out --model to rank by the relatives."
+            )
+    elif not relatives and not conservation:
+        journal.warn(
+            "Without --relatives or --conservation the ranks rest on the sequence alone, and are "
+            "much less accurate."
+        )
+
+
+def _every_change(coding: Coding) -> Mutations:
+    genes = np.flatnonzero(coding.usable)
+    sites, _ = expand_intervals(
+        3 * coding.column("first_codon")[genes], 3 * coding.column("end_codon")[genes]
+    )
+    what = f"Ranking every change at {len(sites):,} sites"
+    require_memory(len(sites) * _BYTES_A_SITE, what, "genes (--transcripts or --chromosomes)")
+    return Mutations.all_nonsynonymous(coding, sites)[1]
+
+
+# --- The `run` command.
+
+
+@command
+def run(
+    inputs: GenomeInputs,
+    vcf: VcfFile,
+    conservation: ConservationOption = None,
+    *,
+    relatives: RelativesFiles = None,
+    recipe: TrainingPlan,
+    listing: Shortlist,
+) -> Result:
+    """Train forests on a genome's monomorphic sites, then rank its nonsynonymous variants."""
+    require_labels(conservation, relatives)
+    engine, embedder = recipe.load_engine_and_embedder()
+    calls = Vcf(Path(vcf))
+    reference = load_reference(inputs, calls)
+    variants = nonsynonymous_variants(calls, reference)
+    related = Relatives.open(relatives, reference.coding) if relatives else None
+    labels = ConservationFiles(conservation) if conservation else related
+    assert labels
+    sites = prepare_sites(reference, labels, variants, recipe)
+    announce_embedding(embedder, sites.mutations, variants.mutations)
+    trained = fit(engine, embedder, reference, sites, recipe)
+    annotation = annotate_changes(reference, embedder, variants.mutations, variants)
+    scorer = Scorer(embedder, trained.model, related, sites.conservation if conservation else None)
+    return rank(scorer, annotation, calls, listing.shortlist).followed_by(trained)

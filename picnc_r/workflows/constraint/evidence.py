@@ -1,0 +1,149 @@
+"""The sources of evidence on an amino-acid change. None sees its frequency or its bases."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+from picnc_r.methods.genome.conservation import Conservation, SiteClass
+from picnc_r.methods.homology.relatives import Relatives
+from picnc_r.methods.proteins.amino_acids import (
+    BLOSUM62,
+    GAP,
+    RESIDUE_NUMBER,
+    chemistry,
+    letters,
+    own_profile,
+    smoothed,
+)
+from picnc_r.methods.proteins.embedder import Embedder
+from picnc_r.workflows.constraint.annotation import Annotation
+from picnc_r.workflows.constraint.model import Model
+
+_HALF_A_VOTE = 3  # homologs at a site
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What one source says of each change."""
+
+    name: str  # the source, as in weights.tsv
+    features: Mapping[str, np.ndarray] | pd.DataFrame
+    reliability: np.ndarray | float = 1.0  # the share of its vote that it casts
+    columns: Mapping[str, Any] = field(default_factory=dict)  # for scores.tsv
+
+
+class EvidenceSource(Protocol):
+    def evidence(self, changes: Annotation) -> list[Evidence]: ...
+
+
+class Substitution:
+    """The two residues and the sequence around them, which are always known."""
+
+    def evidence(self, changes: Annotation) -> list[Evidence]:
+        changed, parts = changes.mutations.protein_changes(), []
+        alt = RESIDUE_NUMBER[changed.alt]
+        for protein, position, rows in changed.by_protein():
+            profile = own_profile(RESIDUE_NUMBER[letters(protein)])
+            new = np.where(alt[rows] < GAP, alt[rows], 0)
+            old = profile[position]
+            blosum = {
+                "blosum62": (old @ BLOSUM62)[np.arange(len(new)), new],
+                "blosum62_of_old": old @ BLOSUM62.diagonal(),
+            }
+            parts.append(blosum | chemistry(profile, position, new))
+        features = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return [Evidence("substitution", features)]
+
+
+@dataclass(frozen=True)
+class Alignments:
+    relatives: Relatives
+
+    def evidence(self, changes: Annotation) -> list[Evidence]:
+        found = self.relatives.describe(changes.mutations.protein_changes())
+        homologs = found["homologs"].to_numpy()
+        columns = {
+            "homologs": homologs.astype(np.int64),
+            **{name: found[name].astype(float).round(4) for name in ("same_as_ref", "same_as_alt")},
+        }
+        # That nothing aligns is weak evidence too, so the vote never falls quite to nothing.
+        reliability = (homologs + 0.25) / (homologs + _HALF_A_VOTE)
+        return [Evidence("alignments", found, reliability, columns)]
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    embedder: Embedder
+
+    def evidence(self, changes: Annotation) -> list[Evidence]:
+        shares = {name: share for name, share in self.embedder.evidence.items() if share}
+        names = [n for n in ("esm_llr", "esm_entropy") if n in changes.features.names]
+        values = changes.features.select(names).take(np.arange(len(changes.mutations)))
+        features = dict(zip(names, values.T, strict=True))
+        return [Evidence(name, features, share) for name, share in shares.items()]
+
+
+@dataclass(frozen=True)
+class TrainedForests:
+    model: Model
+
+    def evidence(self, changes: Annotation) -> list[Evidence]:
+        constraint, left_out = self.model.predict(changes)
+        features = {"constraint": logit(constraint.clip(0.01, 0.99))}
+        columns = {"constraint": constraint, "left_out": left_out}
+        return [Evidence("forests", features, self.model.suits(changes.reference), columns)]
+
+
+@dataclass(frozen=True)
+class ObservedConservation:
+    conservation: Conservation
+
+    def evidence(self, changes: Annotation) -> list[Evidence]:
+        mutations, coding = changes.mutations, changes.reference.coding
+        genes, first_row = np.unique(mutations.gene, return_index=True)
+        position, bounds = mutations.position, [*first_row, len(mutations)]
+        values = np.empty((len(mutations), 5))
+        for gene, rows in zip(genes, map(slice, bounds, bounds[1:]), strict=True):
+            first, length = (coding.genes[n].iat[gene] for n in ("first_codon", "protein_length"))
+            by_codon = self._by_codon(slice(3 * first, 3 * (first + length)))
+            values[rows] = by_codon[np.minimum(position[rows], length - 1)]
+        names = ("score", "score_over_depth", "unaligned", "score_nearby", "score_of_gene")
+        features = dict(zip(names, np.nan_to_num(values).T, strict=True))
+        known = ~np.isnan(values.sum(axis=1))
+        return [Evidence("conservation", features, known, self._columns(mutations.site))]
+
+    def _by_codon(self, sites: slice) -> np.ndarray:
+        """From a codon's first two bases, since changes of the third are mostly silent."""
+        unaligned = self.conservation.scores[sites, :1] == 0
+        by_site = np.hstack([self.conservation.percentiles(sites), unaligned])
+        values = by_site.reshape(-1, 3, 3)[:, :2].mean(axis=1)
+        score = np.nan_to_num(values[:, 0], nan=0.5)
+        return np.c_[values, smoothed(score, 3), np.full(len(score), score.mean())]
+
+    def _columns(self, sites: np.ndarray) -> dict[str, Any]:
+        site_class = self.conservation.classes(sites)
+        conserved = pd.arrays.IntegerArray(
+            (site_class == SiteClass.CONSERVED).astype(np.int8), site_class == SiteClass.UNKNOWN
+        )
+        tree_size, rs = self.conservation.scores[sites].T
+        return {"tree_size": tree_size, "rs": rs, "conserved": conserved}
+
+
+def sources_of(
+    embedder: Embedder,
+    model: Model | None,
+    relatives: Relatives | None,
+    conservation: Conservation | None,
+) -> list[EvidenceSource]:
+    """A source for each input that is present."""
+    return [
+        *([TrainedForests(model)] if model else []),
+        *([Alignments(relatives)] if relatives else []),
+        *([ObservedConservation(conservation)] if conservation else []),
+        LanguageModel(embedder),
+        Substitution(),
+    ]

@@ -1,0 +1,1 @@
+"""Inheritance classes, and hybrids predicted from their parents' profiles."""

@@ -1,0 +1,171 @@
+"""Griffing's (1956) combining abilities with fixed effects, then heterosis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.special import fdtrc, stdtr
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.methods.least_squares import GroupMeans, fit_two_way, require_separable
+
+# --- Griffing's (1956) combining abilities with fixed effects.
+# Least squares on the crosses' adjusted means gives his formulas for each of the four methods
+# when the diallel is complete, and still applies when it is partial or a factorial.
+
+# Method: (keeps the parents themselves, tells reciprocal crosses apart).
+METHODS = {1: (True, True), 2: (True, False), 3: (False, True), 4: (False, False)}
+
+
+@dataclass(frozen=True, eq=False)
+class Plots:
+    parents: pd.Index
+    crosses: np.ndarray  # mothers and fathers, 2 by plots
+    values: np.ndarray
+    design: np.ndarray  # indicators
+
+    @property
+    def natural_method(self) -> int:
+        pairs = set(map(tuple, self.crosses.T))
+        has = any(a == b for a, b in pairs), any(a != b and (b, a) in pairs for a, b in pairs)
+        return next(method for method, needs in METHODS.items() if needs == has)
+
+    def for_method(self, method: int) -> "Plots":
+        selfs, reciprocals = METHODS[method]
+        if any(np.greater(METHODS[method], METHODS[self.natural_method])):
+            raise PicncError(
+                f"--method {method} needs parents or reciprocal crosses that the data lack. "
+                f"These data suit method {self.natural_method}."
+            )
+        is_hybrid = self.crosses[0] != self.crosses[1]
+        is_crossed = np.isin(self.crosses[0], self.crosses[:, is_hybrid])
+        if not is_crossed.all():
+            idle = first_few(self.parents[np.unique(self.crosses[0, ~is_crossed])])
+            journal.warn(f"Left out {idle}: without a cross, a line has no combining ability.")
+        kept = is_crossed if selfs else is_hybrid
+        pools = not reciprocals and METHODS[self.natural_method][1]
+        crosses = (np.sort(self.crosses, axis=0) if pools else self.crosses)[:, kept]
+        used, codes = np.unique(crosses, return_inverse=True)
+        return Plots(self.parents[used], codes, self.values[kept], self.design[kept])
+
+
+class CrossMeans(GroupMeans):
+    """Each cross's mean, adjusted for the design, and tests of any linear function of them."""
+
+    def __init__(self, plots: Plots) -> None:
+        self.crosses, cell = np.unique(plots.crosses, axis=1, return_inverse=True)
+        require_separable(cell, plots.design, "--design")
+        super().__init__(plots.values, cell, plots.design)
+        self._position = {tuple(cross): i for i, cross in enumerate(self.crosses.T)}
+
+    def find(self, mothers: np.ndarray, fathers: np.ndarray) -> np.ndarray:
+        return np.array(
+            [self._position.get(c, -1) for c in zip(mothers, fathers, strict=True)], int
+        )
+
+    def tested(self, weights: sparse.csr_array | np.ndarray) -> pd.DataFrame:
+        """Estimate, standard error and p of each row of weights on the means."""
+        unscaled = self.unscaled_variances(weights)
+        table = pd.DataFrame({"estimate": weights @ self.means})
+        table["se"] = np.sqrt(unscaled * self.variance)
+        t = table["estimate"] / table["se"].where(unscaled > 1e-12)
+        return table.assign(p=2 * stdtr(self.df, -t.abs()))
+
+
+def combining_effects(plots: Plots) -> pd.DataFrame:
+    _require_connected(plots)
+    cells = CrossMeans(plots)
+    mothers, fathers = cells.crosses
+    own, mirror = np.arange(len(mothers)), cells.find(fathers, mothers)
+    doses = np.eye(len(plots.parents))[cells.crosses].sum(axis=0)
+    # The shortest solution sums to zero: over all parents or, in a factorial, within each pool.
+    general = np.linalg.pinv(doses - doses.mean(axis=0), rtol=1e-10)
+    mean = 1 / len(own) - doses.mean(axis=0) @ general
+    mirrored = cells.picker(np.where(mirror < 0, own, mirror))
+    both_ways = (cells.picker(own) + mirrored) / 2
+    specific = [
+        cells.tested(both_ways[rows] - mean - general[mothers[rows]] - general[fathers[rows]])
+        for rows in np.array_split(own, len(own) ** 2 // 4_000_000 + 1)
+    ]
+    names = {"parent1": plots.parents[mothers], "parent2": plots.parents[fathers]}
+    parts = [
+        cells.tested(mean[None]).assign(effect="mean", p=np.nan),
+        cells.tested(general).assign(effect="GCA", parent1=plots.parents),
+        pd.concat(specific, ignore_index=True).assign(effect="SCA", **names),
+    ]
+    if METHODS[plots.natural_method][1]:
+        reciprocal = cells.tested((cells.picker(own) - mirrored) / 2)
+        parts.append(reciprocal.assign(effect="reciprocal", **names)[mirror >= 0])
+    effects = pd.concat(parts, ignore_index=True)
+    return effects[["effect", "parent1", "parent2", "estimate", "se", "p"]]
+
+
+def _require_connected(plots: Plots) -> None:
+    size = len(plots.parents)
+    links = sparse.coo_array((np.ones(len(plots.values)), tuple(plots.crosses)), (size, size))
+    count, part = connected_components(links, directed=False)
+    if count > 1:
+        sets = "; ".join(first_few(plots.parents[part == i], 4) for i in range(min(count, 4)))
+        raise PicncError(
+            f"The parents fall into {count} sets that no cross joins ({sets}), so their combining "
+            "abilities cannot be compared. Analyse each set alone, or remove the stray lines."
+        )
+
+
+def combining_anova(plots: Plots) -> pd.DataFrame:
+    """Sequential sums of squares, each term tested against the residual."""
+    nothing, no_columns = np.zeros(len(plots.values), int), plots.design[:, :0]
+    doses = np.eye(len(plots.parents))[plots.crosses].sum(axis=0)
+    pair, cross = (
+        np.unique(crosses, axis=1, return_inverse=True)[1]
+        for crosses in (np.sort(plots.crosses, axis=0), plots.crosses)
+    )
+    models = {
+        "mean": (nothing, no_columns),
+        "block": (nothing, plots.design),
+        "GCA": (nothing, np.hstack([plots.design, doses])),
+        "SCA": (pair, plots.design),
+        "reciprocal": (cross, plots.design),
+    }
+    fits = [fit_two_way(plots.values[:, None], *model) for model in models.values()]
+    table = pd.DataFrame(
+        {
+            "term": [*list(models)[1:], "residual"],
+            "df": -np.diff([fit.df[0] for fit in fits], append=0),
+            "sum_sq": -np.diff([(fit.residuals**2).sum() for fit in fits], append=0),
+        }
+    )
+    table["mean_sq"] = table["sum_sq"] / table["df"].where(table["df"] > 0)
+    table["F"] = table["mean_sq"].iloc[:-1] / table["mean_sq"].iloc[-1]
+    table["p"] = fdtrc(table["df"], table["df"].iloc[-1], table["F"])
+    return table[table["df"] > 0].reset_index(drop=True)
+
+
+# --- Hybrids against their parents.
+
+
+def heterosis(plots: Plots) -> pd.DataFrame:
+    """Each hybrid against the mean, the higher and the lower of its parents, where both grew."""
+    cells = CrossMeans(plots)
+    mothers, fathers = cells.crosses
+    selves = np.stack([cells.find(mothers, mothers), cells.find(fathers, fathers)])
+    hybrids = np.flatnonzero((mothers != fathers) & (selves >= 0).all(axis=0))
+    selves = selves[:, hybrids]
+    low, high = map(cells.picker, np.take_along_axis(selves, cells.means[selves].argsort(0), 0))
+    table = pd.DataFrame(
+        {
+            "parent1": plots.parents[mothers[hybrids]],
+            "parent2": plots.parents[fathers[hybrids]],
+            "mean": cells.means[hybrids],
+        }
+    )
+    for name, base in {"mid": (low + high) / 2, "high": high, "low": low}.items():
+        gain = cells.tested(cells.picker(hybrids) - base)
+        level = table[f"{name}_parent"] = pd.Series(base @ cells.means)
+        table[f"{name}_heterosis"] = gain["estimate"]
+        table[f"{name}_percent"] = 100 * gain["estimate"] / level.where(level > 0)
+        table[f"{name}_p"] = gain["p"]
+    return table

@@ -1,0 +1,207 @@
+"""Logarithms, then batch, outlier and sample-amount corrections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.methods.least_squares import fit_two_way, indicators, require_separable
+from picnc_r.workflows.diallel import scales
+from picnc_r.workflows.diallel.data import Diallel
+from picnc_r.workflows.diallel.options import Amount, Scaling, Transform
+
+OUTLIER_LIMIT = 4
+_FEWEST_COUNTED = 20  # features without a zero, to improve on the library's total
+_MANY_FEATURES = 50  # among fewer, one pathway can move most of them
+_CELLS_A_BLOCK = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Normalised:
+    diallel: Diallel
+    outliers: pd.DataFrame
+    medians: pd.DataFrame
+
+
+def on_a_log_scale(diallel: Diallel, batch: Sequence[str], scaling: Scaling) -> Diallel:
+    """For the commands that take normalised profiles, should they be given raw ones."""
+    if scaling.amount == "auto" and (
+        scaling.transform == "none"
+        or (scaling.transform == "auto" and scales.are_logarithms(*_by_sample(diallel)))
+    ):
+        return diallel
+    journal.note("The profiles are normalised first, as `picnc diallel run` does.")
+    return normalised(diallel, batch, scaling, as_published=False).diallel
+
+
+def normalised(
+    diallel: Diallel, batch: Sequence[str], scaling: Scaling, as_published: bool
+) -> Normalised:
+    """`as_published` keeps to the paper's correction for amount wherever that is safe."""
+    samples, features = diallel.profiled, diallel.profiles.columns
+    given, genotypes = _by_sample(diallel)
+    crosses = samples.drop_duplicates("genotype").set_index("genotype")
+    sides = [crosses.index.get_indexer(crosses[side]) for side in ("mother", "father")]
+    parents = np.where(crosses[["is_hybrid"]], np.column_stack(sides), -1)
+    transform, unit = _transform(given, genotypes, parents, scaling.transform)
+    logs = _logarithms(given / unit, transform)
+    kept = ~_too_rare(given / unit, transform, genotypes, parents)
+    _set_aside(features[~kept], len(features))
+    logs, features = logs[:, kept], features[kept]
+    telling = (given[:, kept] != 0).all(axis=0) | (transform != "log2-cpm")  # of a sample's amount
+    batches = indicators(diallel.factors(batch, samples), len(samples))
+    require_separable(genotypes, batches, "--batch")
+    levels, studentised = _without_batches(logs, genotypes, batches)
+    amount, amounts = scaling.amount, scales.Amounts.of(levels[:, telling], genotypes, parents)
+    if amount == "auto":
+        amount = _fitting_amount(amounts, transform, int(telling.sum()), as_published)
+    journal.detail("amount", amount)
+    if amount in ("all", "genotype"):
+        # Before outliers are judged: a sample with twice the material is no outlier.
+        shifts = amounts.of_samples + amounts.of_genotypes[genotypes] * (amount == "all")
+        levels, studentised = _without_batches(levels - shifts[:, None], genotypes, batches)
+    rows, columns = np.nonzero(np.abs(studentised) > OUTLIER_LIMIT)
+    levels[rows, columns] = np.nan
+    if amount == "ratio":
+        levels = _at_genotype_median(levels, genotypes)
+    journal.count("outliers blanked", len(rows))
+    outliers = {"sample": samples.index[rows], "feature": features[columns]}
+    outliers |= {"value": logs[rows, columns], "studentised": studentised[rows, columns]}
+    medians = samples[["genotype"]].assign(
+        before=scales.medians(logs), after=scales.medians(levels)
+    )
+    profiles = pd.DataFrame(levels, samples.index, features).loc[diallel.profiles.index]
+    return Normalised(
+        replace(diallel, profiles=profiles), pd.DataFrame(outliers), medians.reset_index()
+    )
+
+
+def _by_sample(diallel: Diallel) -> tuple[np.ndarray, np.ndarray]:
+    samples = diallel.profiled
+    return diallel.profiles.loc[samples.index].to_numpy(), pd.factorize(samples["genotype"])[0]
+
+
+def _transform(
+    values: np.ndarray, genotypes: np.ndarray, parents: np.ndarray, wanted: Transform
+) -> tuple[Transform, float]:
+    """The transform and, for counts, the size of one read."""
+    if wanted != "auto":
+        return wanted, 1.0
+    if scales.are_logarithms(values, genotypes):
+        return "none", 1.0
+    unit = scales.count_unit(values, genotypes, parents)
+    return ("log2-cpm", unit) if unit else ("log10", 1.0)
+
+
+def _logarithms(values: np.ndarray, transform: Transform) -> np.ndarray:
+    journal.detail("transform", transform)
+    if transform == "none":
+        journal.note("Levels are taken as logarithms already; --transform changes that.")
+        return values
+    if (values < 0).mean() > scales.MOST_NEGATIVE and np.nanmax(values) <= scales.LARGEST_LOG:
+        raise PicncError(
+            f"--transform {transform} needs levels of zero or more, but --profiles has "
+            f"{np.nanmin(values):g}. If they are logarithms already, use --transform none."
+        )
+    are_counts = transform == "log2-cpm"
+    unfit = values < 0 if are_counts else values <= 0
+    values = np.where(unfit, np.nan, values)
+    journal.count("zeros taken as missing", unfit.sum())
+    missing = f"; {unfit.sum():,} without a logarithm count as missing" * bool(unfit.any())
+    if are_counts:
+        journal.note(f"Levels are taken as counts, and become log2 counts per million{missing}.")
+        return np.log2((values + 0.5) / (np.nansum(values, axis=1, keepdims=True) + 1) * 1e6)
+    journal.note(f"Levels become log10{missing}.")
+    return np.log10(values)
+
+
+def _too_rare(
+    values: np.ndarray, transform: Transform, genotypes: np.ndarray, parents: np.ndarray
+) -> np.ndarray:
+    if transform == "log2-cpm":
+        return scales.too_rare(values.clip(0), genotypes)
+    # The zeros of log(x + 1) do not move with depth, so correcting for depth would part them.
+    floored = ((values == 0).mean(axis=0) > 0.1) & (transform == "none") & (np.nanmin(values) == 0)
+    if not floored.any():
+        return floored
+    amounts = scales.Amounts.of(values, genotypes, parents)
+    return floored & (amounts.differ and np.ptp(amounts.of_genotypes) > 0.25)
+
+
+def _set_aside(rare: pd.Index, total: int) -> None:
+    journal.count("features too rare for the differences in depth", len(rare))
+    if len(rare) == total:
+        raise PicncError(
+            "--profiles: some genotype has too few reads to compare any feature. Remove its "
+            "samples from --samples."
+        )
+    if len(rare):
+        journal.note(
+            f"Set aside {len(rare):,} features ({first_few(rare, 3)}) with so few reads that depth "
+            "alone would set the genotypes apart."
+        )
+
+
+def _fitting_amount(
+    amounts: scales.Amounts, transform: Transform, features: int, as_published: bool
+) -> Amount:
+    """A genotype keeps its overall level only where depth or loading cannot be its cause."""
+    if transform == "log2-cpm":
+        # A library's total follows its few largest features, or one wrong cell.
+        is_far_off = np.abs(np.r_[2 * amounts.of_samples, amounts.of_genotypes]).max() > 1
+        if features >= _FEWEST_COUNTED and (is_far_off or not as_published):
+            return "all"
+        if amounts.move_together:
+            journal.warn(
+                "A few large features set the libraries' totals, which shifts all the others in "
+                "some genotypes. --amount all corrects that."
+            )
+        return "none"
+    if amounts.move_together:
+        journal.warn(
+            "Some genotypes have more of nearly every feature than others. That is taken as "
+            "sequencing depth or the amount loaded, and removed; --amount genotype keeps it."
+        )
+        return "all"
+    if as_published:
+        return "ratio"
+    return "genotype" if amounts.differ and features < _MANY_FEATURES else "all"
+
+
+def _without_batches(
+    logs: np.ndarray, genotypes: np.ndarray, batches: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The levels less their batch effects, and R's `rstudent` of the genotype + batch fit."""
+    levels, studentised = np.empty_like(logs), np.empty_like(logs)
+    step = max(1, _CELLS_A_BLOCK // (len(logs) * max(1, batches.shape[1])))
+    for start in range(0, logs.shape[1], step):
+        block = np.s_[:, start : start + step]
+        fit = fit_two_way(logs[block], genotypes, batches)
+        levels[block] = logs[block] - fit.shift.T
+        free, df = np.maximum(1 - fit.leverage, 1e-12), fit.df[:, None]
+        others = (fit.residuals**2).sum(axis=1, keepdims=True) - fit.residuals**2 / free
+        # Where the other samples fit exactly, there is no spread to judge this one by.
+        judged = (df > 1) & (free > 1e-8) & (others > 1e-12)
+        spread = np.sqrt(np.where(judged, others * free / np.maximum(df - 1, 1), np.inf))
+        studentised[block] = (fit.residuals / spread).T
+    return levels, studentised
+
+
+def _at_genotype_median(levels: np.ndarray, genotypes: np.ndarray) -> np.ndarray:
+    own = scales.medians(levels)
+    target = np.array(
+        [
+            scales.medians(levels[genotypes == g].reshape(1, -1))[0]
+            for g in range(genotypes.max() + 1)
+        ]
+    )
+    if np.nanmin(own) >= 1:
+        return levels / (own / target[genotypes])[:, None]
+    journal.note(
+        "Some samples have a median log level under 1, where a ratio of medians is unstable, so "
+        "each sample is shifted to its genotype's median instead."
+    )
+    return levels - (own - target[genotypes])[:, None]

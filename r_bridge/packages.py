@@ -1,0 +1,89 @@
+"""A function for each R package: ranger, randomForest, gbm, AGHmatrix, qgg, mgcv and limma."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from r_bridge import session
+from r_bridge.convert import RowBlocks
+
+
+def ranger_forest(
+    take: Callable[[slice], np.ndarray],
+    shape: tuple[int, int],
+    y: np.ndarray | pd.Categorical,
+    *,
+    draws: np.ndarray,
+    always_split: int,
+    **settings: int,
+) -> dict[str, Any]:
+    """A tree for each row of `draws` (0-based); the first `always_split` columns always split."""
+    return session.call(
+        "picnc_forest",
+        x=RowBlocks(take, shape, [f"x{column + 1}" for column in range(shape[1])]),
+        y=y,
+        draws=draws.T + 1,
+        always_split=np.arange(1, always_split + 1),
+        **settings,
+    ).value
+
+
+def saved_ranger_forest(path: str) -> dict[str, Any]:
+    return session.call("saved_forest", file=path).value
+
+
+def random_forest_predictions(
+    markers: np.ndarray, y: np.ndarray, factors: pd.DataFrame, bagging: bool, trees: int, seed: int
+) -> np.ndarray:
+    """Predictions for every row, from the rows where `y` is not NaN."""
+    data = {"markers": markers, "y": y, "factors": factors}
+    reply = session.call("picnc_random_forest", **data, bagging=bagging, trees=trees, seed=seed)
+    return reply.value["predicted"]
+
+
+def gbm_predictions(
+    markers: np.ndarray, y: np.ndarray, factors: pd.DataFrame, trees: int, seed: int
+) -> np.ndarray:
+    """Predictions for every row, from the rows where `y` is not NaN."""
+    data = {"markers": markers, "y": y, "factors": factors}
+    return session.call("picnc_boosting", **data, trees=trees, seed=seed).value["predicted"]
+
+
+def aghmatrix_cross_products(
+    dosages: np.ndarray, method: str, heterozygosity: np.ndarray | None
+) -> tuple[np.ndarray, int]:
+    """The numerator of a matrix for individuals by markers, and the markers AGHmatrix took."""
+    arguments = {"heterozygosity": heterozygosity if method == "Vitezica" else None}
+    value = session.call("kinship_sums", dosages=dosages, method=method, **arguments).value
+    return value["products"], int(value["whole_markers"][0])
+
+
+def qgg_greml(
+    y: np.ndarray,
+    x: np.ndarray,
+    kernels: Mapping[str, np.ndarray],
+    start: np.ndarray | None,
+    uncorrected: bool,
+) -> dict[str, Any]:
+    """What picnc_greml returns. With `uncorrected`, plain qgg's answer comes too."""
+    arguments = {"y": y, "x": x, "kernels": kernels, "start": start, "uncorrected": uncorrected}
+    return session.call("picnc_greml", **arguments).value
+
+
+def mgcv_gam(
+    data: pd.DataFrame, response: str, splines: Sequence[str], factors: Sequence[str]
+) -> dict[str, Any]:
+    """The list that `picnc_gam` returns."""
+    names = {"splines": np.array(splines, object), "factors": np.array(factors, object)}
+    return session.call("picnc_gam", data=data, response=response, **names).value
+
+
+def limma_inheritance(
+    profiles: np.ndarray, samples: pd.DataFrame, alpha: float, covariates: Sequence[str]
+) -> dict[str, Any]:
+    """The list that `picnc_inheritance` returns. Rows of the two tables must correspond."""
+    factors = {"covariates": list(covariates)} if covariates else {}
+    arguments = {"profiles": profiles, "samples": samples, "alpha": alpha, **factors}
+    return session.call("picnc_inheritance", **arguments).value
