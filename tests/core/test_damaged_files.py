@@ -56,7 +56,10 @@ HAPMAP = "rs#\talleles\tchrom\tpos\tstrand\tassembly#\tcenter\tprotLSID\tassayLS
 GAF = "DB\tP1\tG1\t\tGO:0000003\tREF\tIDA\t\tP\tname\tG1|G2\tprotein\ttaxon:1\t2003\tSGD\t\t\n"
 FILES = {
     "t.csv": ('id,y\na,1.5\n"b",2\nc,NA\n', lambda path: read_table(path).numbers("y")),
-    "c.rates": ("0\t0\n1.5\t-2\n3\t3\n", lambda path: read_rates(path, np.arange(3), 3)),
+    "c.rates": (
+        "0\t0\n1.5\t-2\n3\t3\n",
+        lambda path: read_rates(path, np.arange(3), np.zeros(3, bool)),
+    ),
     "c.bed": ("c\t0\t2\t9\t9\nc\t2\t4\t9\t1\n", lambda path: list(conservation_rows(path))),
     "r.out": ("504 0 5 0 c 13 14 (9) + x LTR 2 7 (0) 1\n", lambda p: list(transposon_blocks(p))),
     "d.csv": ("id,m1,m2,m3\na,0,1,2\nb,2,NA,0\n", genotypes),
