@@ -12,9 +12,10 @@ from benchmarks.harness import skip
 from picnc_r.core import journal
 from picnc_r.core.options import Common
 from picnc_r.methods.homology.relatives import Relatives
-from picnc_r.methods.proteins.loading import NoEmbedder
+from picnc_r.methods.proteins.loading import NoEmbedder, load_embedder
 from picnc_r.workflows.constraint.annotation import annotate_changes
-from picnc_r.workflows.constraint.evidence import Alignments
+from picnc_r.workflows.constraint.evidence import Alignments, TrainedForests
+from picnc_r.workflows.constraint.model import load_model
 
 _ALIGNMENT_PARTS = {
     "the distances": ["distance_to_new", "distance_to_any_change", "conserved_and_distant"],
@@ -23,6 +24,11 @@ _ALIGNMENT_PARTS = {
     "the site's chemistry": ["hydropathy_spread", *weights.CHEMISTRY],
 }
 _FEWER_RELATIVES = (3, 6, 12, 24)
+_FOREST_SIZES = {
+    "25 trees of 5,000 draws": {"trees": 25, "tree_sites": 5000, "sites": 25_000, "engine": "fast"},
+    "100 trees of 20,000 draws, the default": {},
+    "200 trees of 50,000 draws": {"trees": 200, "tree_sites": 50_000, "sites": 300_000},
+}
 
 
 def sift_scores(table, scratch):
@@ -79,6 +85,23 @@ def with_fewer_relatives(table, found, by_fold, scratch):
             yield f"Quick route with {count} of the {len(files)} fungi", scores
 
 
+def forest_sizes(table, found, by_fold, scratch):
+    """The default score on yeast, as its forests grow."""
+    yeast, embedder = effects.YEAST, load_embedder("esm2", None, "cpu")
+    with journal.recording(journal.Journal(Common(quiet=True))):
+        _, reference, rows, changes = next(effects.placed_changes(table, scratch))
+        annotation = annotate_changes(reference, embedder, changes, None)
+        for name, sizes in _FOREST_SIZES.items():
+            folder = yeast.trained(relatives=yeast.relatives, **sizes)
+            forests = effects.features_of(TrainedForests(load_model(folder)), annotation, rows)
+            keys, auc = (
+                weights.ROUTES["Default"][0],
+                pd.read_csv(folder / "accuracy.tsv", sep="\t")["auc"],
+            )
+            scores = weights.held_out_scores(table, found | {"forests": forests}, keys, by_fold)
+            yield f"{name} (their own AUC is {auc.iloc[-1]:.3f})", scores
+
+
 def stops_in_essential_genes():
     """The share of the VCF's missense SNPs that score below the median early stop."""
     essential = pd.read_csv(effects.FOLDER / "yeast_essential_genes.tsv.gz", sep="\t")
@@ -129,6 +152,7 @@ def main():
         print_table("Ablation", ablations(table, found, by_fold), measures, False)
         fewer = with_fewer_relatives(table, found, by_fold, scratch)
         print_table("Fewer relatives", fewer, measures, False)
+        print_table("Forests", forest_sizes(table, found, by_fold, scratch), measures, False)
     homologs = found["alignments"]["homologs"]
     alone = effects.measures(table.loc[homologs.index[homologs <= 2]])
     alone = {f"{name} ({len(alone[name].rows)})": alone[name] for name in ("Mutants", "Rare")}

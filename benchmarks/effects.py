@@ -62,7 +62,8 @@ class Study:
 
     def trained(self, **options):
         """The folder that `train` writes with these options, and otherwise its defaults."""
-        key = hashlib.sha256(repr((options, DESIGNS)).encode()).hexdigest()[:10]
+        design = DESIGNS[options.get("protocol", "default")]
+        key = hashlib.sha256(repr((options, design)).encode()).hexdigest()[:10]
         out = cache_folder("benchmarks") / f"{self.name}-{key}"
         if not out.exists():
             picnc_r.train(**self.files, **options, out=out, quiet=True)

@@ -57,7 +57,7 @@ def choose_engine(
     """
     trees = ((design.folds or design.most_folds or 0) + 1) * design.trees
     draws = design.tree_sites if design.sites == "all" else min(design.tree_sites, design.sites)
-    rules = _rules(embedder, settings)
+    rules = _rules(embedder, design, settings)
     slow, fast = (trees * e.seconds_a_tree(draws, rules) for e in (RangerForest(), FastForest()))
     if engine == "auto" and design.protocol != "paper" and slow > _LONG_FOR_RANGER_SECONDS:
         why = (
@@ -68,8 +68,10 @@ def choose_engine(
     return forest_engine(engine)
 
 
-def _rules(embedder: Embedder, settings: Forests) -> TreeRules:
-    return TreeRules(int(len(feature_groups(embedder)) * settings.feature_share), 1, 3)
+def _rules(embedder: Embedder, design: Design, settings: Forests) -> TreeRules:
+    unused = {*design.unused_groups, *settings.without}
+    width = sum(group not in unused for group in feature_groups(embedder).values())
+    return TreeRules(int(width * settings.feature_share), 1, 3)
 
 
 def forewarn_of_forests(
@@ -82,7 +84,7 @@ def forewarn_of_forests(
     """Said before the embedding, while changing the engine still loses nothing."""
     trees = (len(sites.folds.names) + 1) * design.trees
     draws = min(design.tree_sites, int(sites.labelled.sum()))
-    rules = _rules(embedder, settings)
+    rules = _rules(embedder, design, settings)
     seconds, text = _cost(engine, [(trees, draws, rules)])
     if seconds > _WORTH_A_HINT_SECONDS:
         journal.note(f"Forests will follow the embedding: {text}")

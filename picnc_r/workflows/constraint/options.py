@@ -61,11 +61,12 @@ class Design:
     trees: int
     tree_sites: int
     most_folds: int | None  # where `folds` is not given
+    unused_groups: tuple[str, ...] = ()  # a protein's mean embedding blurs the sites within it
     folds: int | None = None
 
 
 DESIGNS = {
-    "default": Design("default", "unconserved", 100_000, 100, 20_000, 5),
+    "default": Design("default", "variable", 100_000, 100, 20_000, 5, ("protein",)),
     "paper": Design("paper", "unaligned", 500_000, 1000, 50_000, None),
 }
 

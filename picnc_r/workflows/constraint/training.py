@@ -164,7 +164,7 @@ def training_set(
     embedder: Embedder, reference: Reference, sites: TrainingSites, recipe: TrainingPlan
 ) -> TrainingSet:
     features = compute_features(reference, embedder, sites.mutations, "training sites")
-    left_out = [*reference.absent_groups, *recipe.forests.without]
+    left_out = [*reference.absent_groups, *recipe.design.unused_groups, *recipe.forests.without]
     if reference.sift:
         known = ~np.isnan(reference.sift.of(sites.mutations))
         journal.count("training sites with a SIFT score", known.sum())
