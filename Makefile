@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench weights install system
+.PHONY: demo test bench stubs weights install system
 
 demo: install
 	$(BIN)/picnc demo picnc-demo --overwrite
@@ -17,6 +17,9 @@ test: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
+
+stubs: install
+	$(BIN)/python tools/write_stubs.py
 
 weights: install
 	$(BIN)/python -m benchmarks.weights

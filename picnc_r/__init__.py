@@ -1,7 +1,7 @@
 """Rank coding variants by predicted constraint, and use the ranks in genomic prediction.
 
 Each command is a function of the same name. They load on first use, so importing this
-package starts neither R nor torch.
+package starts neither R nor torch. Type checkers read `__init__.pyi` in place of this file.
 """
 
 from importlib import import_module
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> "Any":
-    if name == "diallel":
-        return import_module("picnc_r.diallel")
+    if name in ("diallel", "results"):
+        return import_module(f"picnc_r.{name}")
     if name.replace("_", "-") in COMMANDS:
         return load(name.replace("_", "-"))
     raise AttributeError(f"module 'picnc_r' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *(name.split()[0].replace("-", "_") for name in COMMANDS)})
+    return sorted({*__all__, "results", *(name.split()[0].replace("-", "_") for name in COMMANDS)})

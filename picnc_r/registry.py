@@ -28,6 +28,24 @@ COMMANDS = {
     "crosscheck": ("checking.crosscheck", "refit a run on the other engine and compare"),
 }
 
+_DIALLEL_FITS = {"diallel rank", "diallel predict", "diallel run"}
+_DRAWING = {"train", "run", "validate", "prioritize", "met", *_DIALLEL_FITS}
+# Shared options that only some commands act on. The others accept them, and do not list them.
+_AFFECTED = {
+    "seed": _DRAWING,
+    "forest_seed": {"train", "run", "met"},
+    "engine": {*_DRAWING, "kinship", "gblup"},
+    "keep_r": {*_DRAWING, "kinship", "gblup", "diallel classify", "import-forest"},
+    "scheduler": {*_DRAWING, "annotate", "score", "gblup", "crosscheck"},
+    "memory": {"train", "run", "prioritize"},
+    "threads": COMMANDS.keys() - {"blues", "import-forest"},
+    "device": {"annotate", "train", "score", "run"},
+}
+
+
+def affects(option: str, command: str) -> bool:
+    return command in _AFFECTED.get(option, COMMANDS)
+
 
 def load(name: str) -> Callable[..., object]:
     """The public function behind a command."""

@@ -1,9 +1,11 @@
 """Build a command's parser from its function's options."""
 
 import argparse
+import ast
+import functools
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, get_args
 
@@ -21,13 +23,28 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(name: str, function: Callable[..., object], words: Sequence[str]) -> dict[str, Any]:
-    description = (inspect.getdoc(function) or "").split("\n\nArgs:")[0]
-    parser = _Parser(prog=f"picnc {name}", description=description, allow_abbrev=False)
+    description, call, reference = re.split(
+        r"\n+(?:Example|Reference|Args):\s", inspect.getdoc(function) or ""
+    )[:3]
     options = getattr(function, "options", None) or options_of(function)
     if name not in _OUT_IS_OPTIONAL:
         options = [_without_default(o) if o.name == "out" else o for o in options]
+    example = _example(call, options)
+    parser = _Parser(
+        prog=f"picnc {name}",
+        description=f"{description}\n\nExample:\n  {_command_line(name, example, options)}",
+        epilog=f"Reference: {reference}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+        add_help=False,
+    )
+    parser.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
+    group = functools.cache(parser.add_argument_group)
+    first = group("Main options")
     for option in options:
-        _add(parser, option)
+        is_input = option.parameter.kind is not inspect.Parameter.KEYWORD_ONLY
+        is_main = is_input or _is_required(option) or option.name in example or not option.heading
+        _add(first if is_main else group(option.heading), option)
     parser.usage = f"picnc {name} " + " ".join(
         [
             *("DIR" for o in options if o.name in _POSITIONAL),
@@ -40,6 +57,23 @@ def parse(name: str, function: Callable[..., object], words: Sequence[str]) -> d
     }
 
 
+def _example(call: str, options: Sequence[Option]) -> dict[str, Any]:
+    """The arguments of a docstring's example, which is written once, in Python."""
+    node: Any = ast.parse(call, mode="eval").body
+    given = [*zip((o.name for o in options), node.args, strict=False)]
+    given += [(keyword.arg, keyword.value) for keyword in node.keywords]
+    return {name: ast.literal_eval(value) for name, value in given}
+
+
+def _command_line(name: str, arguments: Mapping[str, Any], options: Sequence[Option]) -> str:
+    lines, flags = [f"picnc {name}"], {o.name: o.flag for o in options if o.name not in _POSITIONAL}
+    for key, value in arguments.items():
+        values = () if value is True else value if isinstance(value, tuple) else [value]
+        words = " ".join([flags.get(key, ""), *map(str, values)]).strip()
+        lines += [words] if len(lines[-1] + words) > 72 else [f"{lines.pop()} {words}"]
+    return " \\\n    ".join(lines)
+
+
 def _without_default(option: Option) -> Option:
     return replace(option, parameter=option.parameter.replace(default=inspect.Parameter.empty))
 
@@ -50,13 +84,15 @@ def _is_required(option: Option) -> bool:
     return option.parameter.default is inspect.Parameter.empty
 
 
-def _add(parser: argparse.ArgumentParser, option: Option) -> None:
+def _add(parser: argparse._ArgumentGroup, option: Option) -> None:
     default = option.parameter.default
     text = option.help
     if default not in (None, False, (), inspect.Parameter.empty):
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
         text += f" (default: {shown})"
-    settings: dict[str, Any] = {"help": text.replace("%", "%%")}
+    settings: dict[str, Any] = {
+        "help": text.replace("%", "%%") if option.listed else argparse.SUPPRESS
+    }
     if option.name in _POSITIONAL:
         optional = default is not inspect.Parameter.empty
         settings.update(metavar="DIR", default=argparse.SUPPRESS)

@@ -23,6 +23,8 @@ class AtLeast:
 
 @dataclass(frozen=True, kw_only=True)
 class Common:
+    """How the command runs."""
+
     out: Annotated[File | None, "folder for the results: new or empty"] = None
     overwrite: Annotated[bool, "replace an earlier picnc run in that folder"] = False
     engine: Annotated[Engine, "R's packages, our fast solvers, or R's where installed"] = "auto"

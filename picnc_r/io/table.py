@@ -31,7 +31,7 @@ _SURE_DECIMALS = r"\.(\d{0,2}|\d{4,})$|^[+-]?0\."
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    """What settles an ambiguous table of phenotypes, samples or profiles."""
+    """How to read an ambiguous table."""
 
     missing: Annotated[
         Sequence[str], "further codes for a missing value, such as -9; NA for no further ones"

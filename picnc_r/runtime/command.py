@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -21,7 +21,7 @@ from picnc_r.core.cache import NAME_LENGTH, Workspace, remove_abandoned, unwrita
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import Common
 from picnc_r.io.files import split_member
-from picnc_r.registry import COMMANDS
+from picnc_r.registry import COMMANDS, affects
 from picnc_r.runtime.results import FORMAT_VERSION, Result, RunFolder
 from picnc_r.runtime.signature import Option, call_with, options_of, with_options
 from r_bridge.errors import RBridgeError
@@ -71,10 +71,11 @@ def _code_checksum() -> str:
 
 # --- The decorator that makes a workflow a public function and a command.
 
+Returned = TypeVar("Returned", bound=Result)
 _preface = ContextVar("preface", default="")
 
 
-def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
+def command(workflow: Callable[..., Returned]) -> Callable[..., Returned]:
     """Give a workflow the common options, input checks, a journal and whole-or-nothing output.
 
     The workflow receives the common options only if it has a parameter of type `Common`.
@@ -82,7 +83,7 @@ def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
     options = list({o.name: o for o in options_of(workflow) + options_of(Common)}.values())
     options.sort(key=lambda option: option.parameter.kind)
 
-    def run(**values: Any) -> Result:
+    def run(**values: Any) -> Returned:
         common = call_with(Common, values)
         out = RunFolder(Path(common.out), overwrite=common.overwrite) if common.out else None
         with out or nullcontext(), journal.recording(journal.Journal(common)) as log:
@@ -97,6 +98,8 @@ def command(workflow: Callable[..., Result]) -> Callable[..., Result]:
             log.workspace.discard_when_unused()
         return result
 
+    name = _command_name(workflow)
+    options = [dataclasses.replace(o, listed=affects(o.name, name)) for o in options]
     return with_options(functools.wraps(workflow)(run), options)
 
 
@@ -111,8 +114,8 @@ def summaries_begin_with(text: str) -> Iterator[None]:
 
 
 def _execute(
-    workflow: Callable[..., Result], options: list[Option], values: Mapping[str, Any]
-) -> Result:
+    workflow: Callable[..., Returned], options: list[Option], values: Mapping[str, Any]
+) -> Returned:
     log, started = journal.active(), time.monotonic()
     name = _command_name(workflow)
     inputs = {option.name: option for option in options if option.is_path and option.name != "out"}
@@ -146,9 +149,11 @@ def _execute(
         "warnings": log.warnings,
         "seconds": round(time.monotonic() - started, 2),
     }
-    objects = {**result.objects, "r_objects": log.r.fits, "workspace": log.workspace}
+    objects = {**result.objects, "workspace": log.workspace}
     summary = _preface.get() + result.summary
-    return dataclasses.replace(result, summary=summary, files=files, record=record, objects=objects)
+    return dataclasses.replace(
+        result, summary=summary, files=files, record=record, objects=objects, r_objects=log.r.fits
+    )
 
 
 def _write_files(result: Result, folder: Path) -> None:

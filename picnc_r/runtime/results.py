@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -145,12 +145,19 @@ class Result:
     files: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)  # name: writer
     objects: Mapping[str, Any] = field(default_factory=dict)  # further attributes, not saved
     record: Mapping[str, Any] = field(default_factory=dict)  # run.json
+    r_objects: Mapping[str, Any] = field(default_factory=dict)  # each R function's last fit
 
-    def __getattr__(self, name: str) -> Any:
-        held = {**vars(self).get("objects", {}), **vars(self).get("tables", {})}
-        if name not in held:
-            raise AttributeError(f"no {name!r} in this result; it has {', '.join(held)}")
-        return held[name].load() if isinstance(held[name], StoredTable) else held[name]
+    @classmethod
+    def of(cls, findings: "Result") -> Self:
+        return cls(**vars(findings))
+
+    if not TYPE_CHECKING:  # a type checker then allows only the tables that a subclass declares
+
+        def __getattr__(self, name: str) -> Any:
+            held = {**vars(self).get("objects", {}), **vars(self).get("tables", {})}
+            if name not in held:
+                raise AttributeError(f"no {name!r} in this result; it has {', '.join(held)}")
+            return held[name].load() if isinstance(held[name], StoredTable) else held[name]
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.tables, *self.objects]

@@ -23,6 +23,8 @@ class Option:
     kinds: tuple[Any, ...]  # the members of its union type
     help: str
     bounds: AtLeast | None
+    heading: str = ""  # in --help: its group's docstring
+    listed: bool = True  # one that does nothing here is accepted, but left out of the help
 
     @property
     def name(self) -> str:
@@ -114,6 +116,7 @@ Value = TypeVar("Value")
 def options_of(target: Callable[..., Any]) -> list[Option]:
     """The options of a function or an option group, with groups opened up."""
     hints = get_type_hints(target, include_extras=True)
+    heading = (target.__doc__ or "").rstrip(".") if isinstance(target, type) else ""
     options = []
     for name, parameter in inspect.signature(target).parameters.items():
         hint = hints[name]
@@ -122,7 +125,7 @@ def options_of(target: Callable[..., Any]) -> list[Option]:
             continue
         kind, text, *bounds = get_args(hint) if get_origin(hint) is Annotated else (hint, "")
         plain = parameter.replace(annotation=kind)
-        options.append(Option(plain, union_members(kind), text, bounds[0] if bounds else None))
+        options.append(Option(plain, union_members(kind), text, next(iter(bounds), None), heading))
     return options
 
 
@@ -150,7 +153,7 @@ def with_options(function: Callable[..., Value], options: Sequence[Option]) -> C
             raise TypeError(f"missing a required argument: {missing[0]!r}")
         return function(**{o.name: o.checked(given.arguments[o.name]) for o in options})
 
-    described = "".join(f"\n    {option.name}: {option.help}" for option in options)
+    described = "".join(f"\n    {o.name}: {o.help}" for o in options if o.listed)
     public.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
     vars(public).update(__signature__=signature, options=options)
     return public

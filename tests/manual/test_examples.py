@@ -1,15 +1,18 @@
 """The demo recovers what it planted, and every example of the manual runs as written after it."""
 
+import inspect
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_type_hints
 
 import pandas as pd
 import pytest
 
 import picnc_r
+from picnc_r.registry import load
 from tests.checkout import PICNC, ROOT
 
 RUNNERS = {"sh": ["sh", "-e"], "python": [sys.executable], "r": ["Rscript"]}
@@ -44,6 +47,12 @@ def test_the_demo_recovers_the_planted_signals(demo):
         picnc_r.demo(folder)
     with pytest.raises(picnc_r.PicncError, match="other files"):
         picnc_r.demo(folder.parent, overwrite=True)
+
+
+def test_each_result_of_the_demo_is_of_its_commands_class_which_declares_its_tables(demo):
+    for result in demo[0].results:
+        assert type(result) is inspect.signature(load(result.record["command"])).return_annotation
+        assert {*result.tables, *result.objects} - {"workspace"} <= {*get_type_hints(type(result))}
 
 
 def test_each_report_of_the_demo_and_no_later_one_says_simulated(demo):

@@ -16,9 +16,9 @@ from picnc_r.io.names import in_one_case
 from picnc_r.io.table import Table, TableOptions
 from picnc_r.io.table_formats import read_table
 from picnc_r.methods.least_squares import AdjustedMeans, DesignError, adjusted_means
+from picnc_r.results import BluesResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import Section, name_ticks
-from picnc_r.runtime.results import Result
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.options import IdColumn, Traits
 
@@ -47,8 +47,12 @@ def blues(
         bool, "take plots named filler, border and the like as entries"
     ] = False,
     reading: TableOptions,
-) -> Result:
-    """Each genotype's adjusted mean (eBLUE) and its standard error, in each environment."""
+) -> BluesResult:
+    """Each genotype's adjusted mean (eBLUE) and its standard error, in each environment.
+
+    Example: picnc_r.blues("plots.tsv", trait="yield", env="trial", design="rep", out="means")
+    Reference: Barreto and others (2024), doi:10.1038/s41598-024-51792-3.
+    """
     table = read_table(phenotypes, options=reading)
     id, design = columns.id_column(table, id, trait), table.rejoined(design)
     table = table.where(columns.rows_where(table, only))
@@ -64,7 +68,7 @@ def blues(
         tables = _each_environment(table, traits, plots, factors, drop_outliers)
     used = {*traits, id, env_column or "", table.row_names or "", *design}
     tables["blues"] = _with_descriptions(tables["blues"], table, plots, used)
-    return Result(means_summary(tables, drop_outliers), tables, means_sections(tables))
+    return BluesResult(means_summary(tables, drop_outliers), tables, means_sections(tables))
 
 
 def _entries(table: Table, id: str) -> Table:

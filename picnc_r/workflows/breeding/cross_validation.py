@@ -123,6 +123,8 @@ ModelName = Literal["gblup", "additive", "gaussian", "bagging", "random-forest",
 
 @dataclass(frozen=True, kw_only=True)
 class ValidationOptions:
+    """Cross-validation."""
+
     cv: Annotated[
         Sequence[Literal["cv1", "cv2-50", "cv2-25"]],
         "validate by hiding hybrids everywhere, or in half or a quarter of their environments",

@@ -10,8 +10,8 @@ from picnc_r.core.options import Common
 from picnc_r.io.table import TableOptions
 from picnc_r.methods.mixed.model import Fit, RemlEngine
 from picnc_r.methods.mixed.reml import announce_reml, reml_engine
+from picnc_r.results import GblupResult
 from picnc_r.runtime.command import command
-from picnc_r.runtime.results import Result
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.crosses import cross_tables, require_memory_for_crosses
 from picnc_r.workflows.breeding.fitting import (
@@ -55,8 +55,12 @@ def gblup(
     reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
-) -> Result:
-    """Genomic prediction: variances, heritability, and a prediction for everyone genotyped."""
+) -> GblupResult:
+    """Genomic prediction: variances, heritability, and a prediction for everyone genotyped.
+
+    Example: picnc_r.gblup("traits.tsv", "snps.vcf", trait="yield", fold="family", out="gblup")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+    """
     records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
     layout, folds = lay_out(records, columns), FoldColumns.read(records.table, fold)
     engine = reml_engine(common.engine, layout.largest)
@@ -87,7 +91,7 @@ def gblup(
         figures.best(tables["predictions"], "individuals"),
         *figures.crosses(tables),
     ]
-    return Result(_summary(study, tables), tables, report, objects=r_objects)
+    return GblupResult(_summary(study, tables), tables, report, objects=r_objects)
 
 
 def _predictions(study: Study, analysis: Analysis, fit: Fit, values: GeneticValues) -> pd.DataFrame:

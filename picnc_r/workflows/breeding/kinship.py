@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import Common, Source
 from picnc_r.methods.mixed.kernels import principal_components
+from picnc_r.results import KinshipResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import Section
-from picnc_r.runtime.results import Result
 from picnc_r.workflows.breeding.options import IdColumn, KernelOptions, MarkerOptions, Parents
 from picnc_r.workflows.breeding.population import Population, from_genotypes
 from picnc_r.workflows.breeding.records import read_records
@@ -34,8 +34,12 @@ def kinship(
     dominance: Annotated[bool, "make the dominance matrix too"] = True,
     markers: MarkerOptions,
     common: Common,
-) -> Result:
-    """VanRaden's additive and Vitezica's dominance relationship matrices."""
+) -> KinshipResult:
+    """VanRaden's additive and Vitezica's dominance relationship matrices.
+
+    Example: picnc_r.kinship("lines.vcf", qc="inbred", out="kinship")
+    Reference: VanRaden (2008), J Dairy Sci 91:4414; Vitezica and others (2013), Genetics 195:1223.
+    """
     if (phenotypes is None) != (parents is None):
         raise PicncError("For hybrids give both --phenotypes and --parents; otherwise neither.")
     records = None if phenotypes is None else read_records(phenotypes, id, parents)
@@ -51,7 +55,7 @@ def kinship(
         f"{population.quality.counts['markers kept']:,} markers. The mean additive diagonal is "
         f"{additive.diagonal().mean():.3f}: near 1 for outbreds, near 2 for inbreds."
     )
-    return Result(summary, tables, kinship_sections(population, population.quality.spectrum))
+    return KinshipResult(summary, tables, kinship_sections(population, population.quality.spectrum))
 
 
 def _labelled(matrix: np.ndarray, ids: pd.Index) -> pd.DataFrame:

@@ -14,9 +14,9 @@ from picnc_r.methods.forest.ensembles import TREES, TreeModel
 from picnc_r.methods.mixed.kernels import gaussian_relationship
 from picnc_r.methods.mixed.model import Fit, RemlEngine, Term
 from picnc_r.methods.mixed.reml import reml_engine
+from picnc_r.results import MetResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import COLOURS, Section
-from picnc_r.runtime.results import Result
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.cross_validation import (
     ComparedModels,
@@ -71,8 +71,13 @@ def met(
     reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
-) -> Result:
-    """Genomic prediction in multi-environment trials, from adjusted means to ranked crosses."""
+) -> MetResult:
+    """Genomic prediction in multi-environment trials, from adjusted means to ranked crosses.
+
+    Example: picnc_r.met("means/blues.tsv", "parents.vcf", trait="blue",
+        parents=("line", "tester"), dominance=True, cv="cv1", out="met")
+    Reference: Barreto and others (2024), doi:10.1038/s41598-024-51792-3.
+    """
     names = _model_names(validation, kernels)
     records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
     layout, table = lay_out(records, columns, env), records.table
@@ -106,7 +111,7 @@ def met(
         tables |= {name: study.stacked(part[name] for part in parts) for name in parts[0]}
         tables |= cross_tables(study, genetic_values, crosses)
     summary, report = trial_summary(tables), trial_sections(tables)
-    return Result(summary, tables, report, objects=r_objects)
+    return MetResult(summary, tables, report, objects=r_objects)
 
 
 def _model_names(options: ValidationOptions, kernels: KernelOptions) -> list[str]:

@@ -27,6 +27,8 @@ Crosses = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class MarkerOptions:
+    """Marker quality and coding."""
+
     qc: Annotated[
         Literal["missing", "inbred", "none"],
         "drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous",
@@ -48,6 +50,8 @@ class MarkerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class RecordOptions:
+    """Columns and fixed effects."""
+
     trait: Traits
     id: IdColumn = None
     parents: Parents = None
@@ -61,6 +65,8 @@ class RecordOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class KernelOptions:
+    """Kernels and marker weights."""
+
     kinship: Annotated[Source | None, "a ready additive matrix, in place of genotypes"] = None
     dominance: Annotated[bool, "fit dominance too"] = False
     dominance_kinship: Annotated[Source | None, "a ready dominance matrix, with --kinship"] = None

@@ -18,9 +18,9 @@ from picnc_r.methods.mixed.kinship import Subjects
 from picnc_r.methods.mixed.model import Refitter, RemlEngine, Term, WarmStart
 from picnc_r.methods.mixed.reml import announce_reml, reml_engine
 from picnc_r.methods.resampling import generator, permutation_p
+from picnc_r.results import PrioritizeResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import COLOURS, Section
-from picnc_r.runtime.results import Result
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.fitting import checkpoint_name, reproducible_rounding, run_fits
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers
@@ -187,8 +187,13 @@ def prioritize(
     reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
-) -> Result:
-    """Test whether marker weights predict better than the same weights shuffled."""
+) -> PrioritizeResult:
+    """Test whether marker weights predict better than the same weights shuffled.
+
+    Example: picnc_r.prioritize("traits.tsv", "snps.vcf", trait="yield", fold="family",
+        marker_weights="run/scores.tsv", out="tested")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+    """
     if kernels.marker_weights is None:
         raise PicncError("Give --marker-weights. For accuracy without them, use `gblup --fold`.")
     if not (fold or across):
@@ -214,7 +219,7 @@ def prioritize(
     order = ["validation", "weights", "percentile", "permutation", "r", "r_within"]
     shuffled = shuffled[[*order, *figures.labels_of(results)]].reset_index(drop=True)
     tables = {"accuracy": accuracy, "permutations": shuffled}
-    return Result(weights_summary(accuracy), tables, weights_sections(accuracy, shuffled))
+    return PrioritizeResult(weights_summary(accuracy), tables, weights_sections(accuracy, shuffled))
 
 
 def _tested(results: pd.DataFrame) -> pd.DataFrame:

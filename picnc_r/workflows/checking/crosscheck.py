@@ -15,9 +15,10 @@ from picnc_r.io.table import Table
 from picnc_r.io.table_formats import read_table
 from picnc_r.methods.forest.ensembles import TREES
 from picnc_r.registry import load
+from picnc_r.results import CrosscheckResult, MixedModelResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import Section
-from picnc_r.runtime.results import RECORD, Result, read_record
+from picnc_r.runtime.results import RECORD, read_record
 
 # --- Which numbers of each command are compared, and how closely they must agree.
 
@@ -162,8 +163,14 @@ _TREE_STEPS = {"Forest", *TREES}
 
 
 @command
-def crosscheck(folder: Annotated[File, "the --out folder of a run"], common: Common) -> Result:
-    """Refit a run on the other engine, with the same data and folds, and compare the numbers."""
+def crosscheck(
+    folder: Annotated[File, "the --out folder of a run"], common: Common
+) -> CrosscheckResult:
+    """Refit a run on the other engine, with the same data and folds, and compare the numbers.
+
+    Example: picnc_r.crosscheck("run")
+    Reference: docs/from-r.md lists what is compared, and how closely.
+    """
     record = read_record(Path(folder))
     _require_repeatable(record)
     engines = {step["engine"] for step in record["steps"].values()}
@@ -196,7 +203,7 @@ def crosscheck(folder: Annotated[File, "the --out folder of a run"], common: Com
     )
     listing = "\n\n".join(f"{s.text}\n{_printed(s.table)}" for s in sections)
     objects = {"passed": bool(agrees.all()), "listing": listing}
-    return Result(verdict, tables, sections, objects=objects)
+    return CrosscheckResult(verdict, tables, sections, objects=objects)
 
 
 def _require_repeatable(record: Mapping[str, Any]) -> None:
@@ -247,7 +254,7 @@ def _versions(stored: Mapping[str, Any], refit: Mapping[str, Any]) -> str:
     )
 
 
-def _uncorrected_qgg(record: Mapping[str, Any], refit: Result) -> pd.DataFrame:
+def _uncorrected_qgg(record: Mapping[str, Any], refit: MixedModelResult) -> pd.DataFrame:
     fits = record["details"].get("qgg_uncorrected")
     if not fits:
         return pd.DataFrame()

@@ -5,7 +5,6 @@ import platform
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import picnc_r
 from picnc_r.core.cache import cache_folder
 from picnc_r.core.errors import PicncError
 from picnc_r.methods.homology.search import diamond_version
+from picnc_r.results import Diagnosis
 from r_bridge import session
 from r_bridge.embedded import INSTALL_R
 from r_bridge.errors import RBridgeError
@@ -31,17 +31,12 @@ R_PACKAGES = {
 }
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    summary: str
-    passed: bool  # every command can run
-
-    def __repr__(self) -> str:
-        return self.summary
-
-
 def doctor() -> Diagnosis:
-    """Show the versions of Python, DIAMOND, R and the packages, and how to get what is missing."""
+    """Show the versions of Python, DIAMOND, R and the packages, and how to get what is missing.
+
+    Example: picnc_r.doctor()
+    Reference: README.md says how to install picnc.
+    """
     rows = [("picnc", picnc_r.__version__), ("Python", platform.python_version())]
     rows += [
         (n, metadata.version(n)) for n in ("numpy", "numba", "torch", "rpy2", "rpy2-rinterface")
@@ -80,6 +75,9 @@ def setup() -> Diagnosis:
     """Install DIAMOND, and the missing R packages from CRAN and Bioconductor, then run doctor.
 
     Where those cannot be reached, it says so and goes on.
+
+    Example: picnc_r.setup()
+    Reference: README.md says how to install picnc.
     """
     if shutil.which("diamond") is None:
         _install_diamond()

@@ -45,6 +45,8 @@ _SIFT_CONSTRAINED = 0.05
 
 @dataclass(frozen=True)
 class GenomeInputs:
+    """Genes, variants and further features."""
+
     genome: Annotated[File, "reference genome: FASTA"]
     genes: Annotated[File, "gene models: GFF3 or GTF"]
     _: KW_ONLY

@@ -19,8 +19,8 @@ from picnc_r.methods.genome.variants import Mutations
 from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.proteins.loading import load_embedder
+from picnc_r.results import AnnotateResult, RunResult, ScoreResult, TrainResult
 from picnc_r.runtime.command import command
-from picnc_r.runtime.results import Result
 from picnc_r.workflows.constraint.annotation import (
     GenomeInputs,
     annotate_changes,
@@ -50,8 +50,12 @@ from picnc_r.workflows.constraint.training import TrainingPlan, fit, prepare_sit
 @command
 def annotate(
     inputs: GenomeInputs, vcf: VcfFile, *, relatives: RelativesFiles = None, embedding: Embedding
-) -> Result:
-    """Give each nonsynonymous variant of a VCF its consequence and PICNC's features."""
+) -> AnnotateResult:
+    """Give each nonsynonymous variant of a VCF its consequence and PICNC's features.
+
+    Example: picnc_r.annotate("genome.fa", "genes.gff3", "snps.vcf", out="annotated")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+    """
     embedder = embedding.load()
     calls = Vcf(Path(vcf))
     reference = load_reference(inputs, calls)
@@ -61,7 +65,7 @@ def annotate(
     annotation = annotate_changes(reference, embedder, variants.mutations, variants)
     columns = Alignments(related).evidence(annotation)[0].columns if related else {}
     table = annotation.table.assign(**columns).iloc[annotation.file_order].reset_index(drop=True)
-    return Result(
+    return AnnotateResult(
         f"Annotated {len(table):,} nonsynonymous variants in {table['gene'].nunique():,} genes; "
         f"{len(variants.skipped):,} other alleles are listed in skipped.tsv.",
         {"variants": table, **annotation.side_tables()},
@@ -81,8 +85,12 @@ def train(
     *,
     relatives: RelativesFiles = None,
     recipe: TrainingPlan,
-) -> Result:
-    """Train forests that predict conservation at coding sites, leaving chromosomes out."""
+) -> TrainResult:
+    """Train forests that predict conservation at coding sites, leaving chromosomes out.
+
+    Example: picnc_r.train("genome.fa", "genes.gff3", relatives="proteomes", out="trained")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+    """
     require_labels(conservation, relatives)
     engine, embedder = recipe.load_engine_and_embedder()
     calls = Vcf(Path(vcf)) if vcf else None
@@ -106,6 +114,8 @@ _BYTES_A_SITE = 2000  # 2.3 rows of scores.tsv, before and after sorting, and th
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A group of one, so that it can be optional and still come first."""
+
     model: Annotated[
         File | None, "the folder that train or run wrote (default: no forests, the quick route)"
     ] = None
@@ -129,9 +139,14 @@ def score(
     ] = None,
     weights: Annotated[str | None, "its folder or, for ESM-2, its name on the hub"] = None,
     device: Device = "cpu",
-    listing: Shortlist,
-) -> Result:
-    """Rank nonsynonymous variants from relatives' proteomes, a saved model, or both."""
+    shortlist: Shortlist = 90.0,
+) -> ScoreResult:
+    """Rank nonsynonymous variants from relatives' proteomes, a saved model, or both.
+
+    Example: picnc_r.score(genome="genome.fa", genes="genes.gff3", vcf="snps.vcf",
+        relatives="proteomes", out="scored")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+    """
     if all_sites == bool(vcf):
         raise PicncError("Give either --vcf or --all-sites (with --transcripts to choose genes).")
     model = load_model(Path(saved.model)) if saved.model else None
@@ -155,7 +170,7 @@ def score(
     )
     announce_embedding(network, mutations)
     annotation = annotate_changes(reference, network, mutations, variants)
-    return rank(scorer, annotation, calls, listing.shortlist)
+    return ScoreResult.of(rank(scorer, annotation, calls, shortlist))
 
 
 def _embedder_of(model: Model, name: str | None, weights: str | None, device: Any) -> Embedder:
@@ -209,9 +224,13 @@ def run(
     *,
     relatives: RelativesFiles = None,
     recipe: TrainingPlan,
-    listing: Shortlist,
-) -> Result:
-    """Train forests on a genome's monomorphic sites, then rank its nonsynonymous variants."""
+    shortlist: Shortlist = 90.0,
+) -> RunResult:
+    """Train forests on a genome's monomorphic sites, then rank its nonsynonymous variants.
+
+    Example: picnc_r.run("genome.fa", "genes.gff3", "snps.vcf", relatives="proteomes", out="run")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+    """
     require_labels(conservation, relatives)
     engine, embedder = recipe.load_engine_and_embedder()
     calls = Vcf(Path(vcf))
@@ -225,4 +244,4 @@ def run(
     trained = fit(engine, embedder, reference, sites, recipe)
     annotation = annotate_changes(reference, embedder, variants.mutations, variants)
     scorer = Scorer(embedder, trained.model, related, sites.conservation if conservation else None)
-    return rank(scorer, annotation, calls, listing.shortlist).followed_by(trained)
+    return RunResult.of(rank(scorer, annotation, calls, shortlist).followed_by(trained))

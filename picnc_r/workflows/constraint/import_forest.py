@@ -14,9 +14,9 @@ from picnc_r.core.options import File, Source
 from picnc_r.io.table_formats import read_table
 from picnc_r.methods.forest.random_forest import trees_of
 from picnc_r.methods.forest.trees import LEAF, Trees
+from picnc_r.results import ImportForestResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import Section
-from picnc_r.runtime.results import Result
 from picnc_r.workflows.constraint.annotation import feature_groups
 from picnc_r.workflows.constraint.model import Model, save_model
 from picnc_r.workflows.constraint.options import Embedding
@@ -34,8 +34,12 @@ def import_forest(
     *,
     conserved: Annotated[str | None, "the class to score (default: 1 or TRUE)"] = None,
     embedding: Embedding,
-) -> Result:
-    """Make a model for `score` of a forest that ranger grew elsewhere."""
+) -> ImportForestResult:
+    """Make a model for `score` of a forest that ranger grew elsewhere.
+
+    Example: picnc_r.import_forest("forest.rds", "names.tsv", out="imported")
+    Reference: Wright and Ziegler (2017), Journal of Statistical Software 77(1), for ranger.
+    """
     try:
         saved = saved_ranger_forest(str(Path(forest).absolute()))
     except RCallError as error:
@@ -59,7 +63,7 @@ def import_forest(
         "An imported forest scores every chromosome, since its training sites are unknown. If it "
         "left one chromosome out, score only that one, with --chromosomes."
     )
-    return Result(
+    return ImportForestResult(
         f"Imported {len(trees):,} trees on {len(features):,} features.",
         {"features": mapping},
         [Section("Features", "The forest's features, and ours for each.", table=mapping)],

@@ -18,6 +18,9 @@ ConservationOption = Annotated[
 RelativesFiles = Annotated[
     Sequence[File] | None, "protein FASTA of other species: files, or folders of them"
 ]
+Shortlist = Annotated[
+    float, "percentile from which variants count as edit targets and as load", AtLeast(0, 100)
+]
 EmbedderName = Literal["esm2", "unirep", "none"]
 Device = Annotated[Literal["cpu", "cuda"], "where the embedder runs"]
 ProtocolName = Literal["default", "paper"]
@@ -26,6 +29,8 @@ Negatives = Literal["unaligned", "unconserved", "variable"]
 
 @dataclass(frozen=True, kw_only=True)
 class Embedding:
+    """The protein model."""
+
     embedder: Annotated[EmbedderName, "protein model"] = "esm2"
     weights: Annotated[str | None, "its folder or, for ESM-2, its name on the hub"] = None
     device: Device = "cpu"
@@ -36,6 +41,8 @@ class Embedding:
 
 @dataclass(frozen=True, kw_only=True)
 class ConservedSites:
+    """What counts as conserved."""
+
     min_tree_size: Annotated[
         float | None,
         "a conserved site has N above this (default: a model's own, 5, or from the data)",
@@ -78,6 +85,8 @@ def _by_protocol(text: str, name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class DesignOptions:
+    """Training labels and the size of the forests."""
+
     protocol: Annotated[
         ProtocolName, "the best-supported ranking, or the paper's labels, forests and score"
     ] = "default"
@@ -108,6 +117,8 @@ class DesignOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Forests:
+    """Trees and their features."""
+
     node_size: Annotated[int, "ranger's min.node.size", AtLeast(1)] = 100
     feature_share: Annotated[float, "share of the features tried at a split", AtLeast(0, 1)] = 1 / 3
     without: Annotated[
@@ -117,10 +128,3 @@ class Forests:
     tune: Annotated[bool, "choose trees and feature share on odd and even chromosomes"] = False
     ladder: Annotated[bool, "measure accuracy as feature groups are added"] = False
     importance: Annotated[bool, "measure each feature's corrected impurity importance"] = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Shortlist:
-    shortlist: Annotated[
-        float, "percentile from which variants count as edit targets and as load", AtLeast(0, 100)
-    ] = 90.0

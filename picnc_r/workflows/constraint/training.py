@@ -16,7 +16,7 @@ from picnc_r.methods.genome.conservation import PAPER_CUTOFFS, LabelSource, Site
 from picnc_r.methods.genome.variants import CodingVariants
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.proteins.loading import lasting_weights
-from picnc_r.runtime.results import Result
+from picnc_r.results import TrainResult
 from picnc_r.workflows.constraint.annotation import (
     ALWAYS_SPLIT,
     OPTIONAL_GROUPS,
@@ -107,7 +107,7 @@ def fit(
     reference: Reference,
     sites: TrainingSites,
     recipe: TrainingPlan,
-) -> Result:
+) -> TrainResult:
     forewarn_of_forests(engine, embedder, sites, recipe.design, recipe.forests)
     training, settings = training_set(embedder, reference, sites, recipe), recipe.forests
     tables: dict[str, pd.DataFrame] = {}
@@ -149,7 +149,7 @@ def fit(
     for caveat in model.caveats:
         journal.warn(caveat)
     overall = accuracy.iloc[-1]
-    return Result(
+    return TrainResult(
         f"On left-out chromosomes the forests classify {overall['n']:,} sites with a weighted "
         f"accuracy of {overall['accuracy']:.1%} and an AUC of {overall['auc']:.3f}. Among aligned "
         f"sites alone, the AUC is {overall['auc_aligned']:.3f}.",

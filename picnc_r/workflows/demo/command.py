@@ -1,7 +1,6 @@
 """The `demo` command, then the simulated evidence that it validates the ranks against."""
 
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +10,7 @@ import pandas as pd
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import AtLeast, Common, Engine, File
 from picnc_r.methods.resampling import generator
+from picnc_r.results import Demo, RunResult
 from picnc_r.runtime.command import summaries_begin_with
 from picnc_r.runtime.results import Result
 from picnc_r.runtime.signature import checked
@@ -25,16 +25,6 @@ from picnc_r.workflows.validation.validate import validate
 _NOTICE = "SIMULATED.txt"
 
 
-@dataclass(frozen=True)
-class Demo:
-    summary: str
-    results: list[Result]
-    recovery: float  # Spearman's correlation of the scores with the planted constraint
-
-    def __repr__(self) -> str:
-        return self.summary
-
-
 @checked
 def demo(
     folder: Annotated[File, "where to write the inputs and results"] = "picnc-demo",
@@ -46,7 +36,11 @@ def demo(
     threads: Annotated[int | None, "cores to use (default: all)", AtLeast(1)] = None,
     quiet: Annotated[bool, "print only warnings and errors"] = False,
 ) -> Demo:
-    """Simulate ordinary input files with planted signals, and run every workflow on them."""
+    """Simulate ordinary input files with planted signals, and run every workflow on them.
+
+    Example: picnc_r.demo("picnc-demo", embedder="none")
+    Reference: the manual's examples, in docs/, run on the files that this writes.
+    """
     home = _claim(Path(folder), overwrite)
     common = Common(overwrite=overwrite, engine=engine, seed=seed, threads=threads, quiet=quiet)
     simulated = simulate_genome(home / "inputs" / "genome", seed)
@@ -86,7 +80,7 @@ def _claim(home: Path, overwrite: bool) -> Path:
     return home
 
 
-def _recovery(ranked: Result, simulated: SimulatedGenome) -> float:
+def _recovery(ranked: RunResult, simulated: SimulatedGenome) -> float:
     missense = ranked.scores.query("consequence == 'missense'")
     both = missense.merge(simulated.effects, on=["chrom", "pos", "ref", "alt"])
     return float(both["picnc"].corr(both["constraint"], method="spearman"))

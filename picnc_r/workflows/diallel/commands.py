@@ -19,6 +19,14 @@ from picnc_r.io.table import Table, TableOptions
 from picnc_r.io.table_formats import read_table
 from picnc_r.methods.forest.random_forest import ForestEngine, forest_engine
 from picnc_r.methods.least_squares import indicators
+from picnc_r.results import (
+    ClassifyResult,
+    CombiningResult,
+    DiallelRunResult,
+    NormaliseResult,
+    PredictResult,
+    RankResult,
+)
 from picnc_r.runtime.command import command
 from picnc_r.runtime.results import Result
 from picnc_r.workflows.diallel import findings, griffing
@@ -53,10 +61,16 @@ def normalise(
     batch: Batch = (),
     scaling: Scaling,
     reading: TableOptions,
-) -> Result:
-    """Take logarithms, remove batch effects, blank outliers and correct for sample amount."""
+) -> NormaliseResult:
+    """Take logarithms, remove batch effects, blank outliers and correct for sample amount.
+
+    Example: picnc_r.diallel.normalise("levels.csv", "samples.csv", batch="day", out="clean")
+    Reference: Feher, Lisec and others (2014), PLoS ONE.
+    """
     diallel = read_diallel(profiles, samples, reading)
-    return findings.normalised(normalised(diallel, batch, scaling, as_published=True))
+    return NormaliseResult.of(
+        findings.normalised(normalised(diallel, batch, scaling, as_published=True))
+    )
 
 
 @command
@@ -67,15 +81,20 @@ def classify(
     testing: Testing,
     scaling: Scaling,
     reading: TableOptions,
-) -> Result:
+) -> ClassifyResult:
     """Label each feature in each hybrid from -2 (below both parents) to 2 (above both).
 
     Logarithms are taken as given; raw levels and counts are normalised first.
+
+    Example: picnc_r.diallel.classify("levels.csv", "samples.csv", batch="day", out="classes")
+    Reference: Feher, Lisec and others (2014), PLoS ONE.
     """
     announce_limma()
     given = read_diallel(profiles, samples, reading)
     diallel = on_a_log_scale(given, testing.batch, scaling).only(testing.only)
-    return findings.classified(inheritance_classes(diallel, testing.alpha, testing.batch))
+    return ClassifyResult.of(
+        findings.classified(inheritance_classes(diallel, testing.alpha, testing.batch))
+    )
 
 
 @command
@@ -88,15 +107,19 @@ def rank(
     scaling: Scaling,
     reading: TableOptions,
     common: Common,
-) -> Result:
-    """Find the classes that parental profiles predict, and rank the features that do it."""
+) -> RankResult:
+    """Find the classes that parental profiles predict, and rank the features that do it.
+
+    Example: picnc_r.diallel.rank("levels.csv", "samples.csv", batch="day", out="ranks")
+    Reference: Feher, Lisec and others (2014), PLoS ONE.
+    """
     announce_limma()
     engine = classifying_engine(validation, common)
     given = read_diallel(profiles, samples, reading)
     diallel = on_a_log_scale(given, testing.batch, scaling).only(testing.only)
     classes = inheritance_classes(diallel, testing.alpha, testing.batch)
     ranked, _ = rank_features(diallel, classes.labels, validation, engine)
-    return findings.joined(ranked, findings.classified(classes))
+    return RankResult.of(findings.joined(ranked, findings.classified(classes)))
 
 
 @command
@@ -111,8 +134,12 @@ def predict(
     scaling: Scaling,
     reading: TableOptions,
     common: Common,
-) -> Result:
-    """Test whether parental profiles predict a trait, and predict the crosses not yet made."""
+) -> PredictResult:
+    """Test whether parental profiles predict a trait, and predict the crosses not yet made.
+
+    Example: picnc_r.diallel.predict("levels.csv", "samples.csv", trait="mass", out="crosses")
+    Reference: Feher, Lisec and others (2014), PLoS ONE.
+    """
     announce_limma()
     as_published = validation.protocol == "paper"
     engine = classifying_engine(validation, common) if as_published else None
@@ -121,11 +148,13 @@ def predict(
     observed = observed_trait(diallel, trait, validation, test)
     if not diallel.profiled["is_hybrid"].any():
         journal.warn("No hybrid has a profile, so there are no classes to rank features by.")
-        return predict_trait(diallel, pd.DataFrame(), observed, None, validation, test)
+        return PredictResult.of(
+            predict_trait(diallel, pd.DataFrame(), observed, None, validation, test)
+        )
     classes = inheritance_classes(diallel, testing.alpha, testing.batch)
     order = rank_features(diallel, classes.labels, validation, engine)[1] if engine else None
     predicted = predict_trait(diallel, classes.labels, observed, order, validation, test)
-    return findings.joined(predicted, findings.classified(classes))
+    return PredictResult.of(findings.joined(predicted, findings.classified(classes)))
 
 
 @command
@@ -140,10 +169,13 @@ def run(
     scaling: Scaling,
     reading: TableOptions,
     common: Common,
-) -> Result:
+) -> DiallelRunResult:
     """Normalise, classify, rank and, with a trait, predict.
 
     All samples are normalised together; --only applies to the steps after that.
+
+    Example: picnc_r.diallel.run("levels.csv", "samples.csv", trait="mass", out="diallel")
+    Reference: Feher, Lisec and others (2014), PLoS ONE.
     """
     announce_limma()
     engine = classifying_engine(validation, common)
@@ -156,7 +188,7 @@ def run(
     parts = [ranked, findings.classified(classes), findings.normalised(cleaned)]
     if observed:
         parts.insert(0, predict_trait(diallel, classes.labels, observed, order, validation, test))
-    return findings.joined(*parts, summaries=1 + bool(observed))
+    return DiallelRunResult.of(findings.joined(*parts, summaries=1 + bool(observed)))
 
 
 # --- The two long steps that several commands share: ranking features and predicting a trait.
@@ -235,8 +267,12 @@ def combining(
     ] = None,
     only: Only = None,
     reading: TableOptions,
-) -> Result:
-    """General and specific combining ability, reciprocal effects and heterosis."""
+) -> CombiningResult:
+    """General and specific combining ability, reciprocal effects and heterosis.
+
+    Example: picnc_r.diallel.combining("plots.csv", trait="mass", design="block", out="abilities")
+    Reference: Griffing (1956), Australian Journal of Biological Sciences 9:463.
+    """
     table = read_table(phenotypes, options=reading)
     (values,), chosen = read_traits(table, [trait]).values(), rows_where(table, only)
     fillers = chosen & filler_plots(table, parents[0])
@@ -261,7 +297,7 @@ def combining(
     used = plots.for_method(method)
     journal.detail("method", method)
     effects, anova = griffing.combining_effects(used), griffing.combining_anova(used)
-    return combining_findings(trait, method, effects, anova, heterosis(plots))
+    return CombiningResult.of(combining_findings(trait, method, effects, anova, heterosis(plots)))
 
 
 def _require_comparable(

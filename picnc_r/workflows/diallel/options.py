@@ -19,6 +19,8 @@ Design = Annotated[Sequence[str], "columns that shift the trait, such as the blo
 
 @dataclass(frozen=True, kw_only=True)
 class Scaling:
+    """Scale of the profiles."""
+
     transform: Annotated[Transform, "how levels are brought to a log scale"] = "auto"
     amount: Annotated[
         Amount, "bring each sample to the level of all, or of its genotype; or by the paper's ratio"
@@ -27,6 +29,8 @@ class Scaling:
 
 @dataclass(frozen=True, kw_only=True)
 class Testing:
+    """Inheritance classes."""
+
     batch: Batch = ()
     only: Only = None
     alpha: Annotated[
@@ -36,6 +40,8 @@ class Testing:
 
 @dataclass(frozen=True, kw_only=True)
 class Validation:
+    """Cross-validation."""
+
     protocol: Annotated[
         Literal["hybrids", "paper"], "hold out whole hybrids, or single replicates as published"
     ] = "hybrids"
@@ -49,5 +55,7 @@ class Validation:
 
 @dataclass(frozen=True, kw_only=True)
 class TraitTest:
+    """The test of the trait."""
+
     design: Design = ()
     permutations: Annotated[int, "shuffles of the trait behind each p", AtLeast(19)] = 199

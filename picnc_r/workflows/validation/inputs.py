@@ -23,6 +23,8 @@ from picnc_r.runtime.results import RECORD
 
 @dataclass(frozen=True, kw_only=True)
 class GeneEvidence:
+    """Evidence about genes."""
+
     expression: Annotated[
         Sequence[Source], "RNA or protein abundance: a column of genes, and one for each tissue"
     ] = ()
@@ -43,6 +45,8 @@ class GeneEvidence:
 
 @dataclass(frozen=True, kw_only=True)
 class SiteEvidence:
+    """Evidence about sites."""
+
     other_scores: Annotated[
         Source | None, "outside scores, by chrom pos [ref alt] or by gene aa_pos [alt_aa]"
     ] = None

@@ -12,6 +12,7 @@ from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import AtLeast, Common, Source
 from picnc_r.methods.forest.random_forest import forest_engine
+from picnc_r.results import ValidateResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import Section
 from picnc_r.runtime.results import Result
@@ -62,8 +63,12 @@ def validate(
     ] = (50, 90, 99, 99.9),
     trees: Annotated[int, "trees in each forest of a gene property; 0 for none", AtLeast(0)] = 200,
     common: Common,
-) -> Result:
-    """Test the ranks against whatever evidence is given: frequency, expression, GO, pathways."""
+) -> ValidateResult:
+    """Test the ranks against whatever evidence is given: frequency, expression, GO, pathways.
+
+    Example: picnc_r.validate("run", expression="rna.tsv", go="genes.gaf", out="validated")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+    """
     scored = read_scores(scores, of_sites.compare, of_sites.needs_positions)
     names, percentiles = GeneNames(scored.genes), sorted(set(percentiles))
     compared = compared_scores(scored, of_sites, names)
@@ -88,7 +93,7 @@ def validate(
         )
     summary = " ".join(filter(None, (part.summary for part in parts)))
     summary = summary or "The evidence allows only a comparison of the sets that the scores select."
-    return replace(reduce(Result.followed_by, parts), summary=summary)
+    return ValidateResult.of(replace(reduce(Result.followed_by, parts), summary=summary))
 
 
 def _frequency(

@@ -1,0 +1,924 @@
+# Written by `make stubs` from the commands' declarations. Do not edit.
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from picnc_r import diallel as diallel
+from picnc_r import results as results
+from picnc_r.core.errors import PicncError as PicncError
+from picnc_r.core.options import File, Source
+
+__version__: str
+
+_Item = TypeVar("_Item")
+_OneOrMore: TypeAlias = _Item | Sequence[_Item] | np.ndarray | pd.Index[Any] | pd.Series[Any]
+_Name: TypeAlias = str | int | File  # columns and chromosomes may be named by numbers
+
+def doctor() -> results.Diagnosis:
+    """Show the versions of Python, DIAMOND, R and the packages, and how to get what is missing.
+
+    Example: picnc_r.doctor()
+    Reference: README.md says how to install picnc.
+    """
+
+def setup() -> results.Diagnosis:
+    """Install DIAMOND, and the missing R packages from CRAN and Bioconductor, then run doctor.
+
+    Where those cannot be reached, it says so and goes on.
+
+    Example: picnc_r.setup()
+    Reference: README.md says how to install picnc.
+    """
+
+def demo(
+    folder: File = "picnc-demo",
+    *,
+    embedder: Literal["esm2", "none"] = "esm2",
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    threads: int | None = None,
+    quiet: bool = False,
+) -> results.Demo:
+    """Simulate ordinary input files with planted signals, and run every workflow on them.
+
+    Example: picnc_r.demo("picnc-demo", embedder="none")
+    Reference: the manual's examples, in docs/, run on the files that this writes.
+
+    Args:
+        folder: where to write the inputs and results
+        embedder: 'none' needs no download
+        overwrite: replace an earlier demo in that folder
+        engine: as in the other commands
+        seed: seed of the simulations and the analyses
+        threads: cores to use (default: all)
+        quiet: print only warnings and errors
+    """
+
+def annotate(
+    genome: File,
+    genes: File,
+    vcf: File,
+    *,
+    sift: Source | None = None,
+    transposons: File | None = None,
+    transcripts: Source | None = None,
+    chromosomes: _OneOrMore[_Name] | None = None,
+    require_utrs: bool = False,
+    genetic_code: int | None = None,
+    keep_filtered: bool = False,
+    relatives: _OneOrMore[File] | None = None,
+    embedder: Literal["esm2", "unirep", "none"] = "esm2",
+    weights: _Name | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.AnnotateResult:
+    """Give each nonsynonymous variant of a VCF its consequence and PICNC's features.
+
+    Example: picnc_r.annotate("genome.fa", "genes.gff3", "snps.vcf", out="annotated")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+
+    Args:
+        genome: reference genome: FASTA
+        genes: gene models: GFF3 or GTF
+        vcf: variants: VCF or BCF
+        sift: SIFT 4G database folder, table or VCF; VEP's VCF; or a table by residue
+        transposons: transposons: GFF, BED or RepeatMasker .out
+        transcripts: use only the listed transcripts, or the longest CDS of the listed genes
+        chromosomes: use only the genes on these sequences
+        require_utrs: keep only genes with both UTRs, as the paper does
+        genetic_code: NCBI's translation table, for genes without a transl_table (default: 1)
+        keep_filtered: also use the VCF's records that failed FILTER
+        relatives: protein FASTA of other species: files, or folders of them
+        embedder: protein model
+        weights: its folder or, for ESM-2, its name on the hub
+        device: where the embedder runs
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        threads: cores to use (default: all)
+        scheduler: address of a Dask scheduler to do the work
+        quiet: print only warnings and errors
+    """
+
+def train(
+    genome: File,
+    genes: File,
+    conservation: _OneOrMore[Source] | None = None,
+    vcf: File | None = None,
+    *,
+    sift: Source | None = None,
+    transposons: File | None = None,
+    transcripts: Source | None = None,
+    chromosomes: _OneOrMore[_Name] | None = None,
+    require_utrs: bool = False,
+    genetic_code: int | None = None,
+    keep_filtered: bool = False,
+    relatives: _OneOrMore[File] | None = None,
+    embedder: Literal["esm2", "unirep", "none"] = "esm2",
+    weights: _Name | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
+    min_tree_size: float | None = None,
+    min_conservation: float | None = None,
+    protocol: Literal["default", "paper"] = "default",
+    negatives: Literal["unaligned", "unconserved", "variable"] | None = None,
+    sites: int | Literal["all"] | None = None,
+    folds: int | None = None,
+    trees: int | None = None,
+    tree_sites: int | None = None,
+    node_size: int = 100,
+    feature_share: float = 0.3333333333333333,
+    without: _OneOrMore[Literal["sift", "structure", "transposons", "mutagenesis", "protein"]] = (),
+    tune: bool = False,
+    ladder: bool = False,
+    importance: bool = False,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.TrainResult:
+    """Train forests that predict conservation at coding sites, leaving chromosomes out.
+
+    Example: picnc_r.train("genome.fa", "genes.gff3", relatives="proteomes", out="trained")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+
+    Args:
+        genome: reference genome: FASTA
+        genes: gene models: GFF3 or GTF
+        conservation: GERP's N and RS (.rates files, two bigWigs or a table), or one bigWig or
+            bedGraph of GERP, phyloP or phastCons
+        vcf: variants whose sites are kept out of training
+        sift: SIFT 4G database folder, table or VCF; VEP's VCF; or a table by residue
+        transposons: transposons: GFF, BED or RepeatMasker .out
+        transcripts: use only the listed transcripts, or the longest CDS of the listed genes
+        chromosomes: use only the genes on these sequences
+        require_utrs: keep only genes with both UTRs, as the paper does
+        genetic_code: NCBI's translation table, for genes without a transl_table (default: 1)
+        keep_filtered: also use the VCF's records that failed FILTER
+        relatives: protein FASTA of other species: files, or folders of them
+        embedder: protein model
+        weights: its folder or, for ESM-2, its name on the hub
+        device: where the embedder runs
+        min_tree_size: a conserved site has N above this (default: a model's own, 5, or from the
+            data)
+        min_conservation: and RS / N, or its single score, above this (default: likewise, with 0.95)
+        protocol: the best-supported ranking, or the paper's labels, forests and score
+        negatives: label 0: unaligned sites, both kinds, or aligned but variable ones (default:
+            variable; the paper's: unaligned)
+        sites: most training sites (default: 100000; the paper's: 500000)
+        folds: groups of chromosomes to leave out (default: up to 5; the paper's: each by itself)
+        trees: trees in each forest (default: 100; the paper's: 1000)
+        tree_sites: sites drawn for each tree (default: 20000; the paper's: 50000)
+        node_size: ranger's min.node.size
+        feature_share: share of the features tried at a split
+        without: feature groups to leave out
+        tune: choose trees and feature share on odd and even chromosomes
+        ladder: measure accuracy as feature groups are added
+        importance: measure each feature's corrected impurity importance
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        seed: seed of every random draw
+        forest_seed: seed of the trees alone, to see their spread (default: --seed)
+        threads: cores to use (default: all)
+        memory: gigabytes that streamed steps plan for
+        scheduler: address of a Dask scheduler to do the work
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+    """
+
+def score(
+    model: File | None = None,
+    genome: File = ...,
+    genes: File = ...,
+    vcf: File | None = None,
+    *,
+    sift: Source | None = None,
+    transposons: File | None = None,
+    transcripts: Source | None = None,
+    chromosomes: _OneOrMore[_Name] | None = None,
+    require_utrs: bool = False,
+    genetic_code: int | None = None,
+    keep_filtered: bool = False,
+    all_sites: bool = False,
+    relatives: _OneOrMore[File] | None = None,
+    conservation: _OneOrMore[Source] | None = None,
+    min_tree_size: float | None = None,
+    min_conservation: float | None = None,
+    embedder: Literal["esm2", "unirep", "none"] | None = None,
+    weights: _Name | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
+    shortlist: float = 90.0,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.ScoreResult:
+    """Rank nonsynonymous variants from relatives' proteomes, a saved model, or both.
+
+    Example: picnc_r.score(genome="genome.fa", genes="genes.gff3", vcf="snps.vcf",
+        relatives="proteomes", out="scored")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+
+    Args:
+        model: the folder that train or run wrote (default: no forests, the quick route)
+        genome: reference genome: FASTA
+        genes: gene models: GFF3 or GTF
+        vcf: variants to rank: VCF or BCF
+        sift: SIFT 4G database folder, table or VCF; VEP's VCF; or a table by residue
+        transposons: transposons: GFF, BED or RepeatMasker .out
+        transcripts: use only the listed transcripts, or the longest CDS of the listed genes
+        chromosomes: use only the genes on these sequences
+        require_utrs: keep only genes with both UTRs, as the paper does
+        genetic_code: NCBI's translation table, for genes without a transl_table (default: 1)
+        keep_filtered: also use the VCF's records that failed FILTER
+        all_sites: rank every possible nonsynonymous change, in place of a VCF
+        relatives: protein FASTA of other species: files, or folders of them
+        conservation: observed conservation, as in train
+        min_tree_size: a conserved site has N above this (default: a model's own, 5, or from the
+            data)
+        min_conservation: and RS / N, or its single score, above this (default: likewise, with 0.95)
+        embedder: protein model (default: the model's; else none with --relatives, and esm2 without)
+        weights: its folder or, for ESM-2, its name on the hub
+        device: where the embedder runs
+        shortlist: percentile from which variants count as edit targets and as load
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        threads: cores to use (default: all)
+        scheduler: address of a Dask scheduler to do the work
+        quiet: print only warnings and errors
+    """
+
+def run(
+    genome: File,
+    genes: File,
+    vcf: File,
+    conservation: _OneOrMore[Source] | None = None,
+    *,
+    sift: Source | None = None,
+    transposons: File | None = None,
+    transcripts: Source | None = None,
+    chromosomes: _OneOrMore[_Name] | None = None,
+    require_utrs: bool = False,
+    genetic_code: int | None = None,
+    keep_filtered: bool = False,
+    relatives: _OneOrMore[File] | None = None,
+    embedder: Literal["esm2", "unirep", "none"] = "esm2",
+    weights: _Name | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
+    min_tree_size: float | None = None,
+    min_conservation: float | None = None,
+    protocol: Literal["default", "paper"] = "default",
+    negatives: Literal["unaligned", "unconserved", "variable"] | None = None,
+    sites: int | Literal["all"] | None = None,
+    folds: int | None = None,
+    trees: int | None = None,
+    tree_sites: int | None = None,
+    node_size: int = 100,
+    feature_share: float = 0.3333333333333333,
+    without: _OneOrMore[Literal["sift", "structure", "transposons", "mutagenesis", "protein"]] = (),
+    tune: bool = False,
+    ladder: bool = False,
+    importance: bool = False,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+    shortlist: float = 90.0,
+) -> results.RunResult:
+    """Train forests on a genome's monomorphic sites, then rank its nonsynonymous variants.
+
+    Example: picnc_r.run("genome.fa", "genes.gff3", "snps.vcf", relatives="proteomes", out="run")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+
+    Args:
+        genome: reference genome: FASTA
+        genes: gene models: GFF3 or GTF
+        vcf: variants: VCF or BCF
+        conservation: GERP's N and RS (.rates files, two bigWigs or a table), or one bigWig or
+            bedGraph of GERP, phyloP or phastCons
+        sift: SIFT 4G database folder, table or VCF; VEP's VCF; or a table by residue
+        transposons: transposons: GFF, BED or RepeatMasker .out
+        transcripts: use only the listed transcripts, or the longest CDS of the listed genes
+        chromosomes: use only the genes on these sequences
+        require_utrs: keep only genes with both UTRs, as the paper does
+        genetic_code: NCBI's translation table, for genes without a transl_table (default: 1)
+        keep_filtered: also use the VCF's records that failed FILTER
+        relatives: protein FASTA of other species: files, or folders of them
+        embedder: protein model
+        weights: its folder or, for ESM-2, its name on the hub
+        device: where the embedder runs
+        min_tree_size: a conserved site has N above this (default: a model's own, 5, or from the
+            data)
+        min_conservation: and RS / N, or its single score, above this (default: likewise, with 0.95)
+        protocol: the best-supported ranking, or the paper's labels, forests and score
+        negatives: label 0: unaligned sites, both kinds, or aligned but variable ones (default:
+            variable; the paper's: unaligned)
+        sites: most training sites (default: 100000; the paper's: 500000)
+        folds: groups of chromosomes to leave out (default: up to 5; the paper's: each by itself)
+        trees: trees in each forest (default: 100; the paper's: 1000)
+        tree_sites: sites drawn for each tree (default: 20000; the paper's: 50000)
+        node_size: ranger's min.node.size
+        feature_share: share of the features tried at a split
+        without: feature groups to leave out
+        tune: choose trees and feature share on odd and even chromosomes
+        ladder: measure accuracy as feature groups are added
+        importance: measure each feature's corrected impurity importance
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        seed: seed of every random draw
+        forest_seed: seed of the trees alone, to see their spread (default: --seed)
+        threads: cores to use (default: all)
+        memory: gigabytes that streamed steps plan for
+        scheduler: address of a Dask scheduler to do the work
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+        shortlist: percentile from which variants count as edit targets and as load
+    """
+
+def import_forest(
+    forest: File,
+    names: Source | None = None,
+    *,
+    conserved: _Name | None = None,
+    embedder: Literal["esm2", "unirep", "none"] = "esm2",
+    weights: _Name | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.ImportForestResult:
+    """Make a model for `score` of a forest that ranger grew elsewhere.
+
+    Example: picnc_r.import_forest("forest.rds", "names.tsv", out="imported")
+    Reference: Wright and Ziegler (2017), Journal of Statistical Software 77(1), for ranger.
+
+    Args:
+        forest: a ranger probability forest, saved with saveRDS()
+        names: table `ranger picnc [scale offset]`: its feature is ours x scale + offset
+        conserved: the class to score (default: 1 or TRUE)
+        embedder: protein model
+        weights: its folder or, for ESM-2, its name on the hub
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+    """
+
+def validate(
+    scores: Source,
+    *,
+    other_scores: Source | None = None,
+    compare: _OneOrMore[_Name] = (),
+    lower: _OneOrMore[_Name] = (),
+    shared_sites: bool = False,
+    frequencies: Source | None = None,
+    eqtl: Source | None = None,
+    chromatin: _OneOrMore[Source] = (),
+    expression: _OneOrMore[Source] = (),
+    tissues: _OneOrMore[_Name] = (),
+    go: Source | None = None,
+    ontology: File | None = None,
+    slim: _Name | None = None,
+    go_evidence: _OneOrMore[_Name] = (),
+    min_go_genes: int = 20,
+    pathways: Source | None = None,
+    min_pathway_genes: int = 3,
+    background: Literal["scored", "annotated"] = "scored",
+    percentiles: _OneOrMore[float] = (50, 90, 99, 99.9),
+    trees: int = 200,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.ValidateResult:
+    """Test the ranks against whatever evidence is given: frequency, expression, GO, pathways.
+
+    Example: picnc_r.validate("run", expression="rna.tsv", go="genes.gaf", out="validated")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+
+    Args:
+        scores: scores.tsv, or the folder that run or score wrote
+        other_scores: outside scores, by chrom pos [ref alt] or by gene aa_pos [alt_aa]
+        compare: further columns of either table to test (default: all outside scores)
+        lower: those of them in which lower means more constrained
+        shared_sites: use only the sites that have every score
+        frequencies: chrom pos [ref alt] maf, from another panel
+        eqtl: chrom, pos and a column of effects for each tissue
+        chromatin: BED files of accessible regions, one a tissue
+        expression: RNA or protein abundance: a column of genes, and one for each tissue
+        tissues: columns to use (default: all that hold abundances)
+        go: GO annotations: GAF, GMT or a table of genes and GO IDs
+        ontology: OBO file, to map those to the terms of a slim
+        slim: subset of the ontology, or 'all' (default: the file's own, or goslim_plant)
+        go_evidence: evidence codes of the GAF to keep (default: all)
+        min_go_genes: fewest scored genes in a GO term
+        pathways: PlantCyc table, GMT, or a table of gene and pathway
+        min_pathway_genes: fewest scored genes in a pathway
+        background: genes to compare with: all scored, or those with a term
+        percentiles: thresholds at which sites are selected
+        trees: trees in each forest of a gene property; 0 for none
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        seed: seed of every random draw
+        threads: cores to use (default: all)
+        scheduler: address of a Dask scheduler to do the work
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+    """
+
+def kinship(
+    genotypes: _OneOrMore[Source],
+    phenotypes: Source | None = None,
+    *,
+    id: _Name | None = None,
+    parents: _OneOrMore[_Name] | None = None,
+    dominance: bool = True,
+    qc: Literal["missing", "inbred", "none"] = "missing",
+    min_maf: float | None = None,
+    max_missing: float | None = None,
+    max_het: float | None = None,
+    impute: Literal["neighbours", "mode", "mean"] = "neighbours",
+    window: int = 16,
+    coding: Literal["auto", "dosage", "centred", "inbred", "dart"] = "auto",
+    markers_in: Literal["auto", "rows", "columns"] = "auto",
+    counted_allele: _OneOrMore[Literal["alt", "ref"]] = (),
+    keep_filtered: bool = False,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.KinshipResult:
+    """VanRaden's additive and Vitezica's dominance relationship matrices.
+
+    Example: picnc_r.kinship("lines.vcf", qc="inbred", out="kinship")
+    Reference: VanRaden (2008), J Dairy Sci 91:4414; Vitezica and others (2013), Genetics 195:1223.
+
+    Args:
+        genotypes: VCF, BCF, PLINK, HapMap, DArT or a table of calls
+        phenotypes: with --parents, the table that lists the hybrids
+        id: column that names the individuals (default: id)
+        parents: columns that name each hybrid's parents; genotypes are the parents'
+        dominance: make the dominance matrix too
+        qc: drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous
+        min_maf: drop markers below this frequency
+        max_missing: drop markers missing more often
+        max_het: drop markers heterozygous more often
+        impute: how to fill missing calls
+        window: markers on each side that choose a neighbour
+        coding: dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1
+        markers_in: where a table of calls has its markers
+        counted_allele: what tables with ref and alt count: one for all, or one a file
+        keep_filtered: use markers that failed FILTER too
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        threads: cores to use (default: all)
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+    """
+
+def gblup(
+    phenotypes: Source,
+    genotypes: _OneOrMore[Source] | None = None,
+    *,
+    trait: _OneOrMore[_Name] = ...,
+    id: _Name | None = None,
+    parents: _OneOrMore[_Name] | None = None,
+    by: _OneOrMore[_Name] = (),
+    covariates: _OneOrMore[_Name] = (),
+    factors: _OneOrMore[_Name] = (),
+    pcs: int = 0,
+    se: _Name | None = None,
+    record_weights: _Name | None = None,
+    kinship: Source | None = None,
+    dominance: bool = False,
+    dominance_kinship: Source | None = None,
+    kernel: Literal["additive", "gaussian"] = "additive",
+    bandwidth: float = 1.0,
+    marker_weights: Source | None = None,
+    scores: _OneOrMore[_Name] = (),
+    percentile: float = 0.0,
+    fold: _Name | None = None,
+    crosses: Literal["all", "factorial", "none"] = "all",
+    missing: _OneOrMore[_Name] = (),
+    decimal: Literal["auto", "point", "comma"] = "auto",
+    letter_case: Literal["auto", "ignore", "keep"] = "auto",
+    qc: Literal["missing", "inbred", "none"] = "missing",
+    min_maf: float | None = None,
+    max_missing: float | None = None,
+    max_het: float | None = None,
+    impute: Literal["neighbours", "mode", "mean"] = "neighbours",
+    window: int = 16,
+    coding: Literal["auto", "dosage", "centred", "inbred", "dart"] = "auto",
+    markers_in: Literal["auto", "rows", "columns"] = "auto",
+    counted_allele: _OneOrMore[Literal["alt", "ref"]] = (),
+    keep_filtered: bool = False,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.GblupResult:
+    """Genomic prediction: variances, heritability, and a prediction for everyone genotyped.
+
+    Example: picnc_r.gblup("traits.tsv", "snps.vcf", trait="yield", fold="family", out="gblup")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+
+    Args:
+        phenotypes: table of trait values, a row for each record
+        genotypes: VCF, BCF, PLINK, HapMap, DArT, or a table of dosages or letters; several are
+            joined
+        trait: columns of the traits
+        id: column that names the individuals (default: id)
+        parents: columns that name each hybrid's parents; genotypes are the parents'
+        by: analyse each level of these columns apart
+        covariates: fixed effects: numbers are slopes, text is levels
+        factors: fixed effects whose numbers name levels
+        pcs: principal components of the kinship to fit as fixed
+        se: column of standard errors: weight records by 1 / se^2
+        record_weights: column of ready weights for the records
+        kinship: a ready additive matrix, in place of genotypes
+        dominance: fit dominance too
+        dominance_kinship: a ready dominance matrix, with --kinship
+        kernel: the genome-wide kernel
+        bandwidth: h of the Gaussian kernel, exp(-h d^2 / median d^2)
+        marker_weights: scores.tsv, or a table of marker and weight
+        scores: its columns to weight by (default: weight or picnc); high:COL, low:COL rank
+        percentile: marker weights below this percentile become 0
+        fold: measure accuracy by leaving out each level of this column
+        crosses: with --parents, the crosses to rank: any two parents, or one from each parent
+            column
+        missing: further codes for a missing value, such as -9; NA for no further ones
+        decimal: the decimal mark, where 1.287 could be 1287
+        letter_case: whether names that differ only in letter case are one
+        qc: drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous
+        min_maf: drop markers below this frequency
+        max_missing: drop markers missing more often
+        max_het: drop markers heterozygous more often
+        impute: how to fill missing calls
+        window: markers on each side that choose a neighbour
+        coding: dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1
+        markers_in: where a table of calls has its markers
+        counted_allele: what tables with ref and alt count: one for all, or one a file
+        keep_filtered: use markers that failed FILTER too
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        threads: cores to use (default: all)
+        scheduler: address of a Dask scheduler to do the work
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+    """
+
+def prioritize(
+    phenotypes: Source,
+    genotypes: _OneOrMore[Source] | None = None,
+    *,
+    trait: _OneOrMore[_Name] = ...,
+    id: _Name | None = None,
+    parents: _OneOrMore[_Name] | None = None,
+    by: _OneOrMore[_Name] = (),
+    covariates: _OneOrMore[_Name] = (),
+    factors: _OneOrMore[_Name] = (),
+    pcs: int = 0,
+    se: _Name | None = None,
+    record_weights: _Name | None = None,
+    kinship: Source | None = None,
+    dominance: bool = False,
+    dominance_kinship: Source | None = None,
+    kernel: Literal["additive", "gaussian"] = "additive",
+    bandwidth: float = 1.0,
+    marker_weights: Source | None = None,
+    scores: _OneOrMore[_Name] = (),
+    fold: _Name | None = None,
+    across: _Name | None = None,
+    percentile: _OneOrMore[float] = (0, 50, 90, 99, 99.9),
+    permutations: int = 20,
+    missing: _OneOrMore[_Name] = (),
+    decimal: Literal["auto", "point", "comma"] = "auto",
+    letter_case: Literal["auto", "ignore", "keep"] = "auto",
+    qc: Literal["missing", "inbred", "none"] = "missing",
+    min_maf: float | None = None,
+    max_missing: float | None = None,
+    max_het: float | None = None,
+    impute: Literal["neighbours", "mode", "mean"] = "neighbours",
+    window: int = 16,
+    coding: Literal["auto", "dosage", "centred", "inbred", "dart"] = "auto",
+    markers_in: Literal["auto", "rows", "columns"] = "auto",
+    counted_allele: _OneOrMore[Literal["alt", "ref"]] = (),
+    keep_filtered: bool = False,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.PrioritizeResult:
+    """Test whether marker weights predict better than the same weights shuffled.
+
+    Example: picnc_r.prioritize("traits.tsv", "snps.vcf", trait="yield", fold="family",
+        marker_weights="run/scores.tsv", out="tested")
+    Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
+
+    Args:
+        phenotypes: table of trait values, a row for each record
+        genotypes: VCF, BCF, PLINK, HapMap, DArT, or a table of dosages or letters; several are
+            joined
+        trait: columns of the traits
+        id: column that names the individuals (default: id)
+        parents: columns that name each hybrid's parents; genotypes are the parents'
+        by: analyse each level of these columns apart
+        covariates: fixed effects: numbers are slopes, text is levels
+        factors: fixed effects whose numbers name levels
+        pcs: principal components of the kinship to fit as fixed
+        se: column of standard errors: weight records by 1 / se^2
+        record_weights: column of ready weights for the records
+        kinship: a ready additive matrix, in place of genotypes
+        dominance: fit dominance too
+        dominance_kinship: a ready dominance matrix, with --kinship
+        kernel: the genome-wide kernel
+        bandwidth: h of the Gaussian kernel, exp(-h d^2 / median d^2)
+        marker_weights: scores.tsv, or a table of marker and weight
+        scores: its columns to weight by (default: weight or picnc); high:COL, low:COL rank
+        fold: leave out each level of this column, such as family
+        across: predict each level of this column from each other
+        percentile: marker weights below each percentile become 0
+        permutations: shuffles of the weights, for the test
+        missing: further codes for a missing value, such as -9; NA for no further ones
+        decimal: the decimal mark, where 1.287 could be 1287
+        letter_case: whether names that differ only in letter case are one
+        qc: drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous
+        min_maf: drop markers below this frequency
+        max_missing: drop markers missing more often
+        max_het: drop markers heterozygous more often
+        impute: how to fill missing calls
+        window: markers on each side that choose a neighbour
+        coding: dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1
+        markers_in: where a table of calls has its markers
+        counted_allele: what tables with ref and alt count: one for all, or one a file
+        keep_filtered: use markers that failed FILTER too
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        seed: seed of every random draw
+        threads: cores to use (default: all)
+        memory: gigabytes that streamed steps plan for
+        scheduler: address of a Dask scheduler to do the work
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+    """
+
+def blues(
+    phenotypes: Source,
+    *,
+    trait: _OneOrMore[_Name],
+    id: _Name | None = None,
+    env: _Name | None = None,
+    design: _OneOrMore[_Name] = (),
+    only: _Name | None = None,
+    drop_outliers: bool = False,
+    keep_fillers: bool = False,
+    missing: _OneOrMore[_Name] = (),
+    decimal: Literal["auto", "point", "comma"] = "auto",
+    letter_case: Literal["auto", "ignore", "keep"] = "auto",
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.BluesResult:
+    """Each genotype's adjusted mean (eBLUE) and its standard error, in each environment.
+
+    Example: picnc_r.blues("plots.tsv", trait="yield", env="trial", design="rep", out="means")
+    Reference: Barreto and others (2024), doi:10.1038/s41598-024-51792-3.
+
+    Args:
+        phenotypes: table of plots
+        trait: columns of the traits
+        id: column that names the individuals (default: id)
+        env: column of the environments (default: env); several as site:year; or none
+        design: design factors, such as rep,set; nest one as rep:block
+        only: COLUMN=VALUE: analyse only those rows
+        drop_outliers: leave out plots beyond 1.5 interquartile ranges
+        keep_fillers: take plots named filler, border and the like as entries
+        missing: further codes for a missing value, such as -9; NA for no further ones
+        decimal: the decimal mark, where 1.287 could be 1287
+        letter_case: whether names that differ only in letter case are one
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        quiet: print only warnings and errors
+    """
+
+def met(
+    phenotypes: Source,
+    genotypes: _OneOrMore[Source] | None = None,
+    *,
+    trait: _OneOrMore[_Name] = ...,
+    id: _Name | None = None,
+    parents: _OneOrMore[_Name] | None = None,
+    by: _OneOrMore[_Name] = (),
+    covariates: _OneOrMore[_Name] = (),
+    factors: _OneOrMore[_Name] = (),
+    pcs: int = 0,
+    se: _Name | None = None,
+    record_weights: _Name | None = None,
+    env: _Name = "env",
+    env_residuals: bool = False,
+    kinship: Source | None = None,
+    dominance: bool = False,
+    dominance_kinship: Source | None = None,
+    kernel: Literal["additive", "gaussian"] = "additive",
+    bandwidth: float = 1.0,
+    marker_weights: Source | None = None,
+    scores: _OneOrMore[_Name] = (),
+    percentile: float = 0.0,
+    cv: _OneOrMore[Literal["cv1", "cv2-50", "cv2-25"]] = (),
+    models: _OneOrMore[
+        Literal["gblup", "additive", "gaussian", "bagging", "random-forest", "boosting"]
+    ] = (),
+    folds: int = 5,
+    repeats: int = 5,
+    cross_type: _Name | None = None,
+    location: _Name | None = None,
+    year: _Name | None = None,
+    trees: int | None = None,
+    crosses: Literal["all", "factorial", "none"] = "all",
+    missing: _OneOrMore[_Name] = (),
+    decimal: Literal["auto", "point", "comma"] = "auto",
+    letter_case: Literal["auto", "ignore", "keep"] = "auto",
+    qc: Literal["missing", "inbred", "none"] = "missing",
+    min_maf: float | None = None,
+    max_missing: float | None = None,
+    max_het: float | None = None,
+    impute: Literal["neighbours", "mode", "mean"] = "neighbours",
+    window: int = 16,
+    coding: Literal["auto", "dosage", "centred", "inbred", "dart"] = "auto",
+    markers_in: Literal["auto", "rows", "columns"] = "auto",
+    counted_allele: _OneOrMore[Literal["alt", "ref"]] = (),
+    keep_filtered: bool = False,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.MetResult:
+    """Genomic prediction in multi-environment trials, from adjusted means to ranked crosses.
+
+    Example: picnc_r.met("means/blues.tsv", "parents.vcf", trait="blue",
+        parents=("line", "tester"), dominance=True, cv="cv1", out="met")
+    Reference: Barreto and others (2024), doi:10.1038/s41598-024-51792-3.
+
+    Args:
+        phenotypes: table of trait values, a row for each record
+        genotypes: VCF, BCF, PLINK, HapMap, DArT, or a table of dosages or letters; several are
+            joined
+        trait: columns of the traits
+        id: column that names the individuals (default: id)
+        parents: columns that name each hybrid's parents; genotypes are the parents'
+        by: analyse each level of these columns apart
+        covariates: fixed effects: numbers are slopes, text is levels
+        factors: fixed effects whose numbers name levels
+        pcs: principal components of the kinship to fit as fixed
+        se: column of standard errors: weight records by 1 / se^2
+        record_weights: column of ready weights for the records
+        env: column of the environments; join several as site:year
+        env_residuals: a residual variance for each environment
+        kinship: a ready additive matrix, in place of genotypes
+        dominance: fit dominance too
+        dominance_kinship: a ready dominance matrix, with --kinship
+        kernel: the genome-wide kernel
+        bandwidth: h of the Gaussian kernel, exp(-h d^2 / median d^2)
+        marker_weights: scores.tsv, or a table of marker and weight
+        scores: its columns to weight by (default: weight or picnc); high:COL, low:COL rank
+        percentile: marker weights below this percentile become 0
+        cv: validate by hiding hybrids everywhere, or in half or a quarter of their environments
+        models: models to compare (default: gblup and, with --dominance, additive)
+        folds: folds of hybrids
+        repeats: times the folds are drawn
+        cross_type: column whose levels every fold shares evenly
+        location: column of locations, for the trees
+        year: column of years, for the trees
+        trees: trees a model (default: 500; boosting 250)
+        crosses: with --parents, the crosses to rank: any two parents, or one from each parent
+            column
+        missing: further codes for a missing value, such as -9; NA for no further ones
+        decimal: the decimal mark, where 1.287 could be 1287
+        letter_case: whether names that differ only in letter case are one
+        qc: drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous
+        min_maf: drop markers below this frequency
+        max_missing: drop markers missing more often
+        max_het: drop markers heterozygous more often
+        impute: how to fill missing calls
+        window: markers on each side that choose a neighbour
+        coding: dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1
+        markers_in: where a table of calls has its markers
+        counted_allele: what tables with ref and alt count: one for all, or one a file
+        keep_filtered: use markers that failed FILTER too
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        seed: seed of every random draw
+        forest_seed: seed of the trees alone, to see their spread (default: --seed)
+        threads: cores to use (default: all)
+        scheduler: address of a Dask scheduler to do the work
+        keep_r: save each R fit as rds, with a script that replays them
+        quiet: print only warnings and errors
+    """
+
+def crosscheck(
+    folder: File,
+    *,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.CrosscheckResult:
+    """Refit a run on the other engine, with the same data and folds, and compare the numbers.
+
+    Example: picnc_r.crosscheck("run")
+    Reference: docs/from-r.md lists what is compared, and how closely.
+
+    Args:
+        folder: the --out folder of a run
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        threads: cores to use (default: all)
+        scheduler: address of a Dask scheduler to do the work
+        quiet: print only warnings and errors
+    """

@@ -1,0 +1,165 @@
+"""What each command returns: `result.accuracy` is the table that `accuracy.tsv` holds.
+
+A table that the options or inputs did not call for is absent: `result.tables` names those present.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pandas import DataFrame
+
+from picnc_r.runtime.results import Result
+
+
+class AnnotateResult(Result):
+    variants: DataFrame
+    skipped: DataFrame
+    genes: DataFrame
+
+
+class TrainResult(Result):
+    accuracy: DataFrame
+    calibration: DataFrame
+    conservation: DataFrame
+    held_out: DataFrame
+    tuning: DataFrame  # with `tune`
+    ladder: DataFrame  # with `ladder`
+    importance: DataFrame  # with `importance`, as is the next
+    group_importance: DataFrame
+    model: Any
+
+
+class ScoreResult(Result):
+    scores: DataFrame
+    edits: DataFrame
+    evidence: DataFrame
+    genes: DataFrame
+    skipped: DataFrame  # with `vcf`
+    load: DataFrame  # where the VCF has samples
+
+
+class RunResult(ScoreResult, TrainResult):
+    """The tables of `score` and of `train`."""
+
+
+class ImportForestResult(Result):
+    features: DataFrame
+    model: Any
+
+
+class ValidateResult(Result):
+    frequency: DataFrame  # each of these only where its evidence was given
+    overlap: DataFrame
+    gam: DataFrame
+    gam_curves: DataFrame
+    expression: DataFrame
+    polymorphism: DataFrame
+    go: DataFrame
+    pathways: DataFrame
+    gene_forests: DataFrame
+    gene_importance: DataFrame
+    gam_fits: Any  # mgcv's fit for each score
+
+
+class KinshipResult(Result):
+    additive: DataFrame
+    dominance: DataFrame
+
+
+class MixedModelResult(Result):
+    variances: DataFrame
+    heritability: DataFrame
+    tests: DataFrame
+    fixed_effects: DataFrame
+    models: DataFrame
+    predictions: DataFrame
+    accuracy: DataFrame  # with `fold` or `cv`
+    crosses: DataFrame  # with `parents`, as is the next
+    combining_abilities: DataFrame
+    r_fit: Any  # qgg's fit of the full model, where R fitted it
+
+
+class GblupResult(MixedModelResult):
+    folds: DataFrame  # with `fold`
+
+
+class MetResult(MixedModelResult):
+    hybrids: DataFrame
+    environments: DataFrame
+    env_correlations: DataFrame
+    held_out: DataFrame  # with `cv`, as are the rest
+    mean_accuracy: DataFrame
+    differences: DataFrame
+
+
+class PrioritizeResult(Result):
+    accuracy: DataFrame
+    permutations: DataFrame
+
+
+class BluesResult(Result):
+    blues: DataFrame
+    outliers: DataFrame
+    environments: DataFrame
+
+
+class NormaliseResult(Result):
+    normalised: DataFrame
+    outliers: DataFrame
+
+
+class ClassifyResult(Result):
+    labels: DataFrame
+    tests: DataFrame
+    classes: DataFrame
+
+
+class RankResult(ClassifyResult):
+    ranks: DataFrame
+    predictable: DataFrame
+    errors: DataFrame
+    stability: DataFrame
+    sides: DataFrame
+
+
+class PredictResult(ClassifyResult):
+    accuracy: DataFrame
+    correlations: DataFrame
+    splits: DataFrame
+    predictions: DataFrame
+
+
+class DiallelRunResult(PredictResult, RankResult, NormaliseResult):
+    """The tables of `normalise`, `classify`, `rank` and, with a trait, `predict`."""
+
+
+class CombiningResult(Result):
+    effects: DataFrame
+    anova: DataFrame
+    heterosis: DataFrame  # where parents were grown too
+
+
+class CrosscheckResult(Result):
+    agreement: DataFrame
+    uncorrected_qgg: DataFrame  # where qgg fitted a model
+    passed: bool
+    listing: str  # the tables, as the command prints them
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    summary: str
+    passed: bool  # every command can run
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
+@dataclass(frozen=True)
+class Demo:
+    summary: str
+    results: list[Result]
+    recovery: float  # Spearman's correlation of the scores with the planted constraint
+
+    def __repr__(self) -> str:
+        return self.summary
