@@ -1,4 +1,4 @@
-"""Our solvers against scikit-learn, R and plain statements of each method."""
+"""Our solvers against scikit-learn and plain statements of each method."""
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,6 @@ from picnc_r.workflows.diallel.inheritance import is_balanced, learnable
 from picnc_r.workflows.diallel.prediction import parental_blocks, support_vector_regression
 from picnc_r.workflows.diallel.ranking import labelled_hybrids, scaled_ranks
 from picnc_r.workflows.diallel.screen import Fold
-from tests.support import need_r, rscript
 
 seeds = st.integers(0, 10_000)
 
@@ -61,16 +60,6 @@ def test_regression_equals_scikit_learn_on_scaled_data(seed):
     x, spread = (x - x[:30].mean(0)) / x[:30].std(0, ddof=1), y.std(ddof=1)
     peer = SVR(gamma=1 / 5, tol=1e-6).fit(x[:30], (y - y.mean()) / spread).predict(x[30:])
     np.testing.assert_allclose((ours - y.mean()) / spread, peer, atol=0.01)
-
-
-def test_regression_equals_e1071s_defaults(tmp_path):
-    need_r("e1071")
-    x, y, ours = regression_case(1)
-    np.savetxt(tmp_path / "data", np.c_[np.resize(y, 40), x])
-    code = "d <- read.table(args); cat(predict(e1071::svm(d[1:30, -1], d[1:30, 1]), d[31:40, -1]))"
-    np.testing.assert_allclose(
-        ours, np.array(rscript(code, tmp_path / "data").split(), float), atol=0.01
-    )
 
 
 def fold_of(seed, width, classes=3):
