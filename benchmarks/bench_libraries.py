@@ -1,0 +1,190 @@
+"""Each statistic that we compute ourselves, alone, against scikit-learn or statsmodels.
+
+Ours has to be twice as fast to stay. Each piece returns two functions of a problem, ours and the
+library's, and the problems. The library runs without its checks of the input, where it can.
+"""
+
+import sys
+import time
+import warnings
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn import config_context
+from sklearn.covariance import ledoit_wolf_shrinkage
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import roc_auc_score
+from sklearn.svm import SVC, SVR
+from statsmodels.base._penalized import PenalizedMixin
+from statsmodels.base._penalties import L2
+from statsmodels.discrete.discrete_model import Logit
+from statsmodels.stats.multitest import fdrcorrection
+from threadpoolctl import threadpool_limits
+
+from benchmarks import harness
+from picnc_r.methods import svm
+from picnc_r.methods.forest.random_forest import FastForest
+from picnc_r.workflows.constraint import evaluation
+from picnc_r.workflows.diallel import screen
+from picnc_r.workflows.validation import enrichment, selection
+
+IMPORT = """
+import time, picnc_r.workflows.validation.validate
+start = time.process_time()
+import {}
+print(time.process_time() - start)
+"""
+
+
+class RidgeLogit(PenalizedMixin, Logit):
+    """The quickest way that statsmodels offers to an offset and a penalty together."""
+
+
+def logistic(rng, genes):
+    design = np.c_[np.ones(genes), rng.normal(size=(genes, 10))]
+    offset = design[:, 1] / 2
+    penalty = L2(np.r_[1e-9, np.full(10, selection._PRIOR_SD**-2)] / 2)
+
+    def theirs(selected):
+        settings = {"offset": offset, "penal": penalty, "pen_weight": 1, "check_rank": False}
+        fit = RidgeLogit(selected, design, **settings).fit(method="newton", disp=False)
+        return expit(offset + design @ fit.params)
+
+    problems = rng.random((20, genes)) < expit(offset + design[:, 2] - 2)
+    return lambda selected: selection._logistic(design, selected, offset), theirs, problems
+
+
+def false_discovery(rng, terms):
+    problems = [pd.Series(p) for p in rng.random((200, terms)) ** 2]
+    return enrichment.benjamini_hochberg, lambda p: fdrcorrection(p.to_numpy())[1], problems
+
+
+def auc(rng, sites):
+    conserved = rng.random(sites) < 0.3
+    problems = [expit(rng.normal(size=sites) + conserved).astype(np.float32)]
+    theirs = partial(roc_auc_score, conserved)
+    return lambda s: evaluation.auc(s[conserved], s[~conserved]), theirs, problems
+
+
+def hybrids(rng, parents, rows, width):
+    """Rows of two parents' profiles, and the same in the few columns that keep their distances."""
+    x = np.hstack(
+        list(rng.normal(size=(parents, width // 2))[rng.integers(parents, size=(2, rows))])
+    )
+    left, lengths, _ = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    return x, (left * lengths)[:, lengths > 1e-8]
+
+
+def classes(rng, rows, count):
+    return [rng.permutation(np.arange(rows) % 2) for _ in range(count)]
+
+
+def shrinkage(rng, rows):
+    x, reduced = hybrids(rng, 4, rows, 224)
+
+    def ours(_):
+        return screen._ledoit_wolf(reduced, reduced.T @ reduced / rows, x.shape[1])
+
+    return ours, lambda _: ledoit_wolf_shrinkage(x), range(500)
+
+
+def _folds(rng, rows):
+    _, x = hybrids(rng, 4, rows * 3 // 2, 224)
+    training = np.arange(len(x)) < rows
+    return x, [screen.Fold(x, x, training, y, FastForest(), 1) for y in classes(rng, rows, 200)]
+
+
+def discriminant(rng, rows):
+    x, folds = _folds(rng, rows)
+
+    def theirs(fold):
+        return LinearDiscriminantAnalysis("lsqr").fit(x[:rows], fold.classes).predict(x[rows:])
+
+    return lambda fold: fold.predictions("lda"), theirs, folds
+
+
+def partial_least_squares(rng, rows):
+    x, folds = _folds(rng, rows)
+
+    def theirs(fold):
+        scores = PLSRegression(4, scale=False).fit(x[:rows], fold.classes).transform(x)
+        return np.abs(scores) / np.linalg.norm(scores[:rows], axis=0)
+
+    return lambda fold: np.abs(screen.Fold.components.func(fold)), theirs, folds
+
+
+def linear_svm(rng, rows):
+    _, x = hybrids(rng, max(4, rows // 12), rows, 224)
+
+    def theirs(y):
+        return SVC(kernel="linear", C=svm.COST).fit(x, y).coef_[0]
+
+    return lambda y: svm.linear_svm(x, y)[:-1], theirs, classes(rng, rows, 4)
+
+
+def regression(rng, rows):
+    x = rng.normal(size=(rows * 5 // 3, 5))
+    kernel = np.exp(-((x[:, None] - x[:rows]) ** 2).mean(axis=2))
+
+    def theirs(traits):
+        fits = (SVR(kernel="precomputed").fit(kernel[:rows], y) for y in traits)
+        return [fit.dual_coef_[0] @ kernel[rows:, fit.support_].T + fit.intercept_ for fit in fits]
+
+    traits = rng.normal(size=(5, 100, rows))
+    traits = (traits - traits.mean(2, keepdims=True)) / traits.std(2, ddof=1, keepdims=True)
+    return partial(svm.regression_predictions, kernel), theirs, traits
+
+
+# A piece, its sizes, about how many of them one run solves, and the library's counterpart.
+PIECES = [
+    ("logistic model of {:,} genes", logistic, (5_000, 25_000), 24, Logit),
+    ("Benjamini-Hochberg of {:,} terms", false_discovery, (100, 5_000), 48, fdrcorrection),
+    ("AUC of {:,} sites", auc, (200_000, 4_000_000), 4, roc_auc_score),
+    ("Ledoit-Wolf shrinkage of {} rows", shrinkage, (48,), 10_000, ledoit_wolf_shrinkage),
+    ("linear discriminant of {} rows", discriminant, (48,), 10_000, LinearDiscriminantAnalysis),
+    ("partial least squares of {} rows", partial_least_squares, (48,), 10_000, PLSRegression),
+    ("linear SVM of {} rows", linear_svm, (12, 48), 10_000, SVC),
+    ("100 support vector regressions of {} rows", regression, (43, 240), 100, SVR),
+]
+IN_A_SHORT_COMMAND = (logistic, false_discovery)  # so importing the library is part of its cost
+
+
+def timed(solve, problems, count):
+    """The cost of `count` problems, scaled from as many rounds as fill a quarter of a second."""
+    solve(problems[0])  # Numba loads its kernels
+    cpu, start, solved = time.process_time(), time.perf_counter(), 0
+    while time.process_time() - cpu < 0.25:
+        answers = [solve(problem) for problem in problems]
+        solved += len(problems)
+    costs = np.array([time.perf_counter() - start, time.process_time() - cpu]) * count / solved
+    return harness.Measurement(*costs, np.nan, np.array(answers, float))
+
+
+@cache
+def import_seconds(module):
+    return float(harness.measure_command(sys.executable, "-c", IMPORT.format(module)).value)
+
+
+def compare(step, piece, size, count, peer):
+    *solvers, problems = piece(np.random.default_rng(1), size)
+    ours, theirs = (timed(solve, problems, count) for solve in solvers)
+    note = (
+        f"scaled; CPU ratio {theirs.cpu_seconds / ours.cpu_seconds:.3g} without the import; "
+        f"answers differ by {np.abs(ours.value - theirs.value).max():.0e}"
+    )
+    if piece in IN_A_SHORT_COMMAND:
+        extra = import_seconds(peer.__module__)
+        theirs = harness.Measurement(theirs.seconds + extra, theirs.cpu_seconds + extra, np.nan)
+        note += f"; with an import of {extra:.2f} s"
+    harness.report(f"{count:,} x {step.format(size)}", ours, peer.__name__, theirs, note)
+
+
+def main():
+    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+    with threadpool_limits(1), unchecked, warnings.catch_warnings(action="ignore"):
+        for step, piece, sizes, count, peer in PIECES:
+            for size in sizes:
+                compare(step, piece, size, count, peer)
