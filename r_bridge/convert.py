@@ -78,7 +78,7 @@ def to_r(value: Any) -> Any:
     if isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         if value.dtype.kind in "iub" and pd.isna(value).any():
             mode = "logical" if value.dtype.kind == "b" else "integer"
-            return _filled(mode, np.asarray(value.astype("Int32").fillna(_INTEGER_NA)))
+            return _filled(mode, np.asarray(pd.Series(value).astype("Int32").fillna(_INTEGER_NA)))
         value = value.to_numpy()
     return _vector(np.atleast_1d(np.asarray(value, dtype=object if _is_text(value) else None)))
 
@@ -159,7 +159,7 @@ def from_r(value: Any) -> Any:
     classes = set(value.do_slot("class")) if "class" in attributes else set()
     if "factor" in classes:
         codes = _view(value) if len(value) else np.empty(0, np.int32)
-        levels = list(value.do_slot("levels"))
+        levels = pd.Index(list(value.do_slot("levels")))
         return pd.Categorical.from_codes(np.where(codes == _INTEGER_NA, 0, codes) - 1, levels)
     if kind == "VECSXP" and classes <= {"data.frame"}:
         items = [from_r(item) for item in value]

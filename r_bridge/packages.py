@@ -13,7 +13,7 @@ from r_bridge.convert import RowBlocks
 def ranger_forest(
     take: Callable[[slice], np.ndarray],
     shape: tuple[int, int],
-    y: np.ndarray | pd.Categorical,
+    y: "np.ndarray | pd.Categorical[int]",
     *,
     draws: np.ndarray,
     always_split: int,

@@ -61,7 +61,8 @@ def read_gene_models(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
         }
     )
     parts = parts.assign(
-        transcript=coding.index.get_indexer(parts["key"]), circular=parts["chrom"].isin(circles)
+        transcript=coding.index.get_indexer(pd.Index(parts["key"])),
+        circular=parts["chrom"].isin(circles),
     )
     columns = ["transcript", "part", "chrom", "start", "end", "strand", "phase", "circular"]
     return transcripts.reset_index(drop=True), parts.loc[parts["transcript"] >= 0, columns]

@@ -46,7 +46,9 @@ def block_length(individuals: int) -> int:
     return int(np.clip(_CELLS_A_BLOCK // individuals // 256 * 256, 256, 16_384))
 
 
-def marker_table(marker: Sequence[str] | np.ndarray, **known: object) -> pd.DataFrame:
+def marker_table(
+    marker: Sequence[str] | np.ndarray | pd.Index | pd.Series, **known: object
+) -> pd.DataFrame:
     """`failed` marks a record that failed the FILTER of its file."""
     unknown = {"chrom": "", "pos": 0, "ref": "", "alt": "", "failed": False}
     return pd.DataFrame({"marker": marker, **unknown, **known})

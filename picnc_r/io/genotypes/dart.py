@@ -119,8 +119,8 @@ def _two_rows(numbers: Numbers, is_ref: np.ndarray) -> Genotypes:
             "and 1. Give the report of SNP calls, not of read counts."
         )
     # 123|F|0--12:A>G pairs with 123|F|0-12:A>G-12:A>G, even after a spreadsheet has sorted them.
-    snp = markers["marker"].str.replace(r"\|.*?(\d+:[ACGT]>[ACGT])?$", r"|\1", regex=True)
-    snp = pd.Index(snp + "#" + snp.groupby([snp, is_ref]).cumcount().astype(str))
+    name = markers["marker"].str.replace(r"\|.*?(\d+:[ACGT]>[ACGT])?$", r"|\1", regex=True)
+    snp = pd.Index(name + "#" + name.groupby([name, is_ref]).cumcount().astype(str))
     if len(lone := markers["marker"][~snp.duplicated(keep=False)]):
         raise PicncError(
             f"{numbers.name} is a two-row DArT report, but {first_few(lone, 3)} lack the row of "

@@ -183,7 +183,8 @@ def _name_column(table: Table, candidates: list[int], known: Collection[str]) ->
         is_fit = cells.is_unique or _heads_names(heading)
         is_index = heading in ("id", "row") and cells.str.isdigit().all()
         is_named = is_fit and not holds_row_numbers(table, column)
-        return is_named, is_fit, cells.isin(known).any(), _heads_names(heading) and not is_index
+        is_known = bool(cells.isin(known).any())
+        return is_named, is_fit, is_known, _heads_names(heading) and not is_index
 
     return max(candidates, key=preference, default=None)
 

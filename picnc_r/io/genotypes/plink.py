@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,7 @@ def _fields(path: Path, usual: list[str], needed: list[str], rows: int) -> Itera
     names = comments[-1][1:].split() if is_headed else usual
     if not is_headed and path.suffix not in _PGEN_SET:
         comments = []  # a family's name may begin with #
+    settings: dict[str, Any]
     settings = {"header": None, "dtype": str, "na_filter": False, "quoting": 3, "chunksize": rows}
     separator = "\t" if is_headed and "\t" in comments[-1] else r"\s+"
     with open_text(path) as handle:
@@ -127,7 +129,7 @@ def _read_pgen(pgen: Path, pvar: Path, psam: Path, ids: pd.Index) -> Genotypes:
                     markers = part.assign(alt=part["alt"].str.split(",")).explode("alt")
                     numbers = markers.groupby(level=0).cumcount() + 1
                     dosages = np.empty((len(markers), len(ids)), np.float32)
-                    for row, (variant, allele) in zip(dosages, numbers.items(), strict=True):
+                    for row, variant, allele in zip(dosages, numbers.index, numbers, strict=True):
                         reader.read_dosages(start + variant, row, allele)
                     np.putmask(dosages, dosages == _PGEN_MISSING, np.nan)
                     yield Block(markers.astype({"alt": str}).reset_index(drop=True), dosages)

@@ -210,11 +210,11 @@ def trees_of(arrays: dict[str, np.ndarray]) -> Trees:
 
 def _fit(batch: Batch, importance: bool) -> dict[str, Any]:
     data, rules = batch.data, batch.rules
-    targets = data.targets[batch.rows]
+    targets, classes = data.targets[batch.rows], pd.RangeIndex(data.classes)
     return ranger_forest(
         lambda rows: data.take(batch.rows[rows]),
         (len(batch.rows), data.width),
-        pd.Categorical.from_codes(targets, range(data.classes)) if data.classes else targets,
+        pd.Categorical.from_codes(targets, classes) if data.classes else targets,
         draws=batch.draws,
         mtry=rules.mtry,
         node_size=rules.node_size,

@@ -128,7 +128,8 @@ def classify_transposons(kind: pd.Series, name: pd.Series) -> np.ndarray:
 
 
 def load_transposons(path: Path, genome: Genome) -> Transposons:
-    names, parts, kinds = genome.names_in(path), [np.empty((0, 3), np.int64)], set()
+    names, parts = genome.names_in(path), [np.empty((0, 3), np.int64)]
+    kinds: set[str] = set()
     for rows in transposon_blocks(path):
         sequence = sequence_numbers(names, rows["chrom"])
         rows, sequence = rows[sequence >= 0], sequence[sequence >= 0]
@@ -180,9 +181,9 @@ class Sift:
         codes = self._codes[4 * mutations.site + mutations.base] % _OWN_TRANSCRIPT
         return np.where(codes > 0, (_STEPS + 1 - codes.astype(float)) / _STEPS, np.nan)
 
-    def _genes(self, transcripts: object) -> np.ndarray:
+    def _genes(self, transcripts: pd.Series | np.ndarray) -> np.ndarray:
         row, distinct = pd.factorize(transcripts)
-        found = self._gene_of.index.get_indexer(plain_ids(pd.Series(distinct)))
+        found = self._gene_of.index.get_indexer(pd.Index(plain_ids(pd.Series(distinct))))
         return np.where(found >= 0, self._gene_of.to_numpy()[found], -1)[row]
 
     def _keep(self, mutations: Mutations, scores: np.ndarray, own: np.ndarray | bool) -> None:
@@ -194,7 +195,8 @@ class Sift:
         self.placed += len(codes)
 
     def add_by_position(self, rows: pd.DataFrame, names: SequenceNames) -> None:
-        coding, alt = self._coding, pd.Index(list(BASES)).get_indexer(rows["alt"].str.upper())
+        coding = self._coding
+        alt = pd.Index(list(BASES)).get_indexer(pd.Index(rows["alt"].str.upper()))
         sequence = np.where(alt < 0, -1, sequence_numbers(names, rows["chrom"]))
         row, site = coding.sites_at(coding.genome.coordinates(sequence, rows["pos"].to_numpy() - 1))
         mutations = Mutations.on_forward_strand(coding, site, alt[row].astype(np.uint8))
@@ -220,7 +222,7 @@ class Sift:
         which, mutations = Mutations.all_nonsynonymous(coding, sites)
         by_letter = np.full((len(table), len(AMINO_ACIDS) + 1), np.nan)  # the last is for stops
         by_letter[:, :-1] = table.matrix(list(AMINO_ACIDS))
-        column = pd.Index(map(ord, AMINO_ACIDS)).get_indexer(mutations.residues[1])
+        column = pd.Index(map(ord, AMINO_ACIDS)).get_indexer(pd.Index(mutations.residues[1]))
         scores = by_letter[rows[which // 3], column]
         self._keep(mutations[~np.isnan(scores)], scores[~np.isnan(scores)], True)
 

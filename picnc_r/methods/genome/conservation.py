@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -229,8 +229,8 @@ def _from_tables(sources: Sequence[Source], coding: Coding, scores: np.ndarray) 
     for rows in (rows for source in sources for rows in conservation_rows(source)):
         scales.add("gerp" if "n" in rows else "single")
         rows = rows if "n" in rows else rows.assign(n=rows["rs"].notna() * 1.0).fillna({"rs": 0})
-        for sequence, part in rows.groupby(sequence_numbers(names, rows["chrom"])):
-            if sequence < 0:
+        for key, part in rows.groupby(sequence_numbers(names, rows["chrom"])):
+            if (sequence := cast(int, key)) < 0:
                 continue
             start, end = part["start"].to_numpy(), part["end"].to_numpy()
             if (start >= end).any() or end.max() > coding.genome.lengths[sequence]:

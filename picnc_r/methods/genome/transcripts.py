@@ -70,7 +70,7 @@ def choose_transcripts(
     )
     genes["code"] = _genetic_codes(genes, genetic_code, path)
     genes["on_c_or_m"] = _named(genome, _NEIGHBOURS)[genes["sequence"]]
-    parts = parts.assign(gene=genes.index.get_indexer(parts["transcript"]))
+    parts = parts.assign(gene=genes.index.get_indexer(pd.Index(parts["transcript"])))
     parts = parts.loc[parts["gene"] >= 0, ["gene", "part", "start", "end", "phase"]]
     names = ["gene", "gene_name", "transcript", "transcript_name", "chrom"]
     evidence = ["has_row", "untied", "on_c_or_m"]  # for `translate` to weigh

@@ -212,7 +212,7 @@ def read_variants(vcf: Vcf, coding: Coding, *, keep_filtered: bool) -> CodingVar
         total += len(block.alleles.record)
         others = rows[rows["reason"] != ""]
         skipped.append(others[["chrom", "pos", "ref", "alt", "gene", "maf", "reason"]])
-        reasons.update(others["reason"].value_counts().to_dict())
+        reasons.update({str(k): n for k, n in others["reason"].value_counts().items()})
         kept.append(rows[rows["reason"] == ""].drop(columns=["gene", "reason"]))
     if not total:
         raise PicncError(f"{vcf.name} has no variant records.")

@@ -105,7 +105,8 @@ def _levels(table: Table, name: str, plots: pd.DataFrame) -> np.ndarray:
     for column in columns.factor_parts(table, name):
         levels = columns.factor_levels(table, column)
         blank = pd.Series(columns.lacks_level(table, levels))
-        table.require_filled(column, (blank & ~blank.groupby(plots["env"]).transform("all")).values)
+        throughout = blank.groupby(plots["env"]).transform("all")
+        table.require_filled(column, (blank & ~throughout).to_numpy())
         parts.append(np.where(blank, "", levels))
     return columns.joined_levels(parts)
 
@@ -140,7 +141,8 @@ def _each_environment(
     failures: dict[tuple[str, str], DesignError] = {}
     for name, values in traits.items():
         measured = plots.assign(data_row=table.data_rows, value=values, trait=name).dropna()
-        for place, rows in measured.groupby("env"):
+        for env, rows in measured.groupby("env"):
+            place = str(env)
             outliers.append(_outliers(rows))
             kept = rows.drop(outliers[-1].index) if drop_outliers else rows
             ids, design, y = (

@@ -63,8 +63,9 @@ def compare(
     what: Compared, stored: Table, refit: pd.DataFrame, reseeded: Sequence[pd.DataFrame]
 ) -> list[dict[str, object]]:
     """Rows of the agreement table. `reseeded` are fits that differ only in their trees' seed."""
-    numbers = [name for name, dtype in refit.dtypes.items() if dtype.kind == "f"]
-    keys = [n for n, t in refit.dtypes.items() if t.kind in "OU" or n in _NAMING_NUMBERS]
+    kinds = {str(name): dtype.kind for name, dtype in refit.dtypes.items()}
+    numbers = [name for name, kind in kinds.items() if kind == "f"]
+    keys = [name for name, kind in kinds.items() if kind in "OU" or name in _NAMING_NUMBERS]
     labels = _labels(refit, keys)
     stored_keys = {k: stored.numbers(k) if k in _NAMING_NUMBERS else stored.text(k) for k in keys}
     stored_labels = _labels(pd.DataFrame(stored_keys), keys)
@@ -97,7 +98,7 @@ def _labels(table: pd.DataFrame, keys: Sequence[str]) -> pd.Index:
         else table[key].astype("str").fillna("NA")
         for key in keys
     ]
-    joined = texts[0].str.cat(texts[1:], sep=", ") if texts[1:] else texts[0]
+    joined = texts[0].str.cat(pd.concat(texts[1:], axis=1), sep=", ") if texts[1:] else texts[0]
     repeat = joined.groupby(joined).cumcount()
     return pd.Index(joined.where(repeat == 0, joined + " #" + repeat.astype(str)))
 
@@ -108,7 +109,7 @@ def _scopes(table: pd.DataFrame) -> list[tuple[str, np.ndarray]]:
     if not by:
         return [("all rows", np.arange(len(table)))]
     groups = table.groupby(by, sort=False, dropna=False).indices
-    return [(", ".join(map(str, np.atleast_1d(key))), rows) for key, rows in groups.items()]
+    return [(", ".join(map(str, np.array(k, ndmin=1))), np.asarray(v)) for k, v in groups.items()]
 
 
 def _row_by_row(
