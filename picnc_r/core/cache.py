@@ -73,6 +73,7 @@ class Workspace:
     """Scratch space named by a fingerprint of everything that decides a run's result.
 
     Changed inputs, settings or code give another name, so nothing stale is ever found in it.
+    Without a fingerprint the folder is temporary: it lasts as long as this object.
     """
 
     def __init__(self, fingerprint: str | None = None) -> None:

@@ -1,7 +1,8 @@
 """What a run tells its user and writes in run.json.
 
 Code at any depth calls these functions; they reach the command that is running. From a worker,
-only warnings do: a task returns whatever else it has to say.
+only warnings do: a task returns whatever else it has to say. Only `runtime` reads `active()`:
+a method takes its seed, memory and scratch folder as arguments.
 """
 
 import hashlib
@@ -102,6 +103,10 @@ def recording(journal: Journal) -> Iterator[Journal]:
         _active.reset(token)
 
 
+def is_quiet() -> bool:
+    return active().common.quiet
+
+
 def note(text: str) -> None:
     """Tell the user something, once."""
     journal = active()
@@ -136,14 +141,19 @@ def step(name: str, engine: str, package: str) -> None:
     note(f"{name}: {package} ({engine} engine)")
 
 
-def checksum(path: Path) -> None:
+def checksum(path: Path) -> dict[str, str]:
     """Record the SHA-256 of an input file, or of each file in an input folder, and watch it."""
     files, found = active().files, [path]
     if path.is_dir():
         found = [file for file in sorted(path.iterdir()) if not _NO_INPUT.search(file.name)]
-    for file in map(Path.absolute, found):
-        if file.is_file() and str(file) not in files:
-            files[str(file)] = InputFile(file)
+    names = [str(file.absolute()) for file in found if file.is_file()]
+    files |= {name: InputFile(Path(name)) for name in names if name not in files}
+    return {name: files[name].sha256 for name in names}
+
+
+def watched(path: Path) -> InputFile | None:
+    """The file as the run first saw it, if it is one of the run's inputs."""
+    return active().files.get(str(path.absolute()))
 
 
 def require_unchanged_inputs() -> None:

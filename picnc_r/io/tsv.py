@@ -1,5 +1,6 @@
 """Result tables: kept in scratch files where they are long, and written as TSV."""
 
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,14 +8,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from picnc_r.core.cache import Workspace
 from picnc_r.io.files import as_bytes, joined_text
 
 # --- A result table that may be too long to hold, kept in scratch files until it is asked for.
 
 
 class StoredTable:
-    def __init__(self, stem: Path) -> None:
-        self._stem = stem
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._parts: list[Path] = []
         self._rows = 0
 
@@ -22,7 +24,7 @@ class StoredTable:
         return self._rows
 
     def append(self, block: pd.DataFrame) -> None:
-        self._parts.append(self._stem.with_suffix(f".{len(self._parts)}.arrow"))
+        self._parts.append(self._workspace.folder / f"{uuid.uuid4().hex}.arrow")
         block.reset_index(drop=True).to_feather(self._parts[-1])
         self._rows += len(block)
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from picnc_r.core import journal
+from picnc_r.core.cache import Workspace
 from picnc_r.core.errors import PicncError, first_few, require_distinct
 from picnc_r.io.files import (
     captured,
@@ -36,10 +37,11 @@ _LINES_A_SITE = 20  # at most, of split or overlapping records
 
 
 class Vcf:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, workspace: Workspace | None = None) -> None:
         self.name = path
-        self._input = journal.active().files.get(str(path.absolute()))
-        self._text = _as_text(path)
+        self._input = journal.watched(path)
+        self._workspace = workspace or Workspace()  # where a BCF is unpacked
+        self._text = _as_text(path, self._workspace)
         with open_text(self._text) as handle:
             lines = (line.rstrip() for line in handle if line.strip())
             comments = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
@@ -108,13 +110,13 @@ def failed_filter(column: pa.Array) -> np.ndarray:
     return ~flags(passing.take(verdicts.indices))
 
 
-def _as_text(path: Path) -> Path:
+def _as_text(path: Path, workspace: Workspace) -> Path:
     with open_bytes(path) as handle:
         if handle.read(3) != b"BCF":
             return path
     import pysam.bcftools
 
-    text = journal.active().workspace.folder / f"{abs(hash(path))}.vcf.gz"
+    text = workspace.folder / f"{abs(hash(path))}.vcf.gz"
     try:
         options = ("--no-version", "-Oz1", "-o", str(text))
         pysam.bcftools.view(*options, str(path.absolute()), catch_stdout=False)

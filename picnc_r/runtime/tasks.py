@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 from threadpoolctl import threadpool_limits
 
 from picnc_r.core import journal
-from picnc_r.core.cache import CHECKPOINT, written_whole
+from picnc_r.core.cache import CHECKPOINT, Workspace, written_whole
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import Common
 
@@ -33,6 +33,16 @@ from picnc_r.core.options import Common
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def cores() -> int:
+    """The running command's cores: one within a task, and all of them outside a command."""
+    return journal.active().common.cores
+
+
+def command_workspace() -> Workspace:
+    """The running command's scratch space, for it to pass down; outside one, a temporary one."""
+    return journal.active().workspace
 
 
 @contextmanager
@@ -209,12 +219,12 @@ def run_tasks(
     `processes`. `threaded` tasks share out the cores themselves, so one machine runs them in turn.
     With `resume`, a name unique within the command, finished tasks survive a kill.
     """
-    workers = 1 if threaded else journal.active().common.cores
+    workers = 1 if threaded else cores()
     run = partial(_run, function, description, workers, processes)
     if not resume:
         return run(items, lambda index, value: None)
-    folder, name = journal.active().workspace.folder, f"{resume}-{journal.state()}"
-    paths = [folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
+    workspace, name = command_workspace(), f"{resume}-{journal.state()}"
+    paths = [workspace.folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
     done = _restored(paths)
     missing = [index for index in range(len(items)) if index not in done]
     if done:
@@ -232,10 +242,10 @@ def run_tasks(
 
 def on_threads(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
     """`function` of each item on this machine's cores, for loops inside one task."""
-    cores = min(journal.active().common.cores, len(items))
-    if cores <= 1:
+    workers = min(cores(), len(items))
+    if workers <= 1:
         return list(map(function, items))
-    with local_workers(cores, processes=False) as executor:
+    with local_workers(workers, processes=False) as executor:
         return list(map(relay_warnings, executor.map(Task.of(function), items)))
 
 
@@ -292,7 +302,7 @@ def _finished(
 def run_estimated(
     function: Callable[[Item], Value], items: Sequence[Item], verb: str, what: str, seconds: float
 ) -> list[Value]:
-    wait = journal.duration(seconds / journal.active().common.cores)
+    wait = journal.duration(seconds / cores())
     journal.note(f"{verb} {what} takes about {wait}.")
     long = is_long(seconds)
     return run_tasks(function, items, verb, processes=long, resume=verb if long else None)

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from picnc_r import PicncError
-from picnc_r.core import journal
 from picnc_r.io.gene_models import read_gene_models
 from picnc_r.io.gene_sets import read_go, read_obo, read_pathways
 from picnc_r.io.genotypes.reading import read_genotypes
@@ -30,14 +29,12 @@ def genotypes(path):
 
 
 def with_sift(path):
-    return load_sift(path, toy_genes(path.parent)[0])
+    return load_sift(path, toy_genes(path.parent))
 
 
 @functools.cache
 def toy_genes(folder):
-    """With the journal, whose scratch folder holds the genome."""
-    with journal.recording(journal.active()) as active:
-        return load_reference(GenomeInputs(*toy.write(folder)[:2]), None).coding, active
+    return load_reference(GenomeInputs(*toy.write(folder)[:2]), None).coding
 
 
 GENE_ROWS = [

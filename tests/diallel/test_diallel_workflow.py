@@ -74,7 +74,7 @@ def test_classes_that_are_noise_are_called_so():
     for rng in map(np.random.default_rng, range(10)):
         labels = pd.DataFrame(rng.integers(0, 3, (4, 12)).astype(float), columns=names)
         hybrids = labelled_hybrids(data, labels, replicates=False)
-        p.append(screen(hybrids, labels.index, ["svm"], FastForest(), 20).p)
+        p.append(screen(hybrids, labels.index, ["svm"], FastForest(), 20, seed=1).p)
     assert np.mean(np.array(p) <= 0.05) <= 0.1 < np.mean(p)
 
 

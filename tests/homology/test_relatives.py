@@ -30,7 +30,7 @@ def plain(simulation):
 
 
 @pytest.fixture
-def own(simulated, in_a_command):
+def own(simulated):
     coding = load_reference(GenomeInputs(simulated["genome"], simulated["genes"]), None).coding
     return coding.proteins(coding.usable.nonzero()[0])
 

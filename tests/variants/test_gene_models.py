@@ -118,7 +118,7 @@ def test_a_lone_inner_stop_reads_as_x(tmp_path):
 
 @pytest.mark.parametrize("minus", [False, True])
 @pytest.mark.parametrize(("exons", "expected"), [([], "AD"), ([(6, 17), (21, 30)], "D")])
-def test_a_lost_stop_reads_on_along_the_transcript(minus, exons, expected, tmp_path, in_a_command):
+def test_a_lost_stop_reads_on_along_the_transcript(minus, exons, expected, tmp_path):
     sequence, flip = toy.SEQUENCE, len(toy.SEQUENCE) + 1
     parts = [("CDS", 6, 17), *(("exon", *exon) for exon in exons)]
     if minus:

@@ -6,8 +6,6 @@ from picnc_r import PicncError
 from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
 from tests.variants import toy
 
-pytestmark = pytest.mark.usefixtures("in_a_command")
-
 # Each 30 bases hold a gene of two exons, at 3 to 9 and at 15 to 25.
 UNIT = "CC" + "ATGAAAT" + "GTAAG" + "GGCACGCCTAA" + "CCCCC"
 PROTEIN = "MKWHA"

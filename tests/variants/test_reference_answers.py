@@ -47,7 +47,7 @@ def test_consequences_agree_with_bcftools_at_every_site(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["yeast_s288c", "arabidopsis_chr1"])
-def test_kmer_means_agree_with_jellyfish(name, in_a_command):
+def test_kmer_means_agree_with_jellyfish(name):
     folder = shared(f"variants/{name}")
     expected = pd.read_csv(folder / "expected/jellyfish_13mer.tsv", sep="\t")
     genome = load_genome(folder / "genome.fa.gz")

@@ -7,14 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from picnc_r.core import journal
 from picnc_r.core.memory import slices
 from picnc_r.core.options import Engine
 from picnc_r.methods.forest.splits import draw_rows, find_cuts, to_bins
 from picnc_r.methods.forest.trees import Grower, TreeRules, Trees
 from picnc_r.methods.resampling import generator
 from picnc_r.runtime.engines import uses_r
-from picnc_r.runtime.tasks import on_threads
+from picnc_r.runtime.tasks import cores, on_threads
 from r_bridge.packages import ranger_forest
 
 # --- Random forests on either engine: rows are drawn here, and an engine grows trees on them.
@@ -221,7 +220,7 @@ def _fit(batch: Batch, importance: bool) -> dict[str, Any]:
         always_split=rules.always_split,
         importance=importance,
         seed=int(batch.seeds[0]) % (2**31 - 1),
-        threads=journal.active().common.cores,
+        threads=cores(),
     )
 
 

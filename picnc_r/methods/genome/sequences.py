@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from picnc_r.core import journal
+from picnc_r.core.cache import Workspace
 from picnc_r.core.errors import PicncError, require_distinct
 from picnc_r.io.fasta import fasta_pieces
 from picnc_r.io.names import SequenceNames
@@ -109,6 +109,7 @@ _GAP = bytes([UNKNOWN]) * 64
 @dataclass(frozen=True, eq=False)
 class Genome:
     source: Path
+    workspace: Workspace  # holds `packed`, and the scratch files of work on this genome
     packed: Path
     names: list[str]
     lengths: np.ndarray
@@ -134,8 +135,9 @@ def sequence_numbers(names: SequenceNames, chrom: object) -> np.ndarray:
     return np.array([names.index(name) for name in distinct], np.int64)[codes]
 
 
-def load_genome(path: Path) -> Genome:
-    packed = journal.active().workspace.folder / "genome.bases"
+def load_genome(path: Path, workspace: Workspace | None = None) -> Genome:
+    workspace = workspace or Workspace()
+    packed = workspace.folder / "genome.bases"
     names, offsets, digests = [], [], []
     with packed.open("wb") as file:
         for piece in fasta_pieces(path):
@@ -159,7 +161,7 @@ def load_genome(path: Path) -> Genome:
         raise PicncError(f"{path} holds no sequence.")
     require_distinct(names, str(path), "sequences")
     checksums = [digest.hexdigest()[:20] for digest in digests]
-    return Genome(path, packed, names, lengths, np.array(offsets), checksums)
+    return Genome(path, workspace, packed, names, lengths, np.array(offsets), checksums)
 
 
 # --- Half-open intervals, many at a time.

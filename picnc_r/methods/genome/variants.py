@@ -194,7 +194,7 @@ class CodingVariants:
 
 def read_variants(vcf: Vcf, coding: Coding, *, keep_filtered: bool) -> CodingVariants:
     names = coding.genome.names_in(vcf.name)
-    skipped = StoredTable(journal.active().workspace.folder / "skipped")
+    skipped = StoredTable(coding.genome.workspace)
     polymorphic = np.zeros(3 * len(coding.codons), bool)
     seen = np.zeros(4 * len(polymorphic), bool)
     kept: list[pd.DataFrame] = []

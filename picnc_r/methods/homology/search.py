@@ -17,7 +17,7 @@ from picnc_r.core import journal
 from picnc_r.core.cache import cache_folder, written_whole
 from picnc_r.core.errors import PicncError, first_few
 from picnc_r.io.fasta import read_proteome
-from picnc_r.runtime.tasks import on_threads, run_tasks
+from picnc_r.runtime.tasks import cores, on_threads, run_tasks
 
 _INSTALL = (
     "Install it with `sudo apt-get install diamond-aligner` or `brew install diamond`, or put "
@@ -100,8 +100,7 @@ def search(database: Database, proteins: Collection[str]) -> None:
 
 
 def _checksum(path: Path) -> str:
-    journal.checksum(path)
-    return journal.active().inputs[str(path.absolute())]
+    return journal.checksum(path)[str(path.absolute())]
 
 
 def _build(database: Database, files: Sequence[Path], own: frozenset[bytes]) -> None:
@@ -166,7 +165,7 @@ def _search_shard(database: Database, proteins: Sequence[str]) -> None:
 
 
 def _threads() -> list[str]:
-    return ["--threads", str(journal.active().common.cores)]
+    return ["--threads", str(cores())]
 
 
 def _diamond(*words: str | Path) -> str:

@@ -92,7 +92,7 @@ def _from_hub(source: str) -> Path:
 
     class Bar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            options["disable"] = journal.active().common.quiet or None  # None: on a terminal only
+            options["disable"] = journal.is_quiet() or None  # None: on a terminal only
             super().__init__(*arguments, **options | {"leave": False})
 
     model_info(name, revision=revision)  # fails at once offline, where a download would retry

@@ -220,10 +220,8 @@ def _require_repeatable(record: Mapping[str, Any]) -> None:
             f"Nothing was checked: {first_few(frames)} came from a DataFrame, which the run did "
             "not keep. Save it to a file and run again."
         )
-    for file in map(Path, record["inputs"]):
-        journal.checksum(file)
-    now = journal.active().inputs
-    if changed := [file for file, digest in record["inputs"].items() if now.get(file) != digest]:
+    now = {file: journal.checksum(Path(file)).get(file) for file in record["inputs"]}
+    if changed := [file for file, digest in record["inputs"].items() if now[file] != digest]:
         raise PicncError(
             f"Nothing was checked: these inputs moved or changed: {', '.join(changed)}"
         )

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from picnc_r.core import journal
-from picnc_r.core.cache import written_whole
+from picnc_r.core.cache import Workspace, written_whole
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
 from picnc_r.core.options import File, Source
@@ -34,7 +34,7 @@ from picnc_r.methods.genome.sequences import load_genome
 from picnc_r.methods.genome.transcripts import choose_transcripts
 from picnc_r.methods.genome.variants import CodingVariants, Mutations, read_variants
 from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges
-from picnc_r.runtime.tasks import run_tasks
+from picnc_r.runtime.tasks import cores, run_tasks
 
 # --- A genome with its gene models and other annotations, ready to describe any coding change.
 
@@ -119,10 +119,12 @@ def genomic_features(known: dict[str, np.ndarray], consequence: np.ndarray) -> l
     ]
 
 
-def load_reference(inputs: GenomeInputs, vcf: Vcf | None) -> Reference:
+def load_reference(
+    inputs: GenomeInputs, vcf: Vcf | None, workspace: Workspace | None = None
+) -> Reference:
     """Without --sift, the scores in the VCF's own SIFTINFO or CSQ field are used."""
     journal.note(f"Reading {Path(inputs.genome).name} and {Path(inputs.genes).name}")
-    genome, genes = load_genome(Path(inputs.genome)), Path(inputs.genes)
+    genome, genes = load_genome(Path(inputs.genome), workspace), Path(inputs.genes)
     models = choose_transcripts(
         genes,
         genome,
@@ -207,7 +209,8 @@ def compute_features(
     reference: Reference, embedder: Embedder, mutations: Mutations, name: str
 ) -> FeatureStore:
     """`mutations` are in site order. `name` says what they are, and is unique in a command."""
-    folder = journal.active().workspace.folder / f"{name}-{journal.state()}"
+    scratch = reference.coding.genome.workspace.folder
+    folder = scratch / f"{name}-{journal.state()}"
     folder.mkdir(exist_ok=True)
     bounds = _shard_bounds(mutations)
     shards = [mutations[start:stop] for start, stop in itertools.pairwise(bounds)]
@@ -215,7 +218,8 @@ def compute_features(
         genomic = _save(reference.features(shard), folder, number, "genomic")
     tasks = [(number, shard.protein_changes()) for number, shard in enumerate(shards)]
     embed = partial(_embed, embedder, folder)
-    blocks = genomic + run_tasks(embed, tasks, f"Embedding {name}", resume=name)[0]
+    resume = f"{name}-{scratch.name}"  # a finished shard is its files in this folder
+    blocks = genomic + run_tasks(embed, tasks, f"Embedding {name}", resume=resume)[0]
     return FeatureStore(folder, bounds, blocks, [n for block in blocks for n in block.names])
 
 
@@ -230,7 +234,7 @@ def feature_groups(embedder: Embedder) -> dict[str, str]:
 def embedding_seconds(embedder: Embedder, *sets: Mutations) -> float:
     genes = np.unique(np.concatenate([np.unique(mutations.gene) for mutations in sets]))
     residues = int(sets[0].coding.column("protein_length")[genes].sum())
-    return embedder.seconds(residues, sum(map(len, sets))) / journal.active().common.cores
+    return embedder.seconds(residues, sum(map(len, sets))) / cores()
 
 
 def _shard_bounds(mutations: Mutations) -> np.ndarray:

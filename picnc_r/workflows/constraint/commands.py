@@ -21,6 +21,7 @@ from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.proteins.loading import load_embedder
 from picnc_r.results import AnnotateResult, RunResult, ScoreResult, TrainResult
 from picnc_r.runtime.command import command
+from picnc_r.runtime.tasks import command_workspace
 from picnc_r.workflows.constraint.annotation import (
     GenomeInputs,
     annotate_changes,
@@ -57,8 +58,8 @@ def annotate(
     Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
     """
     embedder = embedding.load()
-    calls = Vcf(Path(vcf))
-    reference = load_reference(inputs, calls)
+    calls = Vcf(Path(vcf), command_workspace())
+    reference = load_reference(inputs, calls, command_workspace())
     variants = nonsynonymous_variants(calls, reference)
     related = Relatives.open(relatives, reference.coding) if relatives else None
     announce_embedding(embedder, variants.mutations)
@@ -93,8 +94,8 @@ def train(
     """
     require_labels(conservation, relatives)
     engine, embedder = recipe.load_engine_and_embedder()
-    calls = Vcf(Path(vcf)) if vcf else None
-    reference = load_reference(inputs, None)
+    calls = Vcf(Path(vcf), command_workspace()) if vcf else None
+    reference = load_reference(inputs, None, command_workspace())
     variants = reference.variants(calls) if calls else None
     labels: LabelSource
     if conservation:
@@ -156,8 +157,8 @@ def score(
         default: EmbedderName = "none" if relatives and not weights else "esm2"
         network = load_embedder(embedder or default, weights, device)
     _warn_of_weak_evidence(model, bool(relatives), bool(conservation))
-    calls = Vcf(Path(vcf)) if vcf else None
-    reference = load_reference(inputs, calls)
+    calls = Vcf(Path(vcf), command_workspace()) if vcf else None
+    reference = load_reference(inputs, calls, command_workspace())
     coding = reference.coding
     variants = nonsynonymous_variants(calls, reference) if calls else None
     mutations = variants.mutations if variants else _every_change(coding)
@@ -233,8 +234,8 @@ def run(
     """
     require_labels(conservation, relatives)
     engine, embedder = recipe.load_engine_and_embedder()
-    calls = Vcf(Path(vcf))
-    reference = load_reference(inputs, calls)
+    calls = Vcf(Path(vcf), command_workspace())
+    reference = load_reference(inputs, calls, command_workspace())
     variants = nonsynonymous_variants(calls, reference)
     related = Relatives.open(relatives, reference.coding) if relatives else None
     labels = ConservationFiles(conservation) if conservation else related

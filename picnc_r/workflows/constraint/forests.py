@@ -28,7 +28,7 @@ from picnc_r.methods.genome.conservation import SiteClass
 from picnc_r.methods.genome.variants import Mutations
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.resampling import generator
-from picnc_r.runtime.tasks import on_threads, run_tasks
+from picnc_r.runtime.tasks import cores, on_threads, run_tasks
 from picnc_r.workflows.constraint.annotation import FeatureStore, embedding_seconds, feature_groups
 from picnc_r.workflows.constraint.options import Design, Forests
 from picnc_r.workflows.constraint.sites import TrainingSites
@@ -91,9 +91,10 @@ def forewarn_of_forests(
 
 
 def announce_forests(
-    engine: ForestEngine, data: TrainingData, plans: Sequence[ForestPlan], what: str
+    engine: ForestEngine, training: "TrainingSet", jobs: Sequence["ForestJob"], what: str
 ) -> None:
-    batch = len(plan_batches(engine, data, plans[0], journal.active().common.memory)[0])
+    data, plans = training.data(jobs[0]), [training.plan(job) for job in jobs]
+    batch = len(plan_batches(engine, data, plans[0], training.memory)[0])
     gigabytes = max(batch_bytes(engine, data, plans[0], batch) / 1e9, 0.1)
     _, text = _cost(engine, [(plan.trees, draws_a_tree(data, plan), plan.rules) for plan in plans])
     journal.note(f"{what}: {gigabytes:.1f} GB for {text}")
@@ -103,7 +104,7 @@ def _cost(engine: ForestEngine, forests: Sequence[tuple[int, int, TreeRules]]) -
     """Seconds and words, from each forest's trees, draws a tree and rules."""
     ours, fast = (
         sum(trees * solver.seconds_a_tree(draws, rules) for trees, draws, rules in forests)
-        / journal.active().common.cores
+        / cores()
         for solver in (engine, FastForest())
     )
     hint = f" (--engine fast: about {journal.duration(fast)})"
@@ -139,6 +140,7 @@ class TrainingSet:
     design: Design
     settings: Forests
     seed: int
+    memory: float  # gigabytes
 
     @property
     def conserved(self) -> np.ndarray:
@@ -188,8 +190,8 @@ def in_batches(
     share_of_memory: float = 1,
 ) -> list[list[Part]]:
     """`work` on every batch of each job's trees. A killed run keeps the finished batches."""
-    announce_forests(engine, training.data(jobs[0]), [training.plan(job) for job in jobs], what)
-    memory = journal.active().common.memory * share_of_memory
+    announce_forests(engine, training, jobs, what)
+    memory = training.memory * share_of_memory
     batches = [plan_batches(engine, training.data(j), training.plan(j), memory) for j in jobs]
     tasks = [(job, trees) for job, ranges in zip(jobs, batches, strict=True) for trees in ranges]
     task = partial(_on_batch, work, training)

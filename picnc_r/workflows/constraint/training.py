@@ -186,6 +186,7 @@ def training_set(
         recipe.design,
         recipe.forests,
         recipe.common.tree_seed,
+        recipe.common.memory,
     )
 
 
@@ -219,7 +220,7 @@ def _typical_values(training: TrainingSet) -> dict[str, list[list[float]]]:
 
 
 def _held_out_table(sites: TrainingSites, training: TrainingSet, scores: np.ndarray) -> StoredTable:
-    table = StoredTable(journal.active().workspace.folder / "held_out")
+    table = StoredTable(sites.mutations.coding.genome.workspace)
     folds = pd.array(training.fold_names, dtype="str")
     classes = pd.array([kind.name.lower() for kind in SiteClass], dtype="str")
     for rows in slices(len(scores), 500_000):

@@ -118,7 +118,7 @@ def rank(
     given = read_diallel(profiles, samples, reading)
     diallel = on_a_log_scale(given, testing.batch, scaling).only(testing.only)
     classes = inheritance_classes(diallel, testing.alpha, testing.batch)
-    ranked, _ = rank_features(diallel, classes.labels, validation, engine)
+    ranked, _ = rank_features(diallel, classes.labels, validation, engine, common.seed)
     return RankResult.of(findings.joined(ranked, findings.classified(classes)))
 
 
@@ -149,11 +149,12 @@ def predict(
     if not diallel.profiled["is_hybrid"].any():
         journal.warn("No hybrid has a profile, so there are no classes to rank features by.")
         return PredictResult.of(
-            predict_trait(diallel, pd.DataFrame(), observed, None, validation, test)
+            predict_trait(diallel, pd.DataFrame(), observed, None, validation, test, common.seed)
         )
     classes = inheritance_classes(diallel, testing.alpha, testing.batch)
-    order = rank_features(diallel, classes.labels, validation, engine)[1] if engine else None
-    predicted = predict_trait(diallel, classes.labels, observed, order, validation, test)
+    labels, seed = classes.labels, common.seed
+    order = rank_features(diallel, labels, validation, engine, seed)[1] if engine else None
+    predicted = predict_trait(diallel, labels, observed, order, validation, test, seed)
     return PredictResult.of(findings.joined(predicted, findings.classified(classes)))
 
 
@@ -184,10 +185,11 @@ def run(
     diallel = cleaned.diallel.only(testing.only)
     observed = observed_trait(diallel, trait, validation, test) if trait else None
     classes = inheritance_classes(diallel, testing.alpha, ())
-    ranked, order = rank_features(diallel, classes.labels, validation, engine)
+    labels, seed = classes.labels, common.seed
+    ranked, order = rank_features(diallel, labels, validation, engine, seed)
     parts = [ranked, findings.classified(classes), findings.normalised(cleaned)]
     if observed:
-        parts.insert(0, predict_trait(diallel, classes.labels, observed, order, validation, test))
+        parts.insert(0, predict_trait(diallel, labels, observed, order, validation, test, seed))
     return DiallelRunResult.of(findings.joined(*parts, summaries=1 + bool(observed)))
 
 
@@ -210,7 +212,7 @@ def observed_trait(diallel: Diallel, name: str, validation: Validation, test: Tr
 
 
 def rank_features(
-    diallel: Diallel, labels: pd.DataFrame, validation: Validation, engine: ForestEngine
+    diallel: Diallel, labels: pd.DataFrame, validation: Validation, engine: ForestEngine, seed: int
 ) -> tuple[Result, np.ndarray | None]:
     """The findings, and the parents' columns from best to worst if they could be ranked."""
     targets, _ = learnable(labels.to_numpy())
@@ -218,11 +220,12 @@ def rank_features(
         return findings.nothing_to_rank(labels), None
     hybrids = labelled_hybrids(diallel, labels, replicates=validation.protocol == "paper")
     classifiers = list(dict.fromkeys(validation.classifiers))
-    screened = screen(hybrids, labels.index, classifiers, engine, validation.repeats or REPEATS)
+    repeats = validation.repeats or REPEATS
+    screened = screen(hybrids, labels.index, classifiers, engine, repeats, seed)
     predictable = screened.features["predictable"].to_numpy()
     journal.count("predictable features", predictable.sum())
-    ranked = ranking(hybrids, targets[predictable] if predictable.any() else targets)
-    return findings.ranked(screened, ranked, validation.repeats or REPEATS), ranked.order
+    ranked = ranking(hybrids, targets[predictable] if predictable.any() else targets, seed)
+    return findings.ranked(screened, ranked, repeats), ranked.order
 
 
 def predict_trait(
@@ -232,6 +235,7 @@ def predict_trait(
     published_order: np.ndarray | None,
     validation: Validation,
     test: TraitTest,
+    seed: int,
 ) -> Result:
     """`published_order` saw every hybrid, so only the paper's protocol may use it."""
     as_means = labelled_hybrids(diallel, labels, replicates=False)
@@ -240,9 +244,9 @@ def predict_trait(
     else:
         hybrids, published_order = as_means, None
         nobody = np.zeros(labels.shape[1], bool)
-        order = order_without(hybrids, hybrids.labels, journal.active().common.seed, nobody)
+        order = order_without(hybrids, hybrids.labels, seed, nobody)
     accuracy = trait_accuracy(
-        hybrids, trait, published_order, validation.repeats, test.permutations
+        hybrids, trait, published_order, validation.repeats, test.permutations, seed
     )
     predictions = predict_crosses(diallel, as_means.parents, trait, order)
     chosen = hybrids.parents.columns.take([] if order is None else order[:5])

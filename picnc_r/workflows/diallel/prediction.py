@@ -224,18 +224,19 @@ def trait_accuracy(
     published_order: np.ndarray | None,
     repeats: int | None,
     permutations: int,
+    seed: int,
 ) -> Accuracy:
-    common, rows = journal.active().common, len(trait.rows)
+    rows = len(trait.rows)
     repeats = repeats or (500 if len(trait.means) <= 40 else 100)
     trial = _Trial(
         hybrids,
         hybrids.parents.of(trait.means),
         trait.rows["hybrid"].to_numpy(),
         hybrids.names.get_indexer(trait.means["genotype"]),
-        trait.versions(permutations, common.seed),
+        trait.versions(permutations, seed),
         published_order,
         min(repeats, max(5, _TESTED_ROWS // rows)),
-        common.seed,
+        seed,
     )
     journal.detail("splits behind each p", trial.tested_splits)
     tasks = [range(repeats)[i : i + _SPLITS_A_TASK] for i in range(0, repeats, _SPLITS_A_TASK)]

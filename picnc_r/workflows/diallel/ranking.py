@@ -204,9 +204,9 @@ def order_without(
     return best_first(scaled_ranks(hybrids, kept, seed), seed) if len(kept) else None
 
 
-def ranking(hybrids: Labelled, targets: np.ndarray) -> Ranking:
+def ranking(hybrids: Labelled, targets: np.ndarray, seed: int) -> Ranking:
     """Ranks over the features at `targets`, and how they move as each hybrid is left out."""
-    seed, labels = journal.active().common.seed, hybrids.labels[targets]
+    labels = hybrids.labels[targets]
     ranks = scaled_ranks(hybrids, learnable(labels)[1], seed)
     order = best_first(ranks, seed)
     low, median, high = np.quantile(ranks[:, order], [0.25, 0.5, 0.75], axis=0).astype(float)

@@ -8,7 +8,6 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from picnc_r.core import journal
 from picnc_r.methods.forest.random_forest import ForestEngine, ForestPlan, TrainingData, grow_forest
 from picnc_r.methods.forest.trees import TreeRules
 from picnc_r.methods.resampling import generator, permutation_p, stratified_folds
@@ -137,13 +136,14 @@ def screen(
     classifiers: Sequence[Classifier],
     engine: ForestEngine,
     repeats: int,
+    seed: int,
 ) -> Screen:
     targets, labels = learnable(hybrids.labels)
     # Features with the same labels are the same problem.
     patterns, pattern_of = np.unique(np.nan_to_num(labels, nan=9), axis=0, return_inverse=True)
-    common, fits = journal.active().common, len(patterns) * repeats * FOLDS * 2
+    fits = len(patterns) * repeats * FOLDS * 2
     seconds = fits * _seconds_a_fold(hybrids, classifiers, engine)
-    task = partial(_errors, hybrids, classifiers, engine, repeats, common.seed)
+    task = partial(_errors, hybrids, classifiers, engine, repeats, seed)
     problems = list(np.where(patterns == 9, np.nan, patterns))
     what = f"{len(targets):,} features in {fits * len(classifiers):,} fits"
     errors = run_estimated(task, problems, "Classifying", what, seconds)

@@ -20,7 +20,7 @@ from picnc_r.methods.forest.random_forest import (
 )
 from picnc_r.methods.forest.trees import TreeRules
 from picnc_r.methods.resampling import correlation, generator
-from picnc_r.runtime.tasks import is_long, run_tasks
+from picnc_r.runtime.tasks import cores, is_long, run_tasks
 from r_bridge.packages import mgcv_gam
 
 # --- Each score regressed on frequency, eQTL effect and chromatin (the paper's Figure 4).
@@ -106,20 +106,20 @@ def read_embedding(path: Path, genes: pd.DataFrame) -> pd.DataFrame:
 
 
 def property_forests(
-    embedding: pd.DataFrame, properties: pd.DataFrame, engine: ForestEngine, trees: int
+    embedding: pd.DataFrame, properties: pd.DataFrame, engine: ForestEngine, trees: int, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Accuracy on held-out stretches of the genome, and each dimension's corrected importance."""
-    common, ranks = journal.active().common, embedding.rank(method="min") - 1
+    ranks = embedding.rank(method="min") - 1
     x = (ranks * _LEVELS // len(ranks)).to_numpy(np.float32)
     properties = properties.loc[embedding.index]
     rules = TreeRules(mtry=int(np.sqrt(x.shape[1])), node_size=max(5, len(x) // _NODES))
     seconds = sum((FOLDS + 1) * trees * engine.seconds_a_tree(n, rules) for n in properties.count())
     journal.note(
         f"Forests of {properties.shape[1]} gene properties take about "
-        f"{journal.duration(seconds / common.cores)} and under 1 GB a core; --trees 0 skips them."
+        f"{journal.duration(seconds / cores())} and under 1 GB a core; --trees 0 skips them."
     )
     jobs = [(name, fold) for name in properties for fold in (*range(FOLDS), None)]
-    task = partial(_forest, x, properties, engine, ForestPlan(trees, rules, common.seed))
+    task = partial(_forest, x, properties, engine, ForestPlan(trees, rules, seed))
     processes = engine.name != "fast" and is_long(seconds)
     done = run_tasks(task, jobs, "Gene forests", processes=processes)
     parts, accuracy, importance = dict(zip(jobs, done, strict=True)), [], []

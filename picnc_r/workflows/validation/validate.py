@@ -160,7 +160,7 @@ def _forests(
         )
         return
     engine = forest_engine(common.engine, "Gene forests")
-    yield forest_findings(*property_forests(embedding, properties, engine, trees))
+    yield forest_findings(*property_forests(embedding, properties, engine, trees, common.seed))
 
 
 # --- Each analysis in words, tables and report sections.
