@@ -82,7 +82,8 @@ def _claim(home: Path, overwrite: bool) -> Path:
 
 def _recovery(ranked: RunResult, simulated: SimulatedGenome) -> float:
     missense = ranked.scores.query("consequence == 'missense'")
-    both = missense.merge(simulated.effects, on=["chrom", "pos", "ref", "alt"])
+    keys = ["chrom", "pos", "ref", "alt"]
+    both = missense[[*keys, "picnc"]].merge(simulated.effects, on=keys)
     return float(both["picnc"].corr(both["constraint"], method="spearman"))
 
 
