@@ -86,7 +86,7 @@ class TreeInputs:
     def predict(
         self, trees: TreeModel, training: Model, individual: np.ndarray, env: np.ndarray, seed: int
     ) -> np.ndarray:
-        factors = self.factors.iloc[np.r_[training.env, env]].reset_index(drop=True)
+        factors = self.factors.take(np.r_[training.env, env]).reset_index(drop=True)
         y = np.r_[training.y, np.full(len(env), np.nan)]
         data = TreeData(self.halves, np.r_[training.individual, individual], factors, y)
         return trees.predict(data, seed)
@@ -267,7 +267,7 @@ def _correlations(
     """Models by resamples: r over each repeat's hidden records, then the mean over repeats."""
     values, hybrid = rows[["observed", *models]].to_numpy(), rows["hybrid"].to_numpy()
     fold, found = rows["fold"].to_numpy(), []
-    for repeat in rows.groupby("repeat").indices.values():
+    for repeat in map(np.asarray, rows.groupby("repeat").indices.values()):
         repeat = repeat[np.bincount(fold[repeat])[fold[repeat]] > 1]
         if len(repeat) - len(set(fold[repeat])) < FEWEST_CONTRASTS or not values[repeat, 0].any():
             continue

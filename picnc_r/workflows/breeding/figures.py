@@ -22,7 +22,7 @@ def labels_of(table: pd.DataFrame) -> list[str]:
 
 def each_analysis(table: pd.DataFrame, *also: str) -> list[tuple[str, pd.DataFrame]]:
     groups = table.groupby([*labels_of(table), *also], sort=False)
-    return [(", ".join(key), rows) for key, rows in groups]
+    return [(", ".join(map(str, key)), rows) for key, rows in groups]
 
 
 def shown(table: pd.DataFrame) -> pd.DataFrame:

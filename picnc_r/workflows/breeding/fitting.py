@@ -1,7 +1,7 @@
 """Fit a study's models: the fits, variance components and tests, and each environment alone."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -72,7 +72,7 @@ def _fit(engine: RemlEngine, reported: bool, model: Model) -> Fit:
 # --- Variance components, the ratios made of them, and likelihood-ratio tests.
 
 
-def variance_table(model: Model, fit: Fit, envs: Sequence[str] = ()) -> pd.DataFrame:
+def variance_table(model: Model, fit: Fit, envs: Iterable[str] = ()) -> pd.DataFrame:
     residuals = [f"residual:{env}" for env in envs] if model.residual_by_env else ["residual"]
     return pd.DataFrame(
         {

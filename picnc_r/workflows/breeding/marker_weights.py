@@ -162,6 +162,6 @@ def _spellings(markers: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 def _described(markers: pd.DataFrame) -> list[str]:
     return [
-        f"{m.marker} {m.chrom}:{m.pos} {m.ref}/{m.alt}".strip() if m.pos else m.marker
-        for m in markers.head(3).itertuples()
+        "{marker} {chrom}:{pos} {ref}/{alt}".format_map(m).strip() if m["pos"] else m["marker"]
+        for _, m in markers.head(3).iterrows()
     ]

@@ -179,6 +179,7 @@ def _announce(seconds_a_marker: float, markers: int | None, size: int) -> None:
 
 
 def _from_kinship(records: Records, kernels: KernelOptions) -> Population:
+    assert kernels.kinship is not None
     genotyped, matrix = read_kinship(kernels.kinship)
     subjects, ids = records.subjects(genotyped, "the kinship matrix")
     dominance = None

@@ -69,7 +69,7 @@ def weightings(
                 weights[scored] = generator(seed, "weights", permutation).permutation(
                     weights[scored]
                 )
-            found.append(Weighting(name, permutation, weights, falling))
+            found.append(Weighting(str(name), permutation, weights, falling))
     return found
 
 
@@ -111,7 +111,7 @@ def held_out_accuracy(
         for percentile, values in reversed(
             list(zip(weighting.percentiles, by_percentile, strict=True))
         ):
-            about = {
+            about: dict[str, str | float] = {
                 "weights": weighting.name,
                 "permutation": weighting.permutation,
                 "percentile": np.nan if weighting.name == EQUAL else float(percentile),
@@ -252,7 +252,7 @@ def weights_summary(accuracy: pd.DataFrame) -> str:
     for name, rows in figures.each_analysis(accuracy.dropna(subset="r"), "validation"):
         weighted, equal = rows.dropna(subset="percentile"), rows[rows["weights"] == EQUAL]
         if len(weighted) and len(equal):
-            best = weighted.loc[weighted["r"].idxmax()]
+            best = weighted.iloc[weighted["r"].argmax()]
             tested = f", p = {best['p']:.3f} ({best['p_adjusted']:.3f} allowing for the best of "
             findings.append(
                 f"{name}: r = {best['r']:.3f} with {best['weights']} from percentile "

@@ -33,7 +33,7 @@ class Records:
     def positions(self, ids: pd.Index) -> np.ndarray:
         """Each row's place among the subjects, or -1."""
         found = aliases(self.ids, ids) if self.parents is None else {}
-        return ids.get_indexer([found.get(name, name) for name in self.ids])
+        return ids.get_indexer(pd.Index([found.get(name, name) for name in self.ids]))
 
     def subjects(self, genotyped: pd.Index, source: str) -> tuple[Subjects, pd.Index]:
         """Everyone genotyped or, with parents, the distinct hybrids whose parents both are."""
@@ -51,7 +51,7 @@ class Records:
             subjects, ids = Subjects(len(genotyped)), genotyped
         else:
             first_rows = np.unique(self.ids, return_index=True)[1]  # so row order moves no fold
-            pairs = genotyped.get_indexer(names[first_rows].ravel()).reshape(-1, 2)
+            pairs = genotyped.get_indexer(pd.Index(names[first_rows].ravel())).reshape(-1, 2)
             known = (pairs >= 0).all(axis=1)
             if known.sum() < 2:
                 raise PicncError(

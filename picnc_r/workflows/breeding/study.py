@@ -133,7 +133,7 @@ def _coded(covariates: pd.DataFrame, used: np.ndarray) -> Iterator[tuple[str, pd
     """Treatment contrasts. A level without a record has no effect, and counts as missing."""
     for name, values in covariates.items():
         if values.dtype.kind == "f":
-            yield name, values
+            yield str(name), values
             continue
         levels = sorted(set(values.iloc[used]))
         for level in levels[1:]:

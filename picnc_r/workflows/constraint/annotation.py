@@ -292,7 +292,8 @@ class Annotation:
         )
         table.insert(4, "id", ".")
         if self.variants:
-            table = table.assign(**dict(self.variants.alleles.drop(columns="allele").items()))
+            alleles = self.variants.alleles.drop(columns="allele")
+            table = table.assign(**{name: alleles[name] for name in alleles.columns})
         return table
 
     @cached_property
@@ -303,7 +304,7 @@ class Annotation:
         return np.argsort(self.reference.coding.coordinates_of(self.mutations.site), kind="stable")
 
     def side_tables(self) -> dict[str, pd.DataFrame | StoredTable]:
-        genes = {"genes": self.reference.gene_table()}
+        genes: dict[str, pd.DataFrame | StoredTable] = {"genes": self.reference.gene_table()}
         return {"skipped": self.variants.skipped, **genes} if self.variants else genes
 
     def write_protein_features(self, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Evaluate the forests: held-out accuracy, by feature group, importance, and tuning."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def accuracy_table(training: TrainingSet, scores: np.ndarray) -> pd.DataFrame:
 def beats_chance(accuracy: pd.DataFrame) -> bool:
     """Whether the AUC clears one half by a margin, and by twice its error between the folds."""
     *by_fold, overall = accuracy["auc"]
-    return bool(overall - 0.5 > max(0.03, 2 * pd.Series(by_fold).sem()))
+    return bool(overall - 0.5 > max(0.03, 2 * cast(float, pd.Series(by_fold).sem())))
 
 
 def calibration_table(training: TrainingSet, scores: np.ndarray) -> pd.DataFrame:
@@ -118,8 +119,10 @@ def importance_tables(
             "importance": np.sum(parts, axis=0) / job.trees,
         }
     ).sort_values("importance", ascending=False, ignore_index=True)
-    by_group = features.groupby("group")["importance"].agg(
-        features="size", importance="sum", largest="max"
+    by_group = features.groupby("group").agg(
+        features=("importance", "size"),
+        importance=("importance", "sum"),
+        largest=("importance", "max"),
     )
     return features, by_group.sort_values("importance", ascending=False).reset_index()
 
@@ -177,8 +180,8 @@ def tuning_table(engine: ForestEngine, training: TrainingSet) -> pd.DataFrame:
 
 
 def tuned(jobs: list[ForestJob], tuning: pd.DataFrame) -> list[ForestJob]:
-    chosen = tuning[tuning["chosen"]].itertuples()
+    chosen = tuning[tuning["chosen"]].to_dict("records")
     return [
-        replace(job, trees=int(best.trees), share=float(best.feature_share))
+        replace(job, trees=int(best["trees"]), share=float(best["feature_share"]))
         for job, best in zip(jobs, chosen, strict=True)
     ]

@@ -73,7 +73,7 @@ def score_sections(
     ]
     if "sift" in scores and scores["sift"].nunique() > 1:
         both = scores[["sift", "picnc"]].dropna()
-        rho = both.rank().corr().iat[0, 1]
+        rho = both.rank().corr().to_numpy()[0, 1]
         text = (
             f"Low SIFT scores mean harm. Spearman's correlation is {rho:.2f} over {len(both):,} "
             "variants; darker cells hold more of them."

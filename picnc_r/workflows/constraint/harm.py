@@ -35,7 +35,8 @@ def shipped_weights() -> pd.Series:
 
 def vote_shares(evidence: Sequence[Evidence], weights: pd.Series) -> np.ndarray:
     """Sources by changes; each column sums to 1."""
-    rows = len(next(iter(evidence[0].features.items()))[1])
+    features = evidence[0].features
+    rows = len(features[next(iter(features.keys()))])
     votes = [np.broadcast_to(weights[e.name, "vote"] * e.reliability, rows) for e in evidence]
     return np.array(votes) / np.sum(votes, axis=0)
 

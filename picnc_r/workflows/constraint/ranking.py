@@ -67,7 +67,8 @@ class Scorer:
 def rank(scorer: Scorer, annotation: Annotation, vcf: Vcf | None, shortlist: float) -> Result:
     columns, rests_on = scorer.score(annotation)
     picnc = columns["picnc"]
-    table = annotation.table.assign(**dict(columns.items()), percentile=100 * picnc.rank(pct=True))
+    named = {name: columns[name] for name in columns.columns}
+    table = annotation.table.assign(**named, percentile=100 * picnc.rank(pct=True))
     order = annotation.file_order[
         np.argsort(-picnc.to_numpy()[annotation.file_order], kind="stable")
     ]

@@ -132,7 +132,8 @@ def _plots(parents: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
             trial = {"trial": f"{location}-{year}-{condition}", "condition": condition}
             for rep in (1, 2):
                 field = rng.normal(0, 0.3, _SETS)[sets] + rng.normal(0, 0.9, len(entries))
+                design: dict[str, str | int | np.ndarray]
                 design = {"location": location, "year": year, "rep": rep, "set": sets + 1}
                 measured = {"yield": (value[entries] + field).round(2)}
-                plots.append(hybrids.iloc[entries].assign(**trial, **design, **measured)[sown])
+                plots.append(hybrids.take(entries).assign(**trial, **design, **measured)[sown])
     return pd.concat(plots)

@@ -105,18 +105,19 @@ def profiles_of(table: Table, samples: pd.Index, sheet: Table) -> pd.DataFrame:
     require_distinct(levels.index, table.name, "samples")
     require_distinct(levels.columns, table.name, "features")
     levels = levels[levels.index.isin(samples)]
-    measured = levels.notna().to_numpy()
-    if not measured.any():
+    measured = levels.notna()
+    has_profile, has_value = measured.any(axis=1).to_numpy(), measured.any(axis=0).to_numpy()
+    if not has_profile.any():
         raise PicncError(f"{table.name} holds no levels for the samples of {sheet.name}.")
     for what, names in {
         "profiles that --samples does not list": strangers,
-        "features without any value": levels.columns[~measured.any(axis=0)],
-        "samples without a profile": samples.difference(levels.index[measured.any(axis=1)]),
+        "features without any value": levels.columns[~has_value],
+        "samples without a profile": samples.difference(levels.index[has_profile]),
     }.items():
         journal.count(what, len(names))
         if len(names):
             journal.note(f"{len(names):,} {what}: {first_few(names, 3)}")
-    levels = levels.loc[measured.any(axis=1), measured.any(axis=0)]
+    levels = levels.loc[has_profile, has_value]
     journal.count("samples with a profile", len(levels))
     journal.count("features", levels.shape[1])
     return levels.rename_axis(index="sample", columns=None)

@@ -43,7 +43,7 @@ def labels(table: pd.DataFrame, balanced: np.ndarray, figure: "Figure") -> None:
         interpolation="nearest",
     )
     axes.axvline(balanced.sum() - 0.5, color="black")
-    named = table.columns if table.shape[1] <= _MOST_NAMES else []
+    named = list(table.columns) if table.shape[1] <= _MOST_NAMES else []
     axes.set_yticks(range(len(named)), named, fontsize=8 if len(named) < 20 else 6)
     split = f"{balanced.sum():,} balanced (left of the line) and {(~balanced).sum():,} unbalanced"
     axes.set(xlabel=f"features: {split}", ylabel="hybrids", xticks=[])
@@ -92,7 +92,7 @@ def accuracy(by_split: pd.DataFrame, figure: "Figure") -> None:
     )
     for name, box in zip(groups, boxes["boxes"], strict=True):
         box.set_facecolor(GREY if name in CONTROLS else COLOURS[4 if name == "gca" else 5])
-    names = [name.replace("_", ", ", 1).replace("_", " ") for name in groups]
+    names = [name.replace("_", ", ", 1).replace("_", " ") for name in groups.columns]
     axes.set_xticks(range(1, len(names) + 1), names, rotation=35, ha="right")
     axes.axhline(0, color=GREY, linewidth=0.6)
     axes.set(ylabel="r, predicted with observed", ylim=(-1.05, 1.05))

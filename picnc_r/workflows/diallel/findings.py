@@ -157,7 +157,7 @@ def _listed(features: pd.DataFrame) -> str:
 def predicted(trait: str, accuracy: Accuracy, crosses: pd.DataFrame, top5: pd.DataFrame) -> Result:
     table = accuracy.table.set_index("features")
     offered = table.loc[[name for name in _MODEL_NAMES if f"predicted_{name}" in crosses]]
-    best, omics = offered["r"].idxmax(), offered["r"].drop("gca").idxmax()
+    best, omics = str(offered["r"].idxmax()), str(offered["r"].drop("gca").idxmax())
     row, baseline = table.loc[omics], table.loc["gca"]
     figure = f"r = {row['r']:.2f} with {_MODEL_NAMES[omics]}, p = {row['p']:.2g}"
     rival = f"combining ability alone (r = {baseline['r']:.2f}, p = {baseline['p']:.2g})"
@@ -167,7 +167,7 @@ def predicted(trait: str, accuracy: Accuracy, crosses: pd.DataFrame, top5: pd.Da
     else:
         summary = f"There is no evidence that parental profiles predict {trait} ({figure})"
         summary += f", but there is for {rival}." if baseline["p"] <= LEVEL else "."
-    if not table.loc[best, "p"] <= LEVEL:
+    if not table["p"][best] <= LEVEL:
         journal.warn(f"No model predicts {trait} better than chance: do not choose crosses by it.")
     journal.detail("model behind predicted", best)
     journal.detail("top5", top5.to_dict("records"))

@@ -44,7 +44,7 @@ def normalised(
     samples, features = diallel.profiled, diallel.profiles.columns
     given, genotypes = _by_sample(diallel)
     crosses = samples.drop_duplicates("genotype").set_index("genotype")
-    sides = [crosses.index.get_indexer(crosses[side]) for side in ("mother", "father")]
+    sides = [crosses.index.get_indexer(pd.Index(crosses[side])) for side in ("mother", "father")]
     parents = np.where(crosses[["is_hybrid"]], np.column_stack(sides), -1)
     transform, unit = _transform(given, genotypes, parents, scaling.transform)
     logs = _logarithms(given / unit, transform)
@@ -68,6 +68,7 @@ def normalised(
     if amount == "ratio":
         levels = _at_genotype_median(levels, genotypes)
     journal.count("outliers blanked", len(rows))
+    outliers: dict[str, pd.Index | np.ndarray]
     outliers = {"sample": samples.index[rows], "feature": features[columns]}
     outliers |= {"value": logs[rows, columns], "studentised": studentised[rows, columns]}
     medians = samples[["genotype"]].assign(

@@ -121,9 +121,8 @@ def read_trait(diallel: Diallel, column: str, design: Sequence[str], replicates:
     require_separable(genotypes, nuisance, "--design")
     samples["value"] -= fit_two_way(samples[["value"]].to_numpy(), genotypes, nuisance).shift[0]
     samples = samples[usable].assign(hybrid=lambda kept: pd.factorize(kept["genotype"])[0])
-    means = samples.groupby(["hybrid", "genotype", "mother", "father"], as_index=False)[
-        "value"
-    ].mean()
+    by_hybrid = samples.groupby(["hybrid", "genotype", "mother", "father"], as_index=False)
+    means = by_hybrid[["value"]].mean()
     if np.ptp(means["value"]) <= 1e-10 * means["value"].abs().max():
         raise PicncError(f"{name}: {column!r} is the same in every hybrid. Choose another --trait.")
     journal.count("hybrids with the trait", len(means))
@@ -232,7 +231,7 @@ def trait_accuracy(
         hybrids,
         hybrids.parents.of(trait.means),
         trait.rows["hybrid"].to_numpy(),
-        hybrids.names.get_indexer(trait.means["genotype"]),
+        hybrids.names.get_indexer(pd.Index(trait.means["genotype"])),
         trait.versions(permutations, seed),
         published_order,
         min(repeats, max(5, _TESTED_ROWS // rows)),

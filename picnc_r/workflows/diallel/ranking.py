@@ -42,7 +42,8 @@ class Parents:
 
     def of(self, crosses: pd.DataFrame) -> np.ndarray:
         """Mothers and fathers as positions in `names`, 2 by crosses; -1 if without a profile."""
-        return np.stack([self.names.get_indexer(crosses[side]) for side in ("mother", "father")])
+        sides = (pd.Index(crosses[side]) for side in ("mother", "father"))
+        return np.stack([self.names.get_indexer(side) for side in sides])
 
     def paired(
         self, parents: np.ndarray, hybrids: np.ndarray, rng: np.random.Generator
@@ -123,7 +124,7 @@ def labelled_hybrids(diallel: Diallel, labels: pd.DataFrame, replicates: bool) -
     parents = parental_profiles(diallel, replicates)
     samples = diallel.profiled[diallel.profiled["genotype"].isin(labels.columns)]
     crosses = samples.drop_duplicates("genotype")
-    rows = labels.columns.get_indexer((samples if replicates else crosses)["genotype"])
+    rows = labels.columns.get_indexer(pd.Index((samples if replicates else crosses)["genotype"]))
     return Labelled(parents, labels.columns, parents.of(crosses), rows, labels.to_numpy())
 
 

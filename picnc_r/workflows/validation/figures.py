@@ -1,5 +1,6 @@
 """The figures of the validation report."""
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,15 +13,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _colours(scores: pd.Series) -> dict[str, str]:
+def _colours(scores: pd.Series) -> dict[Hashable, str]:
     return {name: COLOURS[i % len(COLOURS)] for i, name in enumerate(scores.unique())}
 
 
-def _legend(figure: "Figure", colours: dict[str, str]) -> None:
+def _legend(figure: "Figure", colours: dict[Hashable, str]) -> None:
     from matplotlib.patches import Patch
 
     patches = [Patch(color=colour) for colour in colours.values()]
-    figure.legend(patches, list(colours), loc="outside upper center", ncols=min(len(colours), 5))
+    names = [str(name) for name in colours]
+    figure.legend(patches, names, loc="outside upper center", ncols=min(len(colours), 5))
 
 
 def differences(table: pd.DataFrame, figure: "Figure") -> None:
@@ -39,7 +41,7 @@ def differences(table: pd.DataFrame, figure: "Figure") -> None:
         _scale_to_the_larger_sets(axes, rows)
         axes.set_xticks(range(len(levels)), [f"{level:g}" for level in levels])
         axes.set(xlabel="percentile", ylabel="selected minus all")
-        axes.set_title(name, fontsize=10)
+        axes.set_title(str(name), fontsize=10)
     _legend(figure, colours)
 
 
@@ -87,7 +89,7 @@ def additive(terms: pd.DataFrame, curves: pd.DataFrame, figure: "Figure") -> Non
     if len(opened):
         axes, tissues = panels[-1], pd.Index(opened["term"].unique())
         for shift, (score, own) in enumerate(opened.groupby("score", sort=False)):
-            x = tissues.get_indexer(own["term"]) + 0.1 * shift
+            x = tissues.get_indexer(pd.Index(own["term"])) + 0.1 * shift
             axes.errorbar(x, own["estimate"], 2 * own["se"], fmt="o", color=colours[score])
         axes.axhline(0, color=GREY, linewidth=0.6)
         axes.set_xticks(range(len(tissues)), tissues)
@@ -103,12 +105,12 @@ def enrichment(table: pd.DataFrame, terms: pd.Series, figure: "Figure") -> None:
     figure.set_figheight(1.3 + 0.22 * len(terms))
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     colours = _colours(rows["percentile"].map("percentile {:g}".format))
-    widest = np.fmax(rows[["ratio", "ratio_length"]].max(axis=None), 1)
+    widest = np.fmax(rows[["ratio", "ratio_length"]].max().max(), 1)
     tests = {"": "Fisher's test", "_length": "at equal length"}
     for axes, (ending, title) in zip(panels, tests.items(), strict=True):
         for colour, (_, own) in zip(colours.values(), rows.groupby("percentile"), strict=True):
             faces = np.where(own[f"fdr{ending}"] < 0.05, colour, "none")
-            y = titles.index.get_indexer(own["term"])
+            y = titles.index.get_indexer(pd.Index(own["term"]))
             axes.scatter(own[f"ratio{ending}"], y, s=22, facecolors=faces, edgecolors=colour)
         axes.axvline(1, color=GREY, linewidth=0.6)
         axes.set_xscale("symlog", linthresh=1)

@@ -51,10 +51,10 @@ def read_expression(evidence: GeneEvidence, names: GeneNames, genes: pd.Index) -
         abundance = _abundance(table, key, tissues)
         # A few negatives among large values come from subtracting a background.
         negative = (abundance < 0).to_numpy().mean()
-        are_logs = negative > 0.1 or (negative > 0 and abundance.max(axis=None) <= 50)
+        are_logs = negative > 0.1 or (negative > 0 and abundance.max().max() <= 50)
         if are_logs:
             journal.note(f"{table.name} has negative values, so they are taken as logarithms.")
-        logs = abundance if are_logs else np.log1p(abundance.clip(lower=0))
+        logs = abundance if are_logs else abundance.clip(lower=0).apply(np.log1p)
         by_row = {f"{label} level": logs.median(axis=1)}
         if abundance.shape[1] > 1 and not are_logs:
             by_row[f"{label} breadth"] = (abundance > 0).sum(axis=1).where(logs.count(axis=1) > 0)

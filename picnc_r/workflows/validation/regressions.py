@@ -54,7 +54,7 @@ def additive_models(
         if len(data) < _SITES_A_PARAMETER * size or min(distinct["response"], evidence.max()) < 2:
             journal.warn(f"No GAM of {name}: its {len(data):,} variants are too few or too alike.")
             continue
-        fitted[name] = mgcv_gam(data, "response", list(numbers), list(factors))
+        fitted[str(name)] = mgcv_gam(data, "response", list(numbers.columns), list(factors.columns))
     if not fitted:
         return None
     described = ("method", "formula", "n", "deviance_explained")

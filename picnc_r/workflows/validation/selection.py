@@ -36,8 +36,8 @@ class Selection:
 def selections(scores: pd.DataFrame, percentiles: Sequence[float]) -> list[Selection]:
     """Sites at or above R's default quantile of the known scores; ties stay."""
     found = []
-    for name, column in scores.items():
-        values, known = column.to_numpy(), column.notna().to_numpy()
+    for name in scores.columns:
+        values, known = scores[name].to_numpy(), scores[name].notna().to_numpy()
         if name == OBSERVED:
             found.append(Selection(name, np.nan, 1.0, known, values >= 1))
         elif known.any():

@@ -272,7 +272,7 @@ def enrichment_findings(kind: str, table: pd.DataFrame) -> Result:
 
 
 def forest_findings(accuracy: pd.DataFrame, importance: pd.DataFrame) -> Result:
-    best = accuracy.loc[accuracy["r"].fillna(-1).idxmax()]
+    best = accuracy.iloc[accuracy["r"].fillna(-1).argmax()]
     text = (
         "Left: how well forests predict each property from the protein embedding, in held-out "
         "genes, with 95% intervals. Right: the corrected importance of its dimensions, in order."
