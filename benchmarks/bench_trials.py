@@ -100,20 +100,19 @@ def tree_fits(method, in_r, trees, every, folds):
 
     from picnc_r.core import journal
     from picnc_r.core.options import Common
-    from picnc_r.methods.forest.ensembles import TreeModel
+    from picnc_r.methods.forest.ensembles import FastTrees, RTrees
 
+    engine = RTrees if in_r else FastTrees
     data, fold, env = drops(every)
     warm_up = replace(data, halves=data.halves[:, :9], y=np.where(fold, data.y, np.nan))
-    TreeModel(method, 1, in_r).predict(warm_up, 1)
+    engine(method, 1).predict(warm_up, 1)
 
     def work():
         table = pd.DataFrame({"env": env, "y": data.y, "predicted": np.nan})
         with journal.recording(journal.Journal(Common(threads=1))):
             for k in range(folds):
                 training = replace(data, y=np.where(fold == k, np.nan, data.y))
-                table.loc[fold == k, "predicted"] = TreeModel(method, trees, in_r).predict(
-                    training, k
-                )
+                table.loc[fold == k, "predicted"] = engine(method, trees).predict(training, k)
         return table.groupby("env").apply(lambda rows: rows["y"].corr(rows["predicted"])).mean()
 
     return work

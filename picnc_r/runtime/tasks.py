@@ -1,5 +1,6 @@
 """Independent tasks: local workers, a Dask cluster, then running them with checkpoints."""
 
+import math
 import os
 import pickle
 import signal
@@ -19,7 +20,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -46,9 +47,9 @@ def command_workspace() -> Workspace:
 
 
 @contextmanager
-def local_workers(cores: int, processes: bool) -> Iterator[Executor]:
+def local_workers(count: int, processes: bool) -> Iterator[Executor]:
     if not processes:
-        threads = ThreadPoolExecutor(cores)
+        threads = ThreadPoolExecutor(count)
         try:
             yield threads
         finally:
@@ -58,7 +59,7 @@ def local_workers(cores: int, processes: bool) -> Iterator[Executor]:
     from joblib.externals.loky import get_reusable_executor
 
     pool = get_reusable_executor(
-        cores, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
+        count, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
     )
     try:
         yield pool
@@ -196,32 +197,37 @@ def _on_cluster_worker(task: "Task", item: bytes) -> tuple[Any, list[str]]:
 
 # --- Run independent tasks on threads, local processes or a Dask cluster.
 
-_LONG_SECONDS = 20
+_LONG_SECONDS = 20  # enough to repay the start of processes, and to be worth resuming
+RunsIn = Literal["compiled", "python", "r", "own threads"]
 
 
-def is_long(seconds: float) -> bool:
-    """Whether work repays the start of processes, and is worth resuming."""
-    return seconds > _LONG_SECONDS
+def _workers(runs_in: RunsIn, is_long: bool) -> tuple[int, bool]:
+    """How many tasks this machine runs at once, and whether in processes rather than threads.
+
+    Compiled code (BLAS, torch, Numba's nogil) frees the GIL, so threads suit it. Python and R need
+    processes, which only long work repays; short work in R stays here, with its fitted objects.
+    Tasks with their own threads share out the cores themselves.
+    """
+    in_turn = runs_in == "own threads" or (runs_in == "r" and not is_long)
+    return 1 if in_turn else cores(), is_long and runs_in in ("python", "r")
 
 
 def run_tasks(
     function: Callable[[Item], Value],
     items: Sequence[Item],
     description: str,
-    *,
-    processes: bool = False,
-    threaded: bool = False,
+    runs_in: RunsIn = "compiled",
+    seconds: float = math.inf,
     resume: str | None = None,
 ) -> list[Value]:
     """`function` of each item, in order, each on one core, behind a progress bar.
 
-    Threads suit code that frees the GIL (BLAS, torch, Numba's nogil). R and plain Python need
-    `processes`. `threaded` tasks share out the cores themselves, so one machine runs them in turn.
-    With `resume`, a name unique within the command, finished tasks survive a kill.
+    `seconds` estimates them all on one core; without it the work counts as long.
+    With `resume`, a name unique within the command, the finished tasks of long work survive a kill.
     """
-    workers = 1 if threaded else cores()
-    run = partial(_run, function, description, workers, processes)
-    if not resume:
+    is_long = seconds > _LONG_SECONDS
+    run = partial(_run, function, description, *_workers(runs_in, is_long))
+    if not (resume and is_long):
         return run(items, lambda index, value: None)
     workspace, name = command_workspace(), f"{resume}-{journal.state()}"
     paths = [workspace.folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
@@ -266,11 +272,11 @@ def _run(
     items: Sequence[Item],
     keep: Callable[[int, Value], None],
 ) -> list[Value]:
-    common = journal.active().common
+    scheduler = journal.active().common.scheduler
     values: dict[int, Value] = {}
     # One BLAS thread a task keeps the rounding, and so the result, the same on any core count.
     with journal.progress(description, len(items)) as advance, threadpool_limits(1):
-        for index, value in _finished(function, items, processes, workers, common.scheduler):
+        for index, value in _finished(function, items, processes, workers, scheduler):
             keep(index, value)
             values[index] = value
             advance(1)
@@ -281,28 +287,16 @@ def _finished(
     function: Callable[[Item], Value],
     items: Sequence[Item],
     processes: bool,
-    cores: int,
+    workers: int,
     scheduler: str | None,
 ) -> Iterator[tuple[int, Value]]:
     if scheduler:
         yield from finished_on_cluster(function, items, scheduler)
-    elif min(cores, len(items)) <= 1:
+    elif min(workers, len(items)) <= 1:
         yield from enumerate(map(function, items))
     else:
-        with local_workers(cores, processes) as executor:
+        with local_workers(workers, processes) as executor:
             task = Task.of(function)
             futures = {executor.submit(task, item): i for i, item in enumerate(items)}
             for future in as_completed(futures):
                 yield futures[future], relay_warnings(future.result())
-
-
-# --- Announce how long some tasks take; long ones get processes and survive a kill.
-
-
-def run_estimated(
-    function: Callable[[Item], Value], items: Sequence[Item], verb: str, what: str, seconds: float
-) -> list[Value]:
-    wait = journal.duration(seconds / cores())
-    journal.note(f"{verb} {what} takes about {wait}.")
-    long = is_long(seconds)
-    return run_tasks(function, items, verb, processes=long, resume=verb if long else None)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r import PicncError
 from picnc_r.core.options import Common
-from picnc_r.methods.forest.ensembles import TREES, TreeData, TreeModel
+from picnc_r.methods.forest.ensembles import TREES, FastTrees, RTrees, TreeData
 from picnc_r.workflows.breeding.cross_validation import accuracy_tables, validation_folds
 from picnc_r.workflows.demo.breeding import demonstrate_trial
 from tests.breeding.helpers import dense_reml, hybrid_trial, options, vanraden, vitezica
@@ -168,7 +168,7 @@ def test_fast_trees_predict_as_the_r_packages_do(method):
     truth = halves[individual, :3] @ [1, -0.7, 0.5] + np.array([0, 3, 1, 2])[place]
     y = np.where(individual < 75, truth + rng.normal(size=400), np.nan)
     data = TreeData(halves, individual, pd.DataFrame({"env": pd.Categorical(place)}), y)
-    fast, r = (TreeModel(method, 100, in_r).predict(data, 1) for in_r in (False, True))
+    fast, r = (engine(method, 100).predict(data, 1) for engine in (FastTrees, RTrees))
     assert np.corrcoef(fast, r)[0, 1] > 0.97
     assert np.corrcoef(fast, truth[300:])[0, 1] > np.corrcoef(r, truth[300:])[0, 1] - 0.04
 
@@ -177,7 +177,7 @@ def test_trees_run_only_when_named_and_after_an_estimate():
     assert "bagging" not in met().predictions
     located = RECORDS.assign(site=RECORDS["env"] < "E2", year=RECORDS["env"].isin(["E0", "E2"]))
     result = met(located, models="bagging", trees=20, env="site:year", location="site", year="year")
-    assert any(note.startswith("bagging: 1 fit(s) of 20 trees") for note in result.record["notes"])
+    assert any(note.startswith("bagging, 1 fit(s) of 20 trees") for note in result.record["notes"])
     assert result.predictions["bagging"].corr(result.predictions["observed"]) > 0.8
 
 

@@ -71,7 +71,7 @@ def test_refit_with_another_term_is_a_fresh_fit(seed, rank, give_factor, kernels
 
 @pytest.mark.parametrize("engine", [FastReml(), QggReml()], ids=["fast", "r"])
 def test_a_kernel_that_adds_nothing_leaves_the_fit_alone(engine):
-    if engine.in_r:
+    if engine.runs_in == "r":
         need_r("qgg")
     model = simulated(4, kernels=1)
     refitter = engine.refitter(model)

@@ -69,6 +69,6 @@ def test_rscript_alone_replays_a_run(workflow, packages, function, simulated, tm
 def test_calls_in_worker_processes_are_kept_too(tmp_path, in_a_command):
     in_a_command.r.keep_in = tmp_path
     in_a_command.common = Common(threads=2, quiet=True)
-    run_tasks(partial(session.call, x="a"), ["as.integer", "toupper"], "R", processes=True)
+    run_tasks(partial(session.call, x="a"), ["as.integer", "toupper"], "R", "python")
     assert len(list(tmp_path.glob("*.rds"))) == 2
     assert in_a_command.warnings == ["R, in as.integer: NAs introduced by coercion"]

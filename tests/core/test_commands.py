@@ -116,7 +116,7 @@ def crash_r(_):
 def test_a_crashed_r_worker_is_a_clear_error():
     @command
     def crashing() -> Result:
-        return run_tasks(crash_r, [1, 2], "Crashing", processes=True)
+        return run_tasks(crash_r, [1, 2], "Crashing", "python")
 
     with pytest.raises(PicncError, match="A worker process died"):
         crashing(threads=2, quiet=True)

@@ -120,7 +120,7 @@ from picnc_r.runtime.tasks import run_tasks
 from r_bridge import session
 
 def in_workers():
-    run_tasks(lambda _: (print(flush=True), time.sleep(60)), [1, 2], "Wait", processes=True)
+    run_tasks(lambda _: (print(flush=True), time.sleep(60)), [1, 2], "Wait", "python")
 
 def in_r():
     loop = session.call("str2lang", s="repeat sqrt(2)").value

@@ -1,7 +1,9 @@
 """Bagging, random forest and boosting on markers, location and year, in R or on our grower."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,15 +14,14 @@ from picnc_r.core.options import Engine
 from picnc_r.methods.forest.splits import draw_rows
 from picnc_r.methods.forest.trees import LEAF, Grower, TreeRules, Trees
 from picnc_r.methods.resampling import generator
+from picnc_r.runtime.costs import RATES
 from picnc_r.runtime.engines import uses_r
-from picnc_r.runtime.tasks import on_threads
+from picnc_r.runtime.tasks import RunsIn, on_threads
 from r_bridge.packages import gbm_predictions, random_forest_predictions
 
 TREES = {"bagging": 500, "random-forest": 500, "boosting": 250}
 _RATE, _SPLITS, _SMALLEST_LEAF = 0.1, 3, 10  # the paper's boosting, and gbm's default leaf
 _LARGEST_UNSPLIT = 5  # randomForest's nodesize
-# Seconds a tree for each record and marker, on one core: ours, then R's.
-_SECONDS = {"bagging": (8e-9, 3e-7), "random-forest": (5e-9, 1e-7), "boosting": (6e-10, 2e-8)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,29 +33,31 @@ class TreeData:
 
 
 @dataclass(frozen=True)
-class TreeModel:
+class TreeModel(ABC):
     method: str
     trees: int
-    in_r: bool
-
-    @classmethod
-    def choose(cls, method: str, trees: int | None, engine: Engine) -> "TreeModel":
-        package = "gbm" if method == "boosting" else "randomForest"
-        return cls(method, trees or TREES[method], uses_r(method, package, engine))
+    name: ClassVar[str]  # of the engine
+    runs_in: ClassVar[RunsIn]
+    bytes_a_cell: ClassVar[int]  # for each row and marker
 
     def seconds(self, records: int, markers: int) -> float:
-        return _SECONDS[self.method][self.in_r] * self.trees * records * markers
-
-    def bytes(self, rows: int, markers: int) -> float:
-        return rows * markers * (60.0 if self.in_r else 3.0)
+        return RATES[f"{self.name} {self.method}"] * self.trees * records * markers
 
     def predict(self, data: TreeData, seed: int) -> np.ndarray:
         """Predictions for the rows without a y."""
         known = ~np.isnan(data.y)
         if self.method == "boosting" and known.sum() <= 4 * _SMALLEST_LEAF + 2:
             raise PicncError(f"Boosting needs over 42 records to train on, and has {known.sum()}.")
-        if self.in_r:
-            return self._in_r(data, seed)[~known]
+        return self._predict(data, known, seed)
+
+    @abstractmethod
+    def _predict(self, data: TreeData, known: np.ndarray, seed: int) -> np.ndarray: ...
+
+
+class FastTrees(TreeModel):
+    name, runs_in, bytes_a_cell = "fast", "compiled", 3
+
+    def _predict(self, data: TreeData, known: np.ndarray, seed: int) -> np.ndarray:
         codes = _codes(data)
         seeds = generator(seed, "trees").integers(2**64, size=self.trees, dtype=np.uint64)
         if self.method == "boosting":
@@ -62,11 +65,21 @@ class TreeModel:
         mtry = codes.shape[1] if self.method == "bagging" else max(codes.shape[1] // 3, 1)
         return _predicted(_forest(codes[known], data.y[known], mtry, seeds), codes[~known])
 
-    def _in_r(self, data: TreeData, seed: int) -> np.ndarray:
+
+class RTrees(TreeModel):
+    name, runs_in, bytes_a_cell = "R", "r", 60
+
+    def _predict(self, data: TreeData, known: np.ndarray, seed: int) -> np.ndarray:
         table = data.halves[data.individual], data.y, data.factors
         if self.method == "boosting":
-            return gbm_predictions(*table, self.trees, seed)
-        return random_forest_predictions(*table, self.method == "bagging", self.trees, seed)
+            return gbm_predictions(*table, self.trees, seed)[~known]
+        return random_forest_predictions(*table, self.method == "bagging", self.trees, seed)[~known]
+
+
+def tree_model(method: str, trees: int | None, engine: Engine) -> TreeModel:
+    package = "gbm" if method == "boosting" else "randomForest"
+    chosen = RTrees if uses_r(method, package, engine) else FastTrees
+    return chosen(method, trees or TREES[method])
 
 
 def _codes(data: TreeData) -> np.ndarray:

@@ -12,8 +12,9 @@ from picnc_r.core.options import Engine
 from picnc_r.methods.forest.splits import draw_rows, find_cuts, to_bins
 from picnc_r.methods.forest.trees import Grower, TreeRules, Trees
 from picnc_r.methods.resampling import generator
+from picnc_r.runtime.costs import RATES
 from picnc_r.runtime.engines import uses_r
-from picnc_r.runtime.tasks import cores, on_threads
+from picnc_r.runtime.tasks import RunsIn, cores, on_threads
 from r_bridge.packages import ranger_forest
 
 # --- Random forests on either engine: rows are drawn here, and an engine grows trees on them.
@@ -62,6 +63,7 @@ class Batch:
 
 class ForestEngine(Protocol):
     name: str
+    runs_in: RunsIn  # when each task grows a small forest of its own
     most_trees: int  # in a batch, so that progress shows and a killed run loses little
 
     def bytes_a_row(self, width: int, trees: int) -> float: ...
@@ -133,13 +135,14 @@ _CELLS_A_TASK = 8_000_000
 
 class FastForest:
     name = "fast"
+    runs_in: RunsIn = "compiled"
     most_trees = 500
 
     def bytes_a_row(self, width: int, trees: int) -> float:
         return width + 32
 
     def seconds_a_tree(self, draws: int, rules: TreeRules) -> float:
-        return 1.5e-8 * draws * (rules.mtry + rules.always_split)
+        return RATES["fast forest"] * draws * (rules.mtry + rules.always_split)
 
     def grow(self, batch: Batch) -> Trees:
         codes, cuts = _binned(batch, copies=1)
@@ -185,13 +188,14 @@ def _grow(grower: Grower, batch: Batch) -> tuple[Trees, np.ndarray]:
 
 class RangerForest:
     name = "ranger"
+    runs_in: RunsIn = "python"  # never in turn, so that a task's ranger always has one thread
     most_trees = 100
 
     def bytes_a_row(self, width: int, trees: int) -> float:
         return 22 * width + 20 * trees  # R's doubles and ranger's index; each tree's counts
 
     def seconds_a_tree(self, draws: int, rules: TreeRules) -> float:
-        return 5e-7 * draws * (rules.mtry + rules.always_split)
+        return RATES["ranger forest"] * draws * (rules.mtry + rules.always_split)
 
     def grow(self, batch: Batch) -> Trees:
         return trees_of(_fit(batch, importance=False)["trees"])

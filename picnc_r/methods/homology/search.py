@@ -96,7 +96,7 @@ def search(database: Database, proteins: Collection[str]) -> None:
     residues = np.cumsum([len(protein) for protein in missing])
     count = -(-int(residues[-1]) // _RESIDUES_A_SHARD)
     shards = [missing[number::count] for number in range(min(count, len(missing)))]
-    run_tasks(partial(_search_shard, database), shards, "Searching relatives", threaded=True)
+    run_tasks(partial(_search_shard, database), shards, "Searching relatives", "own threads")
 
 
 def _checksum(path: Path) -> str:

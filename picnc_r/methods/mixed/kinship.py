@@ -12,6 +12,7 @@ from scipy.linalg.blas import dsyrk
 from picnc_r.core import journal
 from picnc_r.core.memory import slices
 from picnc_r.core.options import Engine
+from picnc_r.runtime.costs import RATES
 from picnc_r.runtime.engines import uses_r
 from picnc_r.runtime.tasks import on_threads
 from r_bridge.packages import aghmatrix_cross_products
@@ -177,10 +178,11 @@ class FastSums:
         self._subjects, self._additive = subjects, CentredProducts(subjects)
         self._dominance = np.zeros((len(subjects), len(subjects))) if dominance else None
 
-    def seconds_a_marker(self) -> float:
-        size = self._subjects.genotyped
-        dominance = 0 if self._dominance is None else 2.5e-11 * self._dominance.size
-        return 4e-9 * size + 2e-12 * size**2 + dominance
+    @staticmethod
+    def seconds_a_marker(subjects: Subjects, dominance: bool) -> float:
+        size = subjects.genotyped
+        additive = RATES["dosage"] * size + RATES["additive cell"] * size**2
+        return additive + dominance * RATES["dominance cell"] * len(subjects) ** 2
 
     def add(self, dosages: np.ndarray, p: np.ndarray, unknown: np.ndarray | None) -> None:
         self._additive.add(dosages)
@@ -198,8 +200,6 @@ class FastSums:
 
 # --- The R engine for kinships: AGHmatrix, a block of markers at a time.
 
-_R_SECONDS_A_CALL = 2.5e-7
-
 
 class AghmatrixSums:
     def __init__(self, subjects: Subjects, dominance: bool) -> None:
@@ -208,8 +208,9 @@ class AghmatrixSums:
         self._sums = {method: np.zeros((len(subjects), len(subjects))) for method in methods}
         self._markers = self._whole_markers = 0
 
-    def seconds_a_marker(self) -> float:
-        return _R_SECONDS_A_CALL * len(self._subjects) * len(self._sums)
+    @staticmethod
+    def seconds_a_marker(subjects: Subjects, dominance: bool) -> float:
+        return RATES["AGHmatrix dosage"] * len(subjects) * (1 + dominance)
 
     def add(self, dosages: np.ndarray, p: np.ndarray, unknown: np.ndarray | None) -> None:
         step = max(256, 8_000_000 // len(self._subjects))
@@ -242,7 +243,8 @@ class AghmatrixSums:
 class KinshipSums(Protocol):
     """The numerators of the two matrices, with the subjects' own allele frequencies."""
 
-    def seconds_a_marker(self) -> float: ...
+    @staticmethod
+    def seconds_a_marker(subjects: Subjects, dominance: bool) -> float: ...
 
     def add(self, dosages: np.ndarray, p: np.ndarray, unknown: np.ndarray | None) -> None:
         """Take in complete dosages, markers by genotyped individuals."""

@@ -11,6 +11,8 @@ import numpy as np
 from numba.extending import get_cython_function_address
 from scipy.linalg import qr
 
+from picnc_r.runtime.tasks import RunsIn
+
 # --- Dense matrix steps in place, in one pass, and without the GIL that SciPy's wrappers hold.
 
 
@@ -196,7 +198,8 @@ class Refitter(Protocol):
 
 
 class RemlEngine(Protocol):
-    in_r: bool  # so that parallel fits need processes
+    runs_in: RunsIn
+    refit_share: float  # of a fit's time, for a refit with one more term
 
     def fit(self, model: Model, *, reported: bool = False) -> Fit:
         """A fit whose variances are `reported` converges further and keeps what R said."""

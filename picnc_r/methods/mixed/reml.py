@@ -7,7 +7,6 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import nnls
 
-from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import machine_bytes, require_memory
 from picnc_r.core.options import Engine
@@ -18,7 +17,9 @@ from picnc_r.methods.mixed.covariances import (
     inseparable_terms,
 )
 from picnc_r.methods.mixed.model import Fit, Model, RemlEngine, Term, WarmStart
+from picnc_r.runtime.costs import RATES, announce
 from picnc_r.runtime.engines import uses_r
+from picnc_r.runtime.tasks import RunsIn
 from r_bridge.packages import qgg_greml
 
 # --- Average-information REML with the variances kept within their bounds.
@@ -195,7 +196,6 @@ def _finished(point: Point, variances: np.ndarray, bounds: Bounds) -> Fit:
 
 # --- The fast REML engine: pick the cheapest form of V, then maximise.
 
-_SECONDS_A_CUBE = 4e-11  # to invert a matrix, for each cube of its size
 _USUAL_STEPS = 8
 # In a large model the last step on a dense kernel misses by little, and a standard error is small,
 # so refits may stop sooner: held-out accuracy then moves by about 1e-5.
@@ -203,7 +203,8 @@ _LARGE_RECORDS, _LARGE_REFIT = 1500, 3e-3
 
 
 class FastReml:
-    in_r = False
+    runs_in: RunsIn = "compiled"
+    refit_share = 0.25
 
     def fit(self, model: Model, *, reported: bool = False) -> Fit:
         form = Spectral.of(model) if Spectral.suits(model) else Blocks(model)
@@ -213,12 +214,11 @@ class FastReml:
         return FastRefitter(model)
 
     def seconds(self, model: Model) -> float:
+        a_cube = RATES["inversion"]
         if np.ptp(model.env) == 0:
-            return (
-                _SECONDS_A_CUBE * len(model) ** 3 * (4 if Spectral.suits(model) else _USUAL_STEPS)
-            )
+            return a_cube * len(model) ** 3 * (4 if Spectral.suits(model) else _USUAL_STEPS)
         sizes = [len(np.unique(model.individual)), *map(len, alike_environments(model))]
-        return _USUAL_STEPS * sum(4 * _SECONDS_A_CUBE * size**3 + 2e-4 for size in sizes)
+        return _USUAL_STEPS * sum(4 * a_cube * size**3 + RATES["REML block"] for size in sizes)
 
     def bytes(self, model: Model) -> float:
         sizes = [len(np.unique(model.individual)), *map(len, alike_environments(model))]
@@ -286,9 +286,12 @@ class FastRefitter:
 
 # --- The R engine for REML: qgg, on kernels written out for the records.
 
+_USUAL_QGG_STEPS = 15
+
 
 class QggReml:
-    in_r = True
+    runs_in: RunsIn = "r"
+    refit_share = 1.0
 
     def fit(self, model: Model, *, reported: bool = False, start: np.ndarray | None = None) -> Fit:
         # qgg has one residual variance; dividing each record by its scale makes that true.
@@ -312,7 +315,8 @@ class QggReml:
         return QggRefitter(self, model)
 
     def seconds(self, model: Model) -> float:
-        return 15 * (4e-11 * len(model) ** 3 + 1e-8 * model.parameters * len(model) ** 2) + 0.01
+        a_cell = RATES["inversion"] * len(model) + RATES["qgg cell"] * model.parameters
+        return _USUAL_QGG_STEPS * a_cell * len(model) ** 2 + RATES["qgg call"]
 
     def bytes(self, model: Model) -> float:
         return 8.0 * (3 * len(model.terms) + 8) * len(model) ** 2
@@ -333,8 +337,6 @@ class QggRefitter:
 
 # --- Choose the REML engine, and say what its work will cost.
 
-_WORTH_SAYING_SECONDS = 10
-
 
 def reml_engine(engine: Engine, records: int, obstacle: str | None = None) -> RemlEngine:
     """`records` is the size of the largest model to come."""
@@ -351,11 +353,6 @@ def announce_reml(
     needed = max(map(engine.bytes, models))
     require_memory(needed, f"A model of {max(map(len, models)):,} records")
     seconds = times * sum(map(engine.seconds, models))
-    if seconds > _WORTH_SAYING_SECONDS:
-        fast = times * sum(map(FastReml().seconds, models))
-        hint = f"; --engine fast would take {journal.duration(fast)}" * engine.in_r
-        journal.note(
-            f"{what}: about {journal.duration(seconds)} of one core and "
-            f"{max(needed / 1e9, 0.1):.1f} GB a fit{hint}"
-        )
+    fast = None if isinstance(engine, FastReml) else times * sum(map(FastReml().seconds, models))
+    announce(what, seconds, memory=needed, fast=fast)
     return seconds

@@ -21,6 +21,7 @@ from picnc_r.methods.proteins.embedder import (
     require_same_weights,
 )
 from picnc_r.methods.proteins.esm2_checkpoint import DEFAULT_MODEL, find_checkpoint
+from picnc_r.runtime.costs import RATES
 
 if TYPE_CHECKING:
     from picnc_r.methods.proteins.esm2_network import Network
@@ -132,7 +133,7 @@ class Esm2:
 
     def seconds(self, residues: int, changes: int) -> float:
         operations = self.layers * self.width * (24 * self.width + 5000)
-        return residues * operations / (1.6e11 if self.device == "cpu" else 1e13)
+        return residues * operations * RATES[f"esm2 on {self.device}"]
 
     def embed(self, changes: ProteinChanges) -> list[FeatureBlock]:
         lengths = np.array([len(protein) for protein in changes.proteins], int)

@@ -14,12 +14,12 @@ from picnc_r.methods.proteins.embedder import (
     require_same_weights,
 )
 from picnc_r.methods.proteins.unirep_weights import WIDTH, checksum, read_weights
+from picnc_r.runtime.costs import RATES
 
 if TYPE_CHECKING:
     from picnc_r.methods.proteins.unirep_network import Network
 
 _BATCH_MUTANTS = {"cpu": 1536, "cuda": 100_000}  # each holds 10 kB of state
-_STEPS_A_SECOND = {"cpu": 3.5e4, "cuda": 3e6}
 _STEPS_A_MUTANT = 300  # half the length of the protein that a typical residue lies in
 
 
@@ -45,7 +45,7 @@ class UniRep:
         return f"unirep-{WIDTH}-{self.checksum}"
 
     def seconds(self, residues: int, changes: int) -> float:
-        return (residues + changes * _STEPS_A_MUTANT) / _STEPS_A_SECOND[self.device]
+        return (residues + changes * _STEPS_A_MUTANT) * RATES[f"unirep on {self.device}"]
 
     def embed(self, changes: ProteinChanges) -> list[FeatureBlock]:
         # Different codons often give one mutant.

@@ -13,11 +13,13 @@ from picnc_r.core import journal
 from picnc_r.core.errors import PicncError, first_few
 from picnc_r.core.memory import require_memory, slices
 from picnc_r.core.options import AtLeast, Common
-from picnc_r.methods.forest.ensembles import TreeData, TreeModel
+from picnc_r.methods.forest.ensembles import FastTrees, TreeData, TreeModel
 from picnc_r.methods.mixed.model import Model, RemlEngine, Term
 from picnc_r.methods.mixed.reml import announce_reml
 from picnc_r.methods.resampling import generator, stratified_folds
-from picnc_r.workflows.breeding.fitting import checkpoint_name, run_fits
+from picnc_r.runtime.costs import announce
+from picnc_r.runtime.tasks import run_tasks
+from picnc_r.workflows.breeding.fitting import checkpoint_name
 from picnc_r.workflows.breeding.population import Population
 from picnc_r.workflows.breeding.prediction import Split, held_out
 from picnc_r.workflows.breeding.study import Analysis
@@ -91,20 +93,15 @@ class TreeInputs:
         data = TreeData(self.halves, np.r_[training.individual, individual], factors, y)
         return trees.predict(data, seed)
 
-    def announce(self, trees: TreeModel, records: int, fits: int) -> float:
+    def announce(self, trees: TreeModel, records: int, fits: int) -> None:
         markers, cells = self.halves.shape[1], len(self.halves) * len(self.factors)
-        needed = trees.bytes(records + cells, markers)
+        needed = trees.bytes_a_cell * (records + cells) * markers
         require_memory(needed, f"{trees.method.capitalize()} on {markers:,} markers")
         seconds = fits * trees.seconds(records, markers)
-        fast = fits * TreeModel(trees.method, trees.trees, in_r=False).seconds(records, markers)
-        journal.note(
-            f"{trees.method}: {fits} fit(s) of {trees.trees} trees on {records:,} records and "
-            f"{markers:,} markers, about {journal.duration(seconds)} of one core and "
-            f"{max(needed / 1e9, 0.1):.1f} GB a fit"
-            + f"; --engine fast would take {journal.duration(fast)}"
-            * trees.in_r
-        )
-        return seconds
+        fast = fits * FastTrees(trees.method, trees.trees).seconds(records, markers)
+        what = f"{trees.method}, {fits} fit(s) of {trees.trees} trees"
+        what += f" on {records:,} records and {markers:,} markers"
+        announce(what, seconds, over=0, memory=needed, fast=fast)
 
 
 def marker_halves(population: Population) -> np.ndarray:
@@ -180,13 +177,13 @@ def cross_validate(
             seconds = len(splits) * candidate.seconds(len(model), compared.inputs.halves.shape[1])
             task = partial(_by_trees, candidate, compared.inputs)
             pairs = list(zip(splits, seeds, strict=True))
-            predicted = run_fits(candidate.in_r, task, pairs, name, seconds, resume)
+            predicted = run_tasks(task, pairs, name, candidate.runs_in, seconds, resume)
         else:
             variants = [split.with_terms(candidate) for split in splits]
             engine = compared.engine
             seconds = announce_reml(engine, name, [split.training for split in variants])
             fit = partial(held_out, engine)
-            predicted = run_fits(engine.in_r, fit, variants, name, seconds, resume)
+            predicted = run_tasks(fit, variants, name, engine.runs_in, seconds, resume)
         hidden[name] = np.concatenate(predicted)
     # An environment without training records has no mean, so no model is judged in it.
     return hidden[np.concatenate([split.estimable for split in splits])].reset_index(drop=True)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from picnc_r.core import journal
 from picnc_r.core.memory import require_memory, slices
+from picnc_r.runtime.costs import RATES, announce
 from picnc_r.runtime.tasks import on_threads
 from picnc_r.workflows.breeding.prediction import GeneticValues
 from picnc_r.workflows.breeding.study import Study
@@ -69,12 +70,11 @@ def _candidates(parents: np.ndarray, count: int, design: str) -> np.ndarray:
 def _announce(study: Study, crosses: int) -> None:
     hybrids, dosages = len(study.population.ids), study.population.dosages
     markers = len(dosages) if study.population.dominance else 0
-    seconds = crosses * hybrids * (3e-11 * markers + len(study.analyses) * (5e-11 * hybrids + 3e-8))
-    if seconds > 10:
-        journal.note(
-            f"Ranking {crosses:,} crosses: about {journal.duration(seconds)} of one core; "
-            "--crosses factorial or none takes less"
-        )
+    a_trait = RATES["cross hybrid"] * hybrids + RATES["cross trait"]
+    seconds = crosses * hybrids * (RATES["cross marker"] * markers + len(study.analyses) * a_trait)
+    announce(
+        f"Ranking {crosses:,} crosses", seconds, advice="--crosses factorial or none takes less"
+    )
 
 
 def _predict(

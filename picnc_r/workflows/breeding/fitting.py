@@ -1,7 +1,7 @@
 """Fit a study's models: the fits, variance components and tests, and each environment alone."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from picnc_r.core import journal
 from picnc_r.methods.mixed.covariances import inseparable_terms
 from picnc_r.methods.mixed.model import Fit, Model, RemlEngine, least_squares
 from picnc_r.methods.mixed.reml import announce_reml
-from picnc_r.runtime.tasks import Item, Value, is_long, run_tasks
+from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding.study import Analysis, Study, is_constant
 
 # --- Run many fits.
@@ -27,23 +27,6 @@ _WORTH_ALL_CORES = 4000  # individuals
 def reproducible_rounding(individuals: int) -> AbstractContextManager[Any]:
     """One BLAS thread gives the same last digits on any machine; only large matrices need more."""
     return threadpool_limits(1) if individuals < _WORTH_ALL_CORES else nullcontext()
-
-
-def run_fits(
-    in_r: bool,
-    function: Callable[[Item], Value],
-    items: Sequence[Item],
-    description: str,
-    seconds: float,
-    resume: str | None = None,
-) -> list[Value]:
-    """R fits one model at a time, so it gets processes where they repay their start."""
-    long = is_long(seconds)
-    processes, in_turn = in_r and long, in_r and not long
-    resume = resume if long else None
-    return run_tasks(
-        function, items, description, processes=processes, threaded=in_turn, resume=resume
-    )
 
 
 def checkpoint_name(analysis: Analysis, part: object) -> str:
@@ -60,7 +43,7 @@ def fit_all(
     if len(models[0].terms[0].kernel if models[0].terms else ()) >= _WORTH_ALL_CORES:
         return list(map(fit, models))
     # A reported fit stays in this process, so that its R object is within reach.
-    return run_fits(engine.in_r, fit, models, description, 0 if reported else seconds)
+    return run_tasks(fit, models, description, engine.runs_in, 0 if reported else seconds)
 
 
 def _fit(engine: RemlEngine, reported: bool, model: Model) -> Fit:

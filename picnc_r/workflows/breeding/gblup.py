@@ -12,12 +12,12 @@ from picnc_r.methods.mixed.model import Fit, RemlEngine
 from picnc_r.methods.mixed.reml import announce_reml, reml_engine
 from picnc_r.results import GblupResult
 from picnc_r.runtime.command import command
+from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.crosses import cross_tables, require_memory_for_crosses
 from picnc_r.workflows.breeding.fitting import (
     fit_study,
     reproducible_rounding,
-    run_fits,
     variance_table,
 )
 from picnc_r.workflows.breeding.options import (
@@ -107,7 +107,7 @@ def _validate(
     folds = columns.folds(analysis)
     splits = [fold.split for fold in folds]
     seconds = announce_reml(engine, "Folds", [split.training for split in splits])
-    done = run_fits(engine.in_r, partial(held_out_with_fit, engine), splits, "Folds", seconds)
+    done = run_tasks(partial(held_out_with_fit, engine), splits, "Folds", engine.runs_in, seconds)
     predicted, fits = [values for values, _ in done], [fit for _, fit in done]
     who = analysis.model.individual[np.concatenate([split.test for split in splits])]
     levels = np.repeat([fold.level for fold in folds], list(map(len, predicted)))

@@ -10,7 +10,7 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.core.options import Common
 from picnc_r.io.phenotypes import joint_labels
 from picnc_r.io.table import Table, TableOptions
-from picnc_r.methods.forest.ensembles import TREES, TreeModel
+from picnc_r.methods.forest.ensembles import TREES, TreeModel, tree_model
 from picnc_r.methods.mixed.kernels import gaussian_relationship
 from picnc_r.methods.mixed.model import Fit, RemlEngine, Term
 from picnc_r.methods.mixed.reml import reml_engine
@@ -85,7 +85,7 @@ def met(
     env_factors = _env_factors(table, env, validation)
     obstacle = "qgg has a single residual variance" if env_residuals else None
     engine = reml_engine(common.engine, layout.largest, obstacle)
-    trees = {n: TreeModel.choose(n, validation.trees, common.engine) for n in names if n in TREES}
+    trees = {n: tree_model(n, validation.trees, common.engine) for n in names if n in TREES}
     population = load_population(genotypes, records, markers, kernels, common.engine, bool(trees))
     with reproducible_rounding(len(population.ids)):
         study = set_up(layout, population, kernels, columns.pcs, percentile, env_residuals)

@@ -20,7 +20,8 @@ from picnc_r.methods.mixed.kernels import (
     dominance_from_kinship,
     dominance_from_markers,
 )
-from picnc_r.methods.mixed.kinship import CentredProducts, Subjects, kinship_engine
+from picnc_r.methods.mixed.kinship import CentredProducts, FastSums, Subjects, kinship_engine
+from picnc_r.runtime.costs import announce
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers, WeightMatcher
 from picnc_r.workflows.breeding.markers import (
     QualityControl,
@@ -139,7 +140,8 @@ def _summed(
     of_parents = CentredProducts(subjects) if are_hybrids else None
     store = RowStore(subjects.genotyped)
     scales = np.zeros(2)
-    _announce(sums.seconds_a_marker(), genotypes.marker_count, size)
+    rates = [each.seconds_a_marker(subjects, kernels.dominance) for each in (sums, FastSums)]
+    _announce(rates, genotypes.marker_count, size)
     with journal.progress("Markers", genotypes.marker_count or 0) as advance:
         for block, unknown in complete:
             p = subjects.frequencies(block.dosages)
@@ -166,16 +168,11 @@ def _summed(
     return Population(genotypes.ids, subjects, ids, additive, dominance, weighted, dosages)
 
 
-def _announce(seconds_a_marker: float, markers: int | None, size: int) -> None:
-    seconds = seconds_a_marker * (markers or 1_000_000)
-    if seconds > (10 if markers else 600):
-        hint = "; --engine fast is far quicker" * (
-            journal.active().steps["kinship"]["engine"] == "r"
-        )
-        journal.note(
-            f"Kinship: about {journal.duration(seconds)}{'' if markers else ' a million markers'} "
-            f"and {0.4 + 32e-9 * size**2:.1f} GB{hint}"
-        )
+def _announce(seconds_a_marker: Sequence[float], markers: int | None, size: int) -> None:
+    """The rates are the engine's, then the fast one's. A VCF gives no count of its markers."""
+    seconds, fast = (rate * (markers or 1_000_000) for rate in seconds_a_marker)
+    what, over = ("Kinship", 10) if markers else ("Kinship, for each million markers", 600)
+    announce(what, seconds, over=over, memory=4e8 + 32 * size**2, fast=fast)
 
 
 def _from_kinship(records: Records, kernels: KernelOptions) -> Population:

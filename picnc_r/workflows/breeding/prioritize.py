@@ -21,8 +21,9 @@ from picnc_r.methods.resampling import generator, permutation_p
 from picnc_r.results import PrioritizeResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import COLOURS, Section
+from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding import figures
-from picnc_r.workflows.breeding.fitting import checkpoint_name, reproducible_rounding, run_fits
+from picnc_r.workflows.breeding.fitting import checkpoint_name, reproducible_rounding
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers
 from picnc_r.workflows.breeding.options import (
     GenotypeFiles,
@@ -85,15 +86,15 @@ def held_out_accuracy(
     """A row for each validation, weighting, permutation and percentile."""
     kernels = sum(len(weighting.percentiles) for weighting in candidates)
     models = [fold.split.training for fold in folds]
-    seconds = announce_reml(engine, analysis.name, models, 1 + kernels / (1 if engine.in_r else 4))
+    seconds = announce_reml(engine, analysis.name, models, 1 + kernels * engine.refit_share)
     base: list[np.ndarray] = []
     predicted: list[list[list[np.ndarray]]] = [[[] for _ in w.percentiles] for w in candidates]
     # A fold's factorisations serve every kernel, so as many folds as fit are kept at once.
     for batch in slices(
         len(folds), max(1, int(common.memory * 1e9 / 2 / (16 * len(subjects) ** 2)))
     ):
-        refitters = run_fits(
-            engine.in_r, engine.refitter, models[batch], "Folds", seconds / (1 + kernels)
+        refitters = run_tasks(
+            engine.refitter, models[batch], "Folds", engine.runs_in, seconds / (1 + kernels)
         )
         ready = list(zip(folds[batch], refitters, strict=True))
         base += [fold.split.predict(r.base, analysis.model.terms) for fold, r in ready]
@@ -101,7 +102,7 @@ def held_out_accuracy(
             partial(_predict, ready, subjects, dosages),
             checkpoint_name(analysis, batch.start),
         )
-        results = run_fits(engine.in_r, task, candidates, "Weights", seconds, resume)
+        results = run_tasks(task, candidates, "Weights", engine.runs_in, seconds, resume)
         for so_far, by_percentile in zip(predicted, results, strict=True):
             for by_fold, values in zip(so_far, by_percentile, strict=True):
                 by_fold += values

@@ -17,6 +17,7 @@ from picnc_r.methods.forest.ensembles import TREES
 from picnc_r.registry import load
 from picnc_r.results import CrosscheckResult, MixedModelResult
 from picnc_r.runtime.command import command
+from picnc_r.runtime.engines import EngineError
 from picnc_r.runtime.report import Section
 from picnc_r.runtime.results import RECORD, read_record
 
@@ -238,9 +239,7 @@ def _again(record: Mapping[str, Any], common: Common, **changes: Any) -> Any:
     try:
         return load(record["command"])(**{**arguments, **here, **changes})
     except PicncError as error:
-        cause = (
-            str(error).removesuffix(" Or use --engine fast.").removesuffix(" Use --engine fast.")
-        )
+        cause = error.cause if isinstance(error, EngineError) else error
         raise PicncError(f"Nothing was checked. {cause}") from None
 
 

@@ -34,7 +34,7 @@ from picnc_r.methods.genome.sequences import load_genome
 from picnc_r.methods.genome.transcripts import choose_transcripts
 from picnc_r.methods.genome.variants import CodingVariants, Mutations, read_variants
 from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges
-from picnc_r.runtime.tasks import cores, run_tasks
+from picnc_r.runtime.tasks import run_tasks
 
 # --- A genome with its gene models and other annotations, ready to describe any coding change.
 
@@ -229,12 +229,6 @@ def feature_groups(embedder: Embedder) -> dict[str, str]:
     blocks = genomic_features({"gc": first, "kmer": first}, first)
     blocks += embedder.embed(ProteinChanges(["MK"], first, first, np.array([ord("A")], np.uint8)))
     return {name: block.group for block in blocks for name in block.names}
-
-
-def embedding_seconds(embedder: Embedder, *sets: Mutations) -> float:
-    genes = np.unique(np.concatenate([np.unique(mutations.gene) for mutations in sets]))
-    residues = int(sets[0].coding.column("protein_length")[genes].sum())
-    return embedder.seconds(residues, sum(map(len, sets))) / cores()
 
 
 def _shard_bounds(mutations: Mutations) -> np.ndarray:

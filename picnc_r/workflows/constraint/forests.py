@@ -28,24 +28,28 @@ from picnc_r.methods.genome.conservation import SiteClass
 from picnc_r.methods.genome.variants import Mutations
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.resampling import generator
-from picnc_r.runtime.tasks import cores, on_threads, run_tasks
-from picnc_r.workflows.constraint.annotation import FeatureStore, embedding_seconds, feature_groups
+from picnc_r.runtime.costs import announce
+from picnc_r.runtime.tasks import on_threads, run_tasks
+from picnc_r.workflows.constraint.annotation import FeatureStore, feature_groups
 from picnc_r.workflows.constraint.options import Design, Forests
 from picnc_r.workflows.constraint.sites import TrainingSites
 
 # --- Say what the long steps will cost before they start.
 
-_WORTH_A_HINT_SECONDS = 120
+_WORTH_A_WARNING_SECONDS = 120
 _LONG_FOR_RANGER_SECONDS = 300
 
 
 def announce_embedding(embedder: Embedder, *sets: Mutations) -> None:
     journal.detail("embedder", embedder.identity)
-    if seconds := embedding_seconds(embedder, *sets):
-        journal.note(
-            f"Embedding {sum(map(len, sets)):,} changes with {embedder.identity}: "
-            f"about {journal.duration(seconds)}, less for what is cached"
-        )
+    genes = np.unique(np.concatenate([np.unique(mutations.gene) for mutations in sets]))
+    residues, changes = (
+        int(sets[0].coding.column("protein_length")[genes].sum()),
+        sum(map(len, sets)),
+    )
+    what = f"Embedding {changes:,} changes with {embedder.identity}"
+    seconds = embedder.seconds(residues, changes)
+    announce(what, seconds, over=0, parallel=True, advice="less for what is cached")
 
 
 def choose_engine(
@@ -85,9 +89,8 @@ def forewarn_of_forests(
     trees = (len(sites.folds.names) + 1) * design.trees
     draws = min(design.tree_sites, int(sites.labelled.sum()))
     rules = _rules(embedder, design, settings)
-    seconds, text = _cost(engine, [(trees, draws, rules)])
-    if seconds > _WORTH_A_HINT_SECONDS:
-        journal.note(f"Forests will follow the embedding: {text}")
+    what = "The forests that follow the embedding"
+    _announce(what, engine, [(trees, draws, rules)], over=_WORTH_A_WARNING_SECONDS)
 
 
 def announce_forests(
@@ -95,21 +98,24 @@ def announce_forests(
 ) -> None:
     data, plans = training.data(jobs[0]), [training.plan(job) for job in jobs]
     batch = len(plan_batches(engine, data, plans[0], training.memory)[0])
-    gigabytes = max(batch_bytes(engine, data, plans[0], batch) / 1e9, 0.1)
-    _, text = _cost(engine, [(plan.trees, draws_a_tree(data, plan), plan.rules) for plan in plans])
-    journal.note(f"{what}: {gigabytes:.1f} GB for {text}")
+    forests = [(plan.trees, draws_a_tree(data, plan), plan.rules) for plan in plans]
+    _announce(what, engine, forests, memory=batch_bytes(engine, data, plans[0], batch))
 
 
-def _cost(engine: ForestEngine, forests: Sequence[tuple[int, int, TreeRules]]) -> tuple[float, str]:
-    """Seconds and words, from each forest's trees, draws a tree and rules."""
-    ours, fast = (
+def _announce(
+    what: str,
+    engine: ForestEngine,
+    forests: Sequence[tuple[int, int, TreeRules]],
+    over: float = 0,
+    memory: float = 0,
+) -> None:
+    """`forests` has each one's trees, draws a tree and rules."""
+    seconds, fast = (
         sum(trees * solver.seconds_a_tree(draws, rules) for trees, draws, rules in forests)
-        / cores()
         for solver in (engine, FastForest())
     )
-    hint = f" (--engine fast: about {journal.duration(fast)})"
-    text = f"{sum(forest[0] for forest in forests):,} trees, about {journal.duration(ours)}"
-    return ours, text + hint * (ours - fast > _WORTH_A_HINT_SECONDS)
+    what += f", {sum(forest[0] for forest in forests):,} trees"
+    announce(what, seconds, over=over, parallel=True, memory=memory, fast=fast)
 
 
 # --- Forests that leave folds out, and their predictions for the sites that they never saw.
@@ -195,7 +201,7 @@ def in_batches(
     batches = [plan_batches(engine, training.data(j), training.plan(j), memory) for j in jobs]
     tasks = [(job, trees) for job, ranges in zip(jobs, batches, strict=True) for trees in ranges]
     task = partial(_on_batch, work, training)
-    parts = iter(run_tasks(task, tasks, what, threaded=True, resume=what))
+    parts = iter(run_tasks(task, tasks, what, "own threads", resume=what))
     return [[next(parts) for _ in ranges] for ranges in batches]
 
 

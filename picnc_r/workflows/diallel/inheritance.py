@@ -10,6 +10,7 @@ import pandas as pd
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError, first_few
 from picnc_r.methods.least_squares import indicators, require_separable
+from picnc_r.runtime.costs import RATES, announce
 from picnc_r.workflows.diallel.data import Diallel
 from r_bridge import session
 from r_bridge.packages import limma_inheritance
@@ -36,10 +37,9 @@ def inheritance_classes(diallel: Diallel, alpha: float, batch: Sequence[str]) ->
     require_separable(genotypes, indicators(list(factors.values()), len(samples)), "--batch")
     described = samples[["genotype", "mother", "father"]].assign(**factors)
     # limma decomposes the design again for each feature that has a missing value.
-    seconds = 1.5e-10 * np.isnan(levels).any(axis=0).sum() * len(levels) * genotypes.max() ** 2
-    seconds *= 4 if factors else 1
-    if seconds > 10:
-        journal.note(f"With these missing values limma takes about {journal.duration(seconds)}.")
+    cells = np.isnan(levels).any(axis=0).sum() * len(levels) * genotypes.max() ** 2
+    seconds = RATES["limma decomposition"] * cells * (4 if factors else 1)
+    announce("limma, with these missing values", seconds)
     fitted = limma_inheritance(levels, described, alpha, list(factors))
     journal.detail("limma", {name: fitted[name][0] for name in ("df_prior", "s2_prior")})
     journal.count("labels missing", np.isnan(fitted["labels"]).sum())

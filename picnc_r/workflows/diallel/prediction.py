@@ -13,7 +13,8 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.methods.least_squares import fit_two_way, indicators, require_separable
 from picnc_r.methods.resampling import correlation, generator, permutation_p
 from picnc_r.methods.svm import regression_predictions
-from picnc_r.runtime.tasks import run_estimated
+from picnc_r.runtime.costs import RATES, announce
+from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.diallel.data import Diallel
 from picnc_r.workflows.diallel.ranking import Labelled, Parents, order_without
 
@@ -239,9 +240,10 @@ def trait_accuracy(
     )
     journal.detail("splits behind each p", trial.tested_splits)
     tasks = [range(repeats)[i : i + _SPLITS_A_TASK] for i in range(0, repeats, _SPLITS_A_TASK)]
-    what, seconds = f"{trait.name} in {repeats} splits", _seconds(trial, repeats)
-    done = run_estimated(partial(_splits, trial), tasks, "Predicting", what, seconds)
-    splits = [split for task in done for split in task]
+    task, seconds = partial(_splits, trial), _seconds(trial, repeats)
+    announce(f"Predicting {trait.name} in {repeats} splits", seconds, over=0, parallel=True)
+    done = run_tasks(task, tasks, "Predicting", "python", seconds, resume="Predicting")
+    splits = [split for part in done for split in part]
     by_split = pd.DataFrame([{name: r[0] for name, r in split.items()} for split in splits])
     by_split = by_split.reindex(columns=[*MODELS, *CONTROLS])
     table = _summarised(by_split, splits[: trial.tested_splits], trial)
@@ -253,10 +255,10 @@ def _seconds(trial: _Trial, repeats: int) -> float:
     parents, rows = trial.hybrids.parents, trial.trained
     dimensions = sum(map(len, parents.axes))
     ranking = min(len(trial.hybrids.labels), 300) * (
-        3e-9 * rows * dimensions**2 + 3e-8 * parents.width
+        RATES["SVM cell"] * rows * dimensions**2 + RATES["feature rank"] * parents.width
     )
-    shuffles = trial.tested_splits * len(trial.versions) * len(MODELS) * 3e-9 * rows**2
-    return repeats * (3e-3 + ranking * (trial.published_order is None)) + shuffles
+    shuffles = trial.tested_splits * len(trial.versions) * len(MODELS) * RATES["SVM cell"] * rows**2
+    return repeats * (RATES["split"] + ranking * (trial.published_order is None)) + shuffles
 
 
 def _splits(trial: _Trial, splits: range) -> list[dict[str, np.ndarray]]:

@@ -12,7 +12,8 @@ from picnc_r.methods.forest.random_forest import ForestEngine, ForestPlan, Train
 from picnc_r.methods.forest.trees import TreeRules
 from picnc_r.methods.resampling import generator, permutation_p, stratified_folds
 from picnc_r.methods.svm import linear_svm
-from picnc_r.runtime.tasks import run_estimated
+from picnc_r.runtime.costs import RATES, announce
+from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.diallel.inheritance import learnable
 from picnc_r.workflows.diallel.options import Classifier
 from picnc_r.workflows.diallel.ranking import Labelled
@@ -145,8 +146,9 @@ def screen(
     seconds = fits * _seconds_a_fold(hybrids, classifiers, engine)
     task = partial(_errors, hybrids, classifiers, engine, repeats, seed)
     problems = list(np.where(patterns == 9, np.nan, patterns))
-    what = f"{len(targets):,} features in {fits * len(classifiers):,} fits"
-    errors = run_estimated(task, problems, "Classifying", what, seconds)
+    what = f"Classifying {len(targets):,} features in {fits * len(classifiers):,} fits"
+    announce(what, seconds, over=0, parallel=True)
+    errors = run_tasks(task, problems, "Classifying", "python", seconds, resume="Classifying")
     return _judged(np.stack(errors)[pattern_of], features[targets], classifiers)
 
 
@@ -157,7 +159,7 @@ def _seconds_a_fold(
     forests = [forest_rules(hybrids.parents.width)] * ("rf" in classifiers)
     forests += [forest_rules(6)] * ("pls-rf" in classifiers)
     growing = sum(TREES * engine.seconds_a_tree(rows, rules) for rules in forests)
-    return 2 * growing + 4e-4 * len(classifiers)
+    return 2 * growing + RATES["classifier"] * len(classifiers)
 
 
 def _errors(

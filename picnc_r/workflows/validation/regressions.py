@@ -20,7 +20,8 @@ from picnc_r.methods.forest.random_forest import (
 )
 from picnc_r.methods.forest.trees import TreeRules
 from picnc_r.methods.resampling import correlation, generator
-from picnc_r.runtime.tasks import cores, is_long, run_tasks
+from picnc_r.runtime.costs import announce
+from picnc_r.runtime.tasks import run_tasks
 from r_bridge.packages import mgcv_gam
 
 # --- Each score regressed on frequency, eQTL effect and chromatin (the paper's Figure 4).
@@ -114,14 +115,11 @@ def property_forests(
     properties = properties.loc[embedding.index]
     rules = TreeRules(mtry=int(np.sqrt(x.shape[1])), node_size=max(5, len(x) // _NODES))
     seconds = sum((FOLDS + 1) * trees * engine.seconds_a_tree(n, rules) for n in properties.count())
-    journal.note(
-        f"Forests of {properties.shape[1]} gene properties take about "
-        f"{journal.duration(seconds / cores())} and under 1 GB a core; --trees 0 skips them."
-    )
+    what = f"Forests of {properties.shape[1]} gene properties"
+    announce(what, seconds, over=0, parallel=True, advice="--trees 0 skips them")
     jobs = [(name, fold) for name in properties for fold in (*range(FOLDS), None)]
     task = partial(_forest, x, properties, engine, ForestPlan(trees, rules, seed))
-    processes = engine.name != "fast" and is_long(seconds)
-    done = run_tasks(task, jobs, "Gene forests", processes=processes)
+    done = run_tasks(task, jobs, "Gene forests", engine.runs_in, seconds)
     parts, accuracy, importance = dict(zip(jobs, done, strict=True)), [], []
     for name, values in properties.items():
         predicted = np.concatenate([parts[name, fold] for fold in range(FOLDS)])

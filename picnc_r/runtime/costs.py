@@ -1,0 +1,75 @@
+"""What work costs: the measured rates, and the one way to tell the user before it starts.
+
+A method counts its own units of work, and multiplies them by a rate from this table. The rates are
+constants, never timed in a run, so `--engine auto` picks the same engine on every machine.
+"""
+
+from picnc_r.core import journal
+from picnc_r.runtime.tasks import cores
+
+# Seconds of one core for a unit of work.
+RATES = {
+    # A tree of a forest, for each row drawn and feature tried. These two decide --engine auto.
+    "fast forest": 1.5e-8,
+    "ranger forest": 5e-7,
+    # A tree of a trial, for each record and marker.
+    "fast bagging": 8e-9,
+    "fast random-forest": 5e-9,
+    "fast boosting": 6e-10,
+    "R bagging": 3e-7,
+    "R random-forest": 1e-7,
+    "R boosting": 2e-8,
+    # A floating-point operation of ESM-2; a residue through UniRep.
+    "esm2 on cpu": 1 / 1.6e11,
+    "esm2 on cuda": 1 / 1e13,
+    "unirep on cpu": 1 / 3.5e4,
+    "unirep on cuda": 1 / 3e6,
+    # REML.
+    "inversion": 4e-11,  # of a matrix, for each cube of its size
+    "REML block": 2e-4,  # a step's overhead
+    "qgg cell": 1e-8,  # of a kernel, in a step
+    "qgg call": 0.01,
+    # Kinships, for each marker; then a cross, for each hybrid that it is compared with.
+    "dosage": 4e-9,
+    "additive cell": 2e-12,
+    "dominance cell": 2.5e-11,
+    "AGHmatrix dosage": 2.5e-7,
+    "cross marker": 3e-11,
+    "cross hybrid": 5e-11,
+    "cross trait": 3e-8,
+    # The diallel.
+    "limma decomposition": 1.5e-10,  # for each sample and square of the genotypes
+    "classifier": 4e-4,  # a fit's overhead
+    "SVM cell": 3e-9,
+    "feature rank": 3e-8,
+    "split": 3e-3,  # of hybrids into training and test
+}
+_WORTH_SAYING_SECONDS = 10
+
+
+def announce(
+    what: str,
+    seconds: float,
+    *,
+    over: float = _WORTH_SAYING_SECONDS,
+    parallel: bool = False,
+    memory: float = 0,
+    fast: float | None = None,
+    advice: str = "",
+) -> None:
+    """Say what a step will cost, if it takes `over` so many seconds.
+
+    `seconds` are one core's, as are the `fast` engine's for the same work, and a `parallel` step
+    shares them among the cores. `memory` is in bytes.
+    """
+    sharing = cores() if parallel else 1
+    if seconds / sharing <= over:
+        return
+    text = (
+        f"{what}: about {journal.duration(seconds / sharing)}{'' if parallel else ' of one core'}"
+    )
+    if memory:
+        text += f" and {max(memory / 1e9, 0.1):.1f} GB"
+    if fast is not None and (seconds - fast) / sharing > _WORTH_SAYING_SECONDS:
+        text += f"; --engine fast would take {journal.duration(fast / sharing)}"
+    journal.note(f"{text}; {advice}" if advice else text)

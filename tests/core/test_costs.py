@@ -1,0 +1,45 @@
+"""What a step says of its cost, and where its tasks run."""
+
+import os
+import threading
+
+import pytest
+
+from picnc_r.core.options import Common
+from picnc_r.runtime.costs import announce
+from picnc_r.runtime.tasks import run_tasks
+
+
+def test_a_cost_is_announced_only_if_it_is_worth_saying(in_a_command):
+    in_a_command.common = Common(threads=4, quiet=True)
+    announce("Short", 9)
+    announce("Short on four cores", 36, parallel=True)
+    announce("In R", 1200, parallel=True, memory=2e9, fast=80)
+    announce("Fast", 1200, fast=1200, advice="--less takes less")
+    assert in_a_command.notes == [
+        "In R: about 5 min and 2.0 GB; --engine fast would take 20 s",
+        "Fast: about 20 min of one core; --less takes less",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("runs_in", "seconds", "expected"),
+    [
+        ("compiled", 100, "thread"),
+        ("own threads", 100, "here"),
+        ("python", 1, "thread"),
+        ("python", 100, "process"),
+        ("r", 1, "here"),
+        ("r", 100, "process"),
+    ],
+)
+def test_only_long_work_in_python_or_r_gets_processes(runs_in, seconds, expected, in_a_command):
+    in_a_command.common = Common(threads=2, quiet=True)
+    process, thread = os.getpid(), threading.get_ident()
+
+    def place(_):
+        if os.getpid() != process:
+            return "process"
+        return "here" if threading.get_ident() == thread else "thread"
+
+    assert run_tasks(place, [1, 2], "Work", runs_in, seconds) == [expected] * 2
