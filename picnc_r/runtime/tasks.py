@@ -18,7 +18,6 @@ from concurrent.futures import (
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -201,17 +200,6 @@ _LONG_SECONDS = 20  # enough to repay the start of processes, and to be worth re
 RunsIn = Literal["compiled", "python", "r", "own threads"]
 
 
-def _workers(runs_in: RunsIn, is_long: bool) -> tuple[int, bool]:
-    """How many tasks this machine runs at once, and whether in processes rather than threads.
-
-    Compiled code (BLAS, torch, Numba's nogil) frees the GIL, so threads suit it. Python and R need
-    processes, which only long work repays; short work in R stays here, with its fitted objects.
-    Tasks with their own threads share out the cores themselves.
-    """
-    in_turn = runs_in == "own threads" or (runs_in == "r" and not is_long)
-    return 1 if in_turn else cores(), is_long and runs_in in ("python", "r")
-
-
 def run_tasks(
     function: Callable[[Item], Value],
     items: Sequence[Item],
@@ -225,24 +213,22 @@ def run_tasks(
     `seconds` estimates them all on one core; without it the work counts as long.
     With `resume`, a name unique within the command, the finished tasks of long work survive a kill.
     """
-    is_long = seconds > _LONG_SECONDS
-    run = partial(_run, function, description, *_workers(runs_in, is_long))
-    if not (resume and is_long):
-        return run(items, lambda index, value: None)
-    workspace, name = command_workspace(), f"{resume}-{journal.state()}"
-    paths = [workspace.folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
-    done = _restored(paths)
-    missing = [index for index in range(len(items)) if index not in done]
-    if done:
+    is_long, workspace, paths = seconds > _LONG_SECONDS, command_workspace(), []
+    if resume and is_long:
+        name = f"{resume}-{journal.state()}"
+        paths = [workspace.folder / f"{name}-{index}{CHECKPOINT}" for index in range(len(items))]
+    if done := _restored(paths):
         journal.note(f"{description}: resuming after {len(done)} finished parts")
-
-    def keep(index: int, value: Value) -> None:
-        journal.require_unchanged_inputs()
-        with written_whole(paths[missing[index]]) as file, file.open("wb") as handle:
-            pickle.dump(value, handle, protocol=5)
-
-    todo = [items[index] for index in missing]
-    done.update(zip(missing, run(todo, keep), strict=True))
+    missing = [index for index in range(len(items)) if index not in done]
+    # One BLAS thread a task keeps the rounding, and so the result, the same on any core count.
+    with journal.progress(description, len(missing)) as advance, threadpool_limits(1):
+        for place, value in _finished(function, [items[i] for i in missing], runs_in, is_long):
+            if paths:
+                journal.require_unchanged_inputs()
+                with written_whole(paths[missing[place]]) as file, file.open("wb") as handle:
+                    pickle.dump(value, handle, protocol=5)
+            done[missing[place]] = value
+            advance(1)
     return [done[index] for index in range(len(items))]
 
 
@@ -264,38 +250,22 @@ def _restored(paths: Sequence[Path]) -> dict[int, Any]:
     return done
 
 
-def _run(
-    function: Callable[[Item], Value],
-    description: str,
-    workers: int,
-    processes: bool,
-    items: Sequence[Item],
-    keep: Callable[[int, Value], None],
-) -> list[Value]:
-    scheduler = journal.active().common.scheduler
-    values: dict[int, Value] = {}
-    # One BLAS thread a task keeps the rounding, and so the result, the same on any core count.
-    with journal.progress(description, len(items)) as advance, threadpool_limits(1):
-        for index, value in _finished(function, items, processes, workers, scheduler):
-            keep(index, value)
-            values[index] = value
-            advance(1)
-    return [values[index] for index in range(len(items))]
-
-
 def _finished(
-    function: Callable[[Item], Value],
-    items: Sequence[Item],
-    processes: bool,
-    workers: int,
-    scheduler: str | None,
+    function: Callable[[Item], Value], items: Sequence[Item], runs_in: RunsIn, is_long: bool
 ) -> Iterator[tuple[int, Value]]:
-    if scheduler:
+    """The choice among a cluster, this thread, threads and processes.
+
+    Compiled code (BLAS, torch, Numba's nogil) frees the GIL, so threads suit it. Python and R need
+    processes, which only long work repays; short work in R stays here, with its fitted objects.
+    Tasks with their own threads share out the cores themselves.
+    """
+    in_turn = runs_in == "own threads" or (runs_in == "r" and not is_long)
+    if scheduler := journal.active().common.scheduler:
         yield from finished_on_cluster(function, items, scheduler)
-    elif min(workers, len(items)) <= 1:
+    elif in_turn or min(cores(), len(items)) <= 1:
         yield from enumerate(map(function, items))
     else:
-        with local_workers(workers, processes) as executor:
+        with local_workers(cores(), processes=is_long and runs_in != "compiled") as executor:
             task = Task.of(function)
             futures = {executor.submit(task, item): i for i, item in enumerate(items)}
             for future in as_completed(futures):

@@ -12,7 +12,6 @@ from bed_reader import to_bed
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.core import journal
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.io.kinship_matrix import read_kinship
 from tests.breeding.helpers import options, vanraden
@@ -28,9 +27,8 @@ HAPMAP += ["assayLSID", "panelLSID", "QCcode"]
 
 
 def read(*sources, **settings):
-    with journal.recording(journal.active()):
-        genotypes = read_genotypes(sources, **settings)
-        blocks = list(genotypes.blocks)
+    genotypes = read_genotypes(sources, **settings)
+    blocks = list(genotypes.blocks)
     markers = pd.concat(block.markers for block in blocks)
     return list(genotypes.ids), np.vstack([block.dosages for block in blocks]), markers
 

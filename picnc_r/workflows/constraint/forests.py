@@ -43,10 +43,8 @@ _LONG_FOR_RANGER_SECONDS = 300
 def announce_embedding(embedder: Embedder, *sets: Mutations) -> None:
     journal.detail("embedder", embedder.identity)
     genes = np.unique(np.concatenate([np.unique(mutations.gene) for mutations in sets]))
-    residues, changes = (
-        int(sets[0].coding.column("protein_length")[genes].sum()),
-        sum(map(len, sets)),
-    )
+    residues = int(sets[0].coding.column("protein_length")[genes].sum())
+    changes = sum(map(len, sets))
     what = f"Embedding {changes:,} changes with {embedder.identity}"
     seconds = embedder.seconds(residues, changes)
     announce(what, seconds, over=0, parallel=True, advice="less for what is cached")
@@ -91,15 +89,6 @@ def forewarn_of_forests(
     rules = _rules(embedder, design, settings)
     what = "The forests that follow the embedding"
     _announce(what, engine, [(trees, draws, rules)], over=_WORTH_A_WARNING_SECONDS)
-
-
-def announce_forests(
-    engine: ForestEngine, training: "TrainingSet", jobs: Sequence["ForestJob"], what: str
-) -> None:
-    data, plans = training.data(jobs[0]), [training.plan(job) for job in jobs]
-    batch = len(plan_batches(engine, data, plans[0], training.memory)[0])
-    forests = [(plan.trees, draws_a_tree(data, plan), plan.rules) for plan in plans]
-    _announce(what, engine, forests, memory=batch_bytes(engine, data, plans[0], batch))
 
 
 def _announce(
@@ -196,7 +185,10 @@ def in_batches(
     share_of_memory: float = 1,
 ) -> list[list[Part]]:
     """`work` on every batch of each job's trees. A killed run keeps the finished batches."""
-    announce_forests(engine, training, jobs, what)
+    data, plans = training.data(jobs[0]), [training.plan(job) for job in jobs]
+    size = len(plan_batches(engine, data, plans[0], training.memory)[0])
+    forests = [(plan.trees, draws_a_tree(data, plan), plan.rules) for plan in plans]
+    _announce(what, engine, forests, memory=batch_bytes(engine, data, plans[0], size))
     memory = training.memory * share_of_memory
     batches = [plan_batches(engine, training.data(j), training.plan(j), memory) for j in jobs]
     tasks = [(job, trees) for job, ranges in zip(jobs, batches, strict=True) for trees in ranges]
