@@ -119,7 +119,7 @@ def stops_in_essential_genes():
         below = (snps.scores.query("consequence == 'missense'")["picnc"] < early.median()).mean()
         yield (
             f"{route}: the median of all {len(early):,} possible stops in the first 80% of "
-            f"{len(some)} essential genes (every tenth) outscores {below:.1%} of missense SNPs."
+            f"{len(some)} essential genes outscores {below:.1%} of missense SNPs."
         )
 
 

@@ -33,7 +33,7 @@ def fasta_pieces(path: Path) -> Iterator[str | bytes]:
 
 # --- Read protein FASTA: one species a file, or a mixed database.
 
-_ENDINGS = (".fa", ".faa", ".fasta", ".fas", ".fsa", ".pep", ".aa", ".fna", ".ffn", ".cds")
+_ENDINGS = (".fa", ".faa", ".fasta", ".fas", ".fsa", ".pep", ".aa")
 _NOT_A_RESIDUE = re.compile(rb"[^A-Z*.]")
 _AS_UNKNOWN = bytes.maketrans(b"*.UOJ", b"XXXXX")
 _NUCLEOTIDE_SHARE = 0.9  # ACGTN make up about a third of real proteins
@@ -47,7 +47,8 @@ def proteome_files(paths: Sequence[File]) -> list[Path]:
         if not found:
             raise PicncError(
                 f"--relatives: {path} holds no protein FASTA. Its files must end in one of "
-                f"{', '.join(_ENDINGS[:7])}, compressed or not; name any other file itself."
+                f"{', '.join(_ENDINGS)}, compressed or not; name any other file itself. Files "
+                "that end in .fna hold nucleotide sequences, which cannot be used."
             )
         files += found
     return files
