@@ -213,7 +213,7 @@ class Measure:
         units, stream = list(rows.groupby(self.unit).indices.values()), np.random.default_rng(1)
         chosen = stream.integers(len(units), size=(draws, len(units)))
         values = [self.of(rows.iloc[np.concatenate([units[n] for n in draw])]) for draw in chosen]
-        return tuple(np.quantile(values, [0.025, 0.975]))
+        return tuple(np.nanquantile(values, [0.025, 0.975]))
 
     def _scored(self, scores):
         own = scores.reindex(self.rows.index)
