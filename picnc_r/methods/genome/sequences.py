@@ -131,7 +131,8 @@ class Genome:
 
 def sequence_numbers(names: SequenceNames, chrom: object) -> np.ndarray:
     """Each row's sequence in the genome, or -1."""
-    codes, distinct = pd.factorize(pd.array(chrom, dtype="str"))
+    # `chrom` may be an Arrow array, which pandas takes although its stubs do not say so.
+    codes, distinct = pd.factorize(pd.array(chrom, dtype="str"))  # type: ignore[call-overload]
     return np.array([names.index(name) for name in distinct], np.int64)[codes]
 
 
