@@ -125,7 +125,7 @@ def test_other_real_files():
     ]
     rates = shared("formats/gerpcol.rates")
     np.testing.assert_allclose(
-        read_rates(rates, np.arange(20_000), 20_000), np.loadtxt(rates), 1e-6
+        read_rates(rates, np.arange(20_000), np.zeros(20_000, bool)), np.loadtxt(rates), 1e-6
     )
     (block,) = Vcf(shared("formats/maize_snps.vcf")).blocks()
     assert block.frequencies()[0] == 0 < np.nanmax(block.frequencies())
