@@ -39,7 +39,7 @@ def environment(tmp_path_factory):
 
 def test_the_demo_recovers_the_planted_signals(demo):
     result, folder = demo
-    assert result.recovery > 0.7
+    assert result.recovery > 0.6  # the score also weighs the new residue, which is not planted
     accuracy = pd.read_csv(folder / "prioritize" / "accuracy.tsv", sep="\t")
     best = accuracy.groupby("weights")[["r", "r_shuffled"]].max()
     assert best.at["picnc", "r"] > max(best.at["equal", "r"], best.at["picnc", "r_shuffled"])
