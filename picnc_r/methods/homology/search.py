@@ -173,7 +173,7 @@ def _diamond(*words: str | Path) -> str:
     if done.returncode:
         said = " ".join(done.stderr.strip().splitlines()[-2:])
         raise PicncError(
-            f"`diamond {words[0]}` failed with status {done.returncode}: {said} It needs version "
-            "2.0.12 or later, about 3 GB of memory, and room in the cache (PICNC_CACHE)."
+            f"`diamond {words[0]}` failed with status {done.returncode}: {said} Check the free "
+            "memory and the room in the cache (PICNC_CACHE). picnc is tested with DIAMOND 2.1."
         )
     return done.stdout
