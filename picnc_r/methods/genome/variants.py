@@ -88,6 +88,11 @@ class Mutations:
         at_start = (self.position == 0) & self.coding.column("has_start")[self.gene]
         return np.select([after == STOP, before == STOP, at_start], [1, 2, 3], 0)
 
+    def by_gene(self) -> list[tuple[int, slice]]:
+        """Each gene and its rows, for changes in site order."""
+        genes, first_row = np.unique(self.gene, return_index=True)
+        return list(zip(genes, map(slice, first_row, [*first_row[1:], len(self)]), strict=True))
+
     def protein_changes(self) -> ProteinChanges:
         gene, (before, after) = self.gene, self.residues
         genes, protein = np.unique(gene, return_inverse=True)

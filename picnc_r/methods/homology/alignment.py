@@ -16,7 +16,6 @@ from picnc_r.methods.proteins.amino_acids import (
     UNKNOWN,
     chemistry,
     letters,
-    smoothed,
 )
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
@@ -90,7 +89,6 @@ class Alignment:
             "conserved_and_distant": conservation[position] * carrier / beyond,
             "rare_in_close_relatives": np.log(BACKGROUND[new_residue] / expected),
             "site_conservation": well_conserved[position],
-            "neighbours_conservation": smoothed(well_conserved, 1.5)[position],
             "region_identity": local_identity[position],
             "gene_identity": np.full(len(each), 1 - closest.mean() if len(closest) else 0.25),
             **chemistry(profile, position, new_residue),

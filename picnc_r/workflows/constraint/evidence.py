@@ -104,10 +104,9 @@ class ObservedConservation:
 
     def evidence(self, changes: Annotation) -> list[Evidence]:
         mutations, coding = changes.mutations, changes.reference.coding
-        genes, first_row = np.unique(mutations.gene, return_index=True)
-        position, bounds = mutations.position, [*first_row, len(mutations)]
+        position = mutations.position
         values = np.empty((len(mutations), 5))
-        for gene, rows in zip(genes, map(slice, bounds, bounds[1:]), strict=True):
+        for gene, rows in mutations.by_gene():
             first, length = (coding.genes[n].iat[gene] for n in ("first_codon", "protein_length"))
             by_codon = self._by_codon(slice(3 * first, 3 * (first + length)))
             values[rows] = by_codon[np.minimum(position[rows], length - 1)]

@@ -77,9 +77,8 @@ def _loss_of_function(losses: Mutations, probes: Mutations, log_odds: np.ndarray
     by_residue = pd.Series(log_odds).groupby([probes.gene, probes.position]).mean()
     probed = {gene: part.droplevel(0) for gene, part in by_residue.groupby(level=0)}
     unknown = pd.Series([0.0])  # a protein that is all N has no residue to probe
-    genes, first_row = np.unique(losses.gene, return_index=True)
-    scores, bounds = np.empty(len(losses)), [*first_row, len(losses)]
-    for gene, rows in zip(genes, map(slice, bounds, bounds[1:]), strict=True):
+    scores = np.empty(len(losses))
+    for gene, rows in losses.by_gene():
         residues = probed.get(gene, unknown)
         worst_quarter = np.sort(residues.to_numpy())[-(len(residues) // 4 + 1) :]
         start, end = _part_lost(losses[rows])

@@ -1,6 +1,5 @@
 """Rank annotated variants: their scores, each sample's load, and targets for base editors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +15,7 @@ from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.runtime.results import Result
 from picnc_r.workflows.constraint.annotation import Annotation, annotate_changes
-from picnc_r.workflows.constraint.evidence import Evidence, EvidenceSource, sources_of
+from picnc_r.workflows.constraint.evidence import Evidence, sources_of
 from picnc_r.workflows.constraint.figures import annotation_sections, score_sections
 from picnc_r.workflows.constraint.harm import harm, missense_log_odds, shipped_weights, vote_shares
 from picnc_r.workflows.constraint.model import Model
@@ -38,7 +37,7 @@ class Scorer:
         return self.model is not None and self.model.protocol == "paper"
 
     def evidence(self, changes: Annotation) -> list[Evidence]:
-        sources: Sequence[EvidenceSource] = sources_of(**vars(self))
+        sources = sources_of(self.embedder, self.model, self.relatives, self.conservation)
         return [part for source in sources for part in source.evidence(changes)]
 
     def score(self, changes: Annotation) -> tuple[pd.DataFrame, pd.DataFrame]:
