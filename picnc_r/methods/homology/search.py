@@ -104,7 +104,8 @@ def _checksum(path: Path) -> str:
 
 
 def _build(database: Database, files: Sequence[Path], own: frozenset[bytes]) -> None:
-    with tempfile.TemporaryDirectory(dir=database.folder) as scratch:
+    # After one file's error other threads may still write here, which must not hide that error.
+    with tempfile.TemporaryDirectory(dir=database.folder, ignore_cleanup_errors=True) as scratch:
         counts = on_threads(partial(_copy_proteome, Path(scratch), own), list(enumerate(files)))
         proteins, left_out = zip(*counts, strict=True)
         if not sum(proteins):
