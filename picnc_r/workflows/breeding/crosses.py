@@ -9,7 +9,7 @@ from picnc_r.core import journal
 from picnc_r.core.memory import require_memory, slices
 from picnc_r.runtime.costs import RATES, announce
 from picnc_r.runtime.tasks import on_threads
-from picnc_r.workflows.breeding.prediction import GeneticValues
+from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.study import Study
 
 _CELLS_A_TASK = 4_000_000

@@ -20,6 +20,7 @@ from picnc_r.workflows.breeding.fitting import (
     reproducible_rounding,
     variance_table,
 )
+from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.options import (
     Crosses,
     GenotypeFiles,
@@ -32,7 +33,6 @@ from picnc_r.workflows.breeding.options import (
 from picnc_r.workflows.breeding.population import load_population
 from picnc_r.workflows.breeding.prediction import (
     FoldColumns,
-    GeneticValues,
     accuracies,
     fitted_values,
     has_no_genetic_variance,

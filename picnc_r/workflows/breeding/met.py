@@ -34,6 +34,7 @@ from picnc_r.workflows.breeding.fitting import (
     observed_correlations,
     reproducible_rounding,
 )
+from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.options import (
     Crosses,
     GenotypeFiles,
@@ -44,7 +45,7 @@ from picnc_r.workflows.breeding.options import (
     RecordOptions,
 )
 from picnc_r.workflows.breeding.population import load_population
-from picnc_r.workflows.breeding.prediction import GeneticValues, fitted_values
+from picnc_r.workflows.breeding.prediction import fitted_values
 from picnc_r.workflows.breeding.records import lay_out, read_records
 from picnc_r.workflows.breeding.study import Analysis, Study, set_up, terms_of
 
