@@ -550,7 +550,17 @@ def gblup(
     scores: _OneOrMore[_Name] = (),
     percentile: float = 0.0,
     fold: _Name | None = None,
-    crosses: Literal["all", "factorial", "none"] = "all",
+    lower: _OneOrMore[_Name] = (),
+    index: _OneOrMore[_Name] = (),
+    index_scale: Literal["sd", "units"] | None = None,
+    crosses: Literal["auto", "all", "factorial", "none"] = "auto",
+    map: Source | None = None,
+    cm_per_mb: float | None = None,
+    progeny: Literal["dh", "ril"] = "dh",
+    selected: float = 0.1,
+    top_parents: int | None = None,
+    shortlist: int = 10,
+    max_uses: int = 2,
     missing: _OneOrMore[_Name] = (),
     decimal: Literal["auto", "point", "comma"] = "auto",
     letter_case: Literal["auto", "ignore", "keep"] = "auto",
@@ -602,8 +612,17 @@ def gblup(
         scores: its columns to weight by (default: weight or picnc); high:COL, low:COL rank
         percentile: marker weights below this percentile become 0
         fold: measure accuracy by leaving out each level of this column
-        crosses: with --parents, the crosses to rank: any two parents, or one from each parent
-            column
+        lower: traits in which less is better
+        index: weights of an index over traits, as TRAIT=WEIGHT
+        index_scale: weights are per genetic standard deviation (default), or per unit
+        crosses: auto is between two pools, else any two parents; without --parents it needs --map
+        map: genetic map: a table of marker, chrom and cM, or a .bim
+        cm_per_mb: make a rough map from positions in base pairs, at this rate
+        progeny: doubled haploids, or recombinant inbred lines by selfing
+        selected: share of each cross's progeny that will be kept
+        top_parents: cross only this many of the best lines (default: 100, or all)
+        shortlist: crosses in the shortlist
+        max_uses: crosses of the shortlist that may share a parent
         missing: further codes for a missing value, such as -9; NA for no further ones
         decimal: the decimal mark, where 1.287 could be 1287
         letter_case: whether names that differ only in letter case are one
@@ -807,7 +826,17 @@ def met(
     location: _Name | None = None,
     year: _Name | None = None,
     trees: int | None = None,
-    crosses: Literal["all", "factorial", "none"] = "all",
+    lower: _OneOrMore[_Name] = (),
+    index: _OneOrMore[_Name] = (),
+    index_scale: Literal["sd", "units"] | None = None,
+    crosses: Literal["auto", "all", "factorial", "none"] = "auto",
+    map: Source | None = None,
+    cm_per_mb: float | None = None,
+    progeny: Literal["dh", "ril"] = "dh",
+    selected: float = 0.1,
+    top_parents: int | None = None,
+    shortlist: int = 10,
+    max_uses: int = 2,
     missing: _OneOrMore[_Name] = (),
     decimal: Literal["auto", "point", "comma"] = "auto",
     letter_case: Literal["auto", "ignore", "keep"] = "auto",
@@ -869,8 +898,17 @@ def met(
         location: column of locations, for the trees
         year: column of years, for the trees
         trees: trees a model (default: 500; boosting 250)
-        crosses: with --parents, the crosses to rank: any two parents, or one from each parent
-            column
+        lower: traits in which less is better
+        index: weights of an index over traits, as TRAIT=WEIGHT
+        index_scale: weights are per genetic standard deviation (default), or per unit
+        crosses: auto is between two pools, else any two parents; without --parents it needs --map
+        map: genetic map: a table of marker, chrom and cM, or a .bim
+        cm_per_mb: make a rough map from positions in base pairs, at this rate
+        progeny: doubled haploids, or recombinant inbred lines by selfing
+        selected: share of each cross's progeny that will be kept
+        top_parents: cross only this many of the best lines (default: 100, or all)
+        shortlist: crosses in the shortlist
+        max_uses: crosses of the shortlist that may share a parent
         missing: further codes for a missing value, such as -9; NA for no further ones
         decimal: the decimal mark, where 1.287 could be 1287
         letter_case: whether names that differ only in letter case are one

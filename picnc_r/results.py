@@ -76,6 +76,10 @@ class MixedModelResult(Result):
     accuracy: DataFrame  # with `fold` or `cv`
     crosses: DataFrame  # with `parents`, as is the next
     combining_abilities: DataFrame
+    shortlist: DataFrame  # of crosses between lines, with `map`
+    index: DataFrame  # with `index`, as is the next
+    cross_index: DataFrame
+    marker_effects: DataFrame  # with `genotypes`, unless the kernel is Gaussian
     r_fit: Any  # qgg's fit of the full model, where R fitted it
 
 

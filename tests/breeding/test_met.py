@@ -210,7 +210,8 @@ def test_faults_are_named(message):
 def test_the_demo_goes_from_plots_to_crosses(tmp_path):
     _, trial = demonstrate_trial(tmp_path, Common(**options()))
     assert (trial.mean_accuracy["r"] > 0.4).all()
-    assert set(trial.crosses["parents_tested"]) == {0, 1, 2}
+    assert set(trial.crosses["parents_tested"]) == {1, 2}  # five lines were never tested
+    assert set(trial.crosses.groupby("group").size()) == {50 * 8}  # lines by testers
     assert "Best untested crosses" in (tmp_path / "met" / "report.html").read_text()
 
 

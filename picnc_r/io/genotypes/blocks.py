@@ -55,22 +55,22 @@ def marker_table(
 
 
 class RowStore:
-    """Rows of float32 kept on disk as they arrive, so that memory does not grow with them."""
+    """Rows kept on disk as they arrive, so that memory does not grow with them."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, dtype: type = np.float32) -> None:
         # Nameless, so the system reclaims it however the run ends.
         self._file = tempfile.TemporaryFile(dir=cache_folder("work"))  # noqa: SIM115
-        self.width, self.length = width, 0
+        self.width, self.length, self.dtype = width, 0, dtype
 
     def append(self, rows: np.ndarray) -> None:
-        self._file.write(np.ascontiguousarray(rows, np.float32).data)
+        self._file.write(np.ascontiguousarray(rows, self.dtype).data)
         self._file.flush()
         self.length += len(rows)
 
     def array(self) -> np.ndarray:
         if not self.length:
-            return np.empty((0, self.width), np.float32)
-        return np.asarray(np.memmap(self._file, np.float32, "r", shape=(self.length, self.width)))
+            return np.empty((0, self.width), self.dtype)
+        return np.asarray(np.memmap(self._file, self.dtype, "r", shape=(self.length, self.width)))
 
 
 def gathered(blocks: Iterable[Block], individuals: int) -> Block:

@@ -76,6 +76,8 @@ class Columns:
         if (column := self.about.get("pos", self.about.get("cm"))) is not None:
             said["place"] = np.nan_to_num(table.numbers(column))  # may be in centimorgans
             said["pos"] = said["place"].clip(0, 2**53).astype(np.int64) * ("pos" in self.about)
+        if "cm" in self.about:
+            said["cm"] = table.numbers(self.about["cm"])
         names = np.full(len(table), "") if self.names is None else table.labels(self.names)
         return marker_table(names, **said)
 

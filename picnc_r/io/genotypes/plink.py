@@ -81,8 +81,20 @@ def _variants(path: Path, rows: int) -> Iterator[pd.DataFrame]:
         known = {name: part[name.upper()].array for name in ("chrom", "ref", "alt")}
         if "FILTER" in part:
             known["failed"] = failed_filter(pa.array(part["FILTER"].to_numpy()))
+        if "CM" in part:
+            known["cm"] = pd.to_numeric(part["CM"], errors="coerce").to_numpy(float)
         pos = pd.to_numeric(part["POS"], errors="coerce").fillna(0).to_numpy(np.int64)
         yield marker_table(part["ID"].array, pos=pos, **known)
+
+
+def read_plink_map(path: Path) -> pd.DataFrame:
+    """The markers of a .bim or .pvar, or of a .map, which is a .bim without its alleles."""
+    usual = _BIM[:4] if suffix(path) == ".map" else _BIM
+    rows = pd.concat(_fields(path, usual, ["CHROM", "ID", "POS"], 100_000), ignore_index=True)
+    numbers = rows.reindex(columns=["POS", "CM"]).apply(pd.to_numeric, errors="coerce")
+    return marker_table(
+        rows["ID"], chrom=rows["CHROM"], pos=numbers["POS"].fillna(0), cm=numbers["CM"]
+    )
 
 
 def _mismatch(path: Path, variants: Path, samples: Path, size: int, count: int) -> PicncError:

@@ -18,40 +18,58 @@ from picnc_r.methods.mixed.kinship import Subjects, add_products, symmetric
 OfCrosses = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
+# For some markers: dosages as markers by individuals, and which of them are only a mean.
+Dosages = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
 @dataclass(frozen=True, eq=False)
 class Relationship:
     matrix: np.ndarray
-    of_crosses: OfCrosses  # only for subjects that have parents
+    of_crosses: OfCrosses
+    of_genotyped: Callable[[], np.ndarray] | None = (
+        None  # unless, like dominance, no parent passes it on
+    )
+    decay: float = 0.0  # of a Gaussian kernel with squared distance
 
 
 def additive_relationship(
     of_genotyped: np.ndarray, subjects: Subjects, matrix: np.ndarray | None = None
 ) -> Relationship:
+    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return linear_of_crosses(subjects.dosages(of_genotyped), of_genotyped, pairs)
+
+    matrix = subjects.expand(of_genotyped) if matrix is None else matrix
+    return Relationship(matrix, of_crosses, lambda: of_genotyped)
+
+
+def linear_of_crosses(
+    rows: np.ndarray, among: np.ndarray, pairs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """A hybrid's dosages are the mean of its parents', and so are its rows of such a kernel."""
-
-    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (a, b), k, rows = pairs.T, of_genotyped, subjects.dosages(of_genotyped)
-        return (rows[a] + rows[b]) / 2, (k[a, a] + 2 * k[a, b] + k[b, b]) / 4
-
-    return Relationship(subjects.expand(of_genotyped) if matrix is None else matrix, of_crosses)
+    a, b = pairs.T
+    return (rows[a] + rows[b]) / 2, (among[a, a] + 2 * among[a, b] + among[b, b]) / 4
 
 
-def dominance_from_markers(
-    matrix: np.ndarray, subjects: Subjects, dosages: np.ndarray, scale: float
-) -> Relationship:
-    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, diagonal = np.zeros((len(pairs), len(subjects))), np.zeros(len(pairs))
-        for markers in slices(len(dosages), 1024):
-            p = subjects.frequencies(dosages[markers])
-            tested = subjects.dominance_codes(dosages[markers], p).astype(np.float32)
-            gametes = np.ascontiguousarray((dosages[markers] / 2 - p[:, None]).T, np.float32)
-            for part in slices(len(pairs), 512):
-                halved = gametes[pairs[part, 0]] * gametes[pairs[part, 1]]  # codes over -2
-                rows[part] += halved @ tested
-                diagonal[part] += np.einsum("ij,ij->i", halved, halved)
-        return rows * (-2 / scale), diagonal * (4 / scale)
-
-    return Relationship(matrix, of_crosses)
+def dominance_of_crosses(
+    of_parents: Dosages,
+    of_genotyped: Dosages,
+    p: np.ndarray,
+    subjects: Subjects,
+    pairs: np.ndarray,
+    precision: type = np.float64,
+) -> tuple[np.ndarray, np.ndarray]:
+    rows, diagonal = np.zeros((len(pairs), len(subjects))), np.zeros(len(pairs))
+    for block in slices(len(p), 1024):
+        markers = np.arange(block.start, block.stop)
+        dosages, unknown = of_genotyped(markers)
+        tested: np.ndarray = subjects.dominance_codes(dosages, p[block], unknown).astype(precision)
+        gametes: np.ndarray = (of_parents(markers)[0] / 2 - p[block, None]).T.astype(precision, "C")
+        for part in slices(len(pairs), 512):
+            halved = gametes[pairs[part, 0]] * gametes[pairs[part, 1]]  # codes over -2
+            rows[part] += halved @ tested
+            diagonal[part] += np.einsum("ij,ij->i", halved, halved)
+    scale = np.sum((2 * p * (1 - p)) ** 2)
+    return rows * (-2 / scale), diagonal * (4 / scale)
 
 
 def dominance_from_kinship(k: np.ndarray, parents: np.ndarray) -> Relationship:
@@ -75,12 +93,24 @@ def gaussian_relationship(linear: Relationship, bandwidth: float) -> Relationshi
             "Most individuals have the same genotype, so a Gaussian kernel has no scale."
         )
 
-    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, diagonal = linear.of_crosses(pairs)
-        apart = (diagonal[:, None] + own - 2 * rows).clip(0)
-        return np.exp(-bandwidth / typical * apart), np.ones(len(pairs))
+    decay = float(bandwidth / typical)
 
-    return Relationship(np.exp(-bandwidth / typical * distances), of_crosses)
+    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return gaussian_rows(*linear.of_crosses(pairs), own, decay)
+
+    def of_genotyped() -> np.ndarray:
+        assert linear.of_genotyped
+        kinship = linear.of_genotyped()
+        return gaussian_rows(kinship, kinship.diagonal(), kinship.diagonal(), decay)[0]
+
+    return Relationship(np.exp(-decay * distances), of_crosses, of_genotyped, decay)
+
+
+def gaussian_rows(
+    rows: np.ndarray, diagonal: np.ndarray, own: np.ndarray, decay: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """From additive kernels: with the subjects, each with itself, and the subjects' own."""
+    return np.exp(-decay * (diagonal[:, None] + own - 2 * rows).clip(0)), np.ones(len(rows))
 
 
 # --- G_CDS: the kernel of the markers whose weights reach a percentile.
@@ -117,12 +147,12 @@ _LARGEST_DENSE = 500
 class PrincipalComponents:
     scores: np.ndarray  # individuals by components: eigenvectors times the roots of their values
     shares: np.ndarray  # of the total variance
-    _loadings: np.ndarray
-    _centre: np.ndarray
+    loadings: np.ndarray
+    centre: np.ndarray
 
     def of(self, kernel_rows: np.ndarray) -> np.ndarray:
         """The scores of further individuals, from their kinship with these."""
-        return (kernel_rows - self._centre) @ self._loadings
+        return (kernel_rows - self.centre) @ self.loadings
 
 
 def principal_components(kinship: np.ndarray, count: int) -> PrincipalComponents:

@@ -47,6 +47,14 @@ class Subjects:
         first, second = (dosages.take(side, axis=-1) for side in self.parents.T)
         return (first + second) / 2
 
+    def to_genotyped(self, loads: np.ndarray) -> np.ndarray:
+        """The transpose of `dosages`: each subject's row is shared between its parents."""
+        if self.parents is None:
+            return loads
+        shared = np.zeros((self.genotyped, *loads.shape[1:]))
+        np.add.at(shared, self.parents, loads[:, None] / 2)
+        return shared
+
     def expand(self, matrix: np.ndarray) -> np.ndarray:
         """An additive matrix of the genotyped individuals, as one of the subjects."""
         return matrix if self.parents is None else self.dosages(self.dosages(matrix).T)

@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.runtime.report import COLOURS, GREY, Section, panel_grid
+from picnc_r.workflows.breeding.goals import Goal, Signs, best_ends
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from picnc_r.workflows.breeding.crosses import CrossOptions
+
 Tables = Mapping[str, pd.DataFrame]
 MOST_PANELS = 12
+_MOST_POINTS = 5000  # of one kind in a panel
 
 
 def labels_of(table: pd.DataFrame) -> list[str]:
@@ -103,41 +107,109 @@ def fold_accuracy(tables: Tables) -> list[Section]:
     return [Section("Accuracy", text, draw, shown(tables["accuracy"]))]
 
 
-def _highest(table: pd.DataFrame, column: str) -> pd.DataFrame:
-    parts = each_analysis(table)
-    count = max(3, 15 // len(parts))
-    return shown(pd.concat(rows.nlargest(count, column) for _, rows in parts))
+def _best_rows(
+    table: pd.DataFrame, column: str | None = None, signs: Signs | None = None
+) -> pd.DataFrame:
+    """The first few of each ranking: by `column`, or else as the table is already sorted."""
+    keys = [*labels_of(table), *(["pool"] if "pool" in table else [])]
+    parts = [rows for _, rows in table.groupby(keys, sort=False)] if keys else [table]
+    count = max(3, 20 // len(parts)) if len(parts) > 1 else 15
+    if column and signs:
+        merit = (rows[column] * signs[rows["trait"].iloc[0]] for rows in parts)
+        return shown(table.loc[np.concatenate([each.nlargest(count).index for each in merit])])
+    return shown(pd.concat(rows.head(count) for rows in parts))
 
 
-def best(table: pd.DataFrame, what: str) -> Section:
-    return Section(
-        f"Highest predicted {what}",
-        "Reliability runs from 0, where the data say nothing about an individual, to 1. Where a "
-        "low value is wanted, read the saved table from its other end.",
-        table=_highest(table, "predicted"),
-        rows=40,
-    )
+def best(table: pd.DataFrame, what: str, signs: Signs, column: str = "predicted") -> Section:
+    text = best_ends(signs)
+    if "reliability" in table:
+        text += " Reliability runs from 0, where the data say nothing about an individual, to 1."
+    return Section(f"Best predicted {what}", text, table=_best_rows(table, column, signs), rows=40)
 
 
-def crosses(tables: Tables) -> list[Section]:
+def index(tables: Tables, goal: Goal) -> list[Section]:
+    if "index" not in tables:
+        return []
+    table, traits = tables["index"], list(goal.weights)
+
+    def draw(figure: "Figure") -> None:
+        rows = table[table["group"] == table["group"].iloc[0]] if "group" in table else table
+        top = max(1, len(rows) // 10)
+        others = traits[1 : MOST_PANELS + 1]
+        for axes, other in zip(panel_grid(figure, len(others), 3.2), others, strict=True):
+            for part, colour, label in (
+                (rows.iloc[top:], GREY, "The others"),
+                (rows.iloc[:top], COLOURS[1], "The best tenth by the index"),
+            ):
+                part = part.iloc[:: len(part) // _MOST_POINTS + 1]
+                x, y = (part[f"predicted_{trait}"] for trait in (traits[0], other))
+                axes.scatter(x, y, s=12, color=colour, label=label, rasterized=len(rows) > 1000)
+            axes.set(xlabel=_directed(traits[0], goal), ylabel=_directed(other, goal))
+        figure.legend(
+            *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2
+        )
+
+    figure = draw if len(traits) > 1 else None
+    return [Section("Best by the index", goal.index_text, figure, _best_rows(table), rows=40)]
+
+
+def _directed(trait: str, goal: Goal) -> str:
+    return f"{trait} ({'lower' if goal.signed_weights[trait] < 0 else 'higher'} is better)"
+
+
+def crosses(tables: Tables, goal: Goal, options: "CrossOptions") -> list[Section]:
     if "crosses" not in tables:
         return []
-    table = tables["crosses"]
-    new = table[~table["tested"] & ~table["same_side"]].drop(columns=["tested", "same_side"])
-    abilities = Section(
-        "Best general combiners",
-        "A parent's general combining ability (gca) is what it adds to each of its crosses.",
-        table=_highest(tables["combining_abilities"], "gca"),
-        rows=40,
-    )
-    if new.empty:
-        return [abilities]
+    if "shortlist" in tables:
+        return [_shortlist(tables, goal, options)]
     text = (
         "Crosses without a record. sca is what the pair adds beyond its two general combining "
-        "abilities. Trust a cross less when fewer of its parents were tested. Pairs of parents "
-        "known only from the same column of the table, such as two females, are in crosses.tsv."
+        "abilities. Trust a cross less when fewer of its parents were tested. "
     )
-    return [
-        Section("Best untested crosses", text, table=_highest(new, "predicted"), rows=40),
-        abilities,
-    ]
+    rankings = {
+        "Best untested crosses by the index": (tables.get("cross_index"), goal.index_text),
+        "Best untested crosses": (tables["crosses"], text + best_ends(goal.signs)),
+    }
+    found = []
+    for title, (table, said) in rankings.items():
+        if table is not None and len(new := table[~table["tested"] & ~table["same_side"]]):
+            said += " Pairs from one pool are left out here." * bool(table["same_side"].any())
+            rows = _best_rows(new.drop(columns=["tested", "same_side"]))
+            found.append(Section(title, said, table=rows, rows=40))
+    abilities = tables["combining_abilities"].drop(columns="column")
+    text = (
+        "A parent's general combining ability (gca) is what it adds to each of its crosses, beyond "
+        f"an average parent{' of its pool' * ('pool' in abilities)}. {best_ends(goal.signs)}"
+    )
+    return [*found, Section("Best general combiners", text, table=_best_rows(abilities), rows=40)]
+
+
+def _shortlist(tables: Tables, goal: Goal, options: "CrossOptions") -> Section:
+    by_index, shortlist = "cross_index" in tables, tables["shortlist"]
+    everything = tables["cross_index" if by_index else "crosses"]
+    merit = next(name for name in ("usefulness", "index", "predicted") if name in shortlist)
+
+    def draw(figure: "Figure") -> None:
+        parts = [
+            each_analysis(table) if labels_of(table) else [("", table)]
+            for table in (everything, shortlist)
+        ]
+        for (axes, rows), (_, kept) in zip(panels(figure, parts[0], 3.2), parts[1], strict=False):
+            rows = rows.iloc[:: len(rows) // _MOST_POINTS + 1]
+            axes.scatter(rows["relationship"], rows[merit], s=6, color=GREY, rasterized=True)
+            axes.scatter(kept["relationship"], kept[merit], s=20, color=COLOURS[1])
+            axes.set(xlabel="Relationship of the parents", ylabel=merit.capitalize())
+
+    text = (
+        f"The best crosses, with no parent in more than {options.max_uses} of them. They are the "
+        "orange points. The relationship of two parents is 1 if they are identical, and about 0 "
+        "for a random pair of the fitted population. "
+    )
+    if merit == "usefulness":
+        lines = "doubled haploids" if options.progeny == "dh" else "recombinant inbred lines"
+        text += (
+            f"Usefulness is the predicted mean of the best {100 * options.selected:g}% of a "
+            f"cross's {lines}. "
+        )
+    text += goal.index_text if by_index else best_ends(goal.signs)
+    return Section("Shortlist of crosses", text, draw, shown(shortlist), rows=60)

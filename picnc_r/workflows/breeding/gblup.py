@@ -12,17 +12,17 @@ from picnc_r.methods.mixed.model import Fit, RemlEngine
 from picnc_r.methods.mixed.reml import announce_reml, reml_engine
 from picnc_r.results import GblupResult
 from picnc_r.runtime.command import command
+from picnc_r.runtime.results import Result
 from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding import figures
-from picnc_r.workflows.breeding.crosses import cross_tables, require_memory_for_crosses
 from picnc_r.workflows.breeding.fitting import (
     fit_study,
     reproducible_rounding,
     variance_table,
 )
 from picnc_r.workflows.breeding.genetic_values import GeneticValues
+from picnc_r.workflows.breeding.goals import ranks
 from picnc_r.workflows.breeding.options import (
-    Crosses,
     GenotypeFiles,
     KernelOptions,
     MarkerOptions,
@@ -39,6 +39,7 @@ from picnc_r.workflows.breeding.prediction import (
     held_out_with_fit,
 )
 from picnc_r.workflows.breeding.records import lay_out, read_records
+from picnc_r.workflows.breeding.selection import Selection, SelectionOptions
 from picnc_r.workflows.breeding.study import Analysis, Study, set_up
 
 
@@ -51,7 +52,7 @@ def gblup(
     kernels: KernelOptions,
     percentile: Percentile = 0.0,
     fold: Annotated[str | None, "measure accuracy by leaving out each level of this column"] = None,
-    crosses: Crosses = "all",
+    selecting: SelectionOptions,
     reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
@@ -67,7 +68,7 @@ def gblup(
     population = load_population(genotypes, records, markers, kernels, common.engine)
     with reproducible_rounding(len(population.ids)):
         study = set_up(layout, population, kernels, columns.pcs, percentile)
-        require_memory_for_crosses(study, crosses)
+        selection = Selection(study, selecting, columns.parents, percentile)
         fits, tables, r_objects = fit_study(study, engine)
         fitted = list(zip(study.analyses, fits, strict=True))
         genetic_values = [
@@ -83,15 +84,17 @@ def gblup(
                 *(_validate(engine, folds, *pair) for pair in each), strict=True
             )
             tables |= {"accuracy": study.stacked(accuracy), "folds": study.stacked(by_fold)}
+        for analysis, table in zip(study.analyses, predictions, strict=True):
+            table["rank"] = ranks(table["predicted"], selection.signs[analysis.labels["trait"]])
         tables["predictions"] = study.stacked(predictions)
-        tables |= cross_tables(study, genetic_values, crosses)
+        chosen = selection.findings(genetic_values)
     report = [
         *figures.variances(tables),
         *figures.fold_accuracy(tables),
-        figures.best(tables["predictions"], "individuals"),
-        *figures.crosses(tables),
+        figures.best(tables["predictions"], "individuals", selection.signs),
     ]
-    return GblupResult(_summary(study, tables), tables, report, objects=r_objects)
+    fitting = Result(_summary(study, tables), tables, report, objects=r_objects)
+    return GblupResult.of(fitting.followed_by(chosen))
 
 
 def _predictions(study: Study, analysis: Analysis, fit: Fit, values: GeneticValues) -> pd.DataFrame:

@@ -52,35 +52,68 @@ def solution_of(analysis: Analysis, fit: Fit, pcs: int) -> tuple[Solution, dict[
 
 
 class Predictor:
-    """Predicts the main genetic effects, as differences from the subjects' mean."""
+    """Predicts the main genetic effects, as differences from the subjects' mean.
 
-    def __init__(self, solution: Solution, kernel_means: Mapping[str, np.ndarray]) -> None:
-        """`kernel_means` has, for each term, every subject's mean kernel with all subjects."""
-        self.solution, self.kernel_means = solution, kernel_means
+    A term that is absent from the kernels given to a method is no part of what that predicts.
+    """
+
+    def __init__(
+        self,
+        labels: Mapping[str, str],
+        solution: Solution,
+        kernel_means: Mapping[str, np.ndarray],
+        genetic_sd: float,
+    ) -> None:
+        self.labels, self.solution = labels, solution  # the trait and, with --by, the group
+        self.kernel_means = kernel_means  # by term: each subject's mean kernel with all subjects
+        self.genetic_sd = genetic_sd  # among the subjects, as the variances imply it
         self.mean = solution.intercept + sum(
-            (kernel_means[name][solution.support] * multiplier) @ solution.py
-            for name, multiplier in solution.multipliers.items()
+            means @ self.loads(name, len(means)) for name, means in kernel_means.items()
         )
 
-    def of(self, kernels: KernelRows, components: np.ndarray) -> pd.DataFrame:
-        """Reliability is the squared correlation expected between the prediction and the truth.
+    def loads(self, term: str, subjects: int) -> np.ndarray:
+        """The term's effect in anyone is their kernel with the subjects times this."""
+        solution = self.solution
+        return np.bincount(
+            solution.support, solution.multipliers.get(term, 0) * solution.py, subjects
+        )
 
-        A term that is not in `kernels` is no part of what is predicted.
-        """
+    def values(self, kernels: KernelRows, components: np.ndarray) -> np.ndarray:
+        """The column `predicted` of `of`, without the cost of its errors."""
+        total = self.mean + components @ self.solution.pc_effects
+        for name, means in self.kernel_means.items():
+            if name in kernels:
+                loads = self.loads(name, len(means))
+                total += kernels[name][0] @ loads - means @ loads
+        return total
+
+    def of(self, kernels: KernelRows, components: np.ndarray) -> pd.DataFrame:
+        contrasts = {
+            name: (rows - means, own - 2 * rows.mean(axis=1) + means.mean())
+            for name, means in self.kernel_means.items()
+            if name in kernels and self.solution.variances[name]
+            for rows, own in [kernels[name]]
+        }
+        table = self.of_contrasts(contrasts, len(components))
+        fixed = self.mean + components @ self.solution.pc_effects
+        table.insert(0, "predicted", fixed + table["genetic_value"])
+        return table
+
+    def of_contrasts(self, kernels: KernelRows, count: int) -> pd.DataFrame:
+        """Reliability is the squared correlation expected between the prediction and the truth."""
         solution, support = self.solution, self.solution.support
-        shared, variance = np.zeros((len(components), len(support))), np.zeros(len(components))
+        shared, variance = np.zeros((count, len(support))), np.zeros(count)
         for name, size in solution.variances.items():
             if size and name in kernels:
-                (rows, own), means = kernels[name], self.kernel_means[name]
-                shared += solution.multipliers[name] * (rows.take(support, axis=1) - means[support])
-                variance += size * (own - 2 * rows.mean(axis=1) + means.mean())
-        value = shared @ solution.py
+                rows, own = kernels[name]
+                shared += solution.multipliers[name] * rows.take(support, axis=1)
+                variance += size * own
         explained = np.einsum("ij,ij->i", shared @ solution.precision, shared)
-        reliability = np.divide(explained, variance, out=0 * variance, where=variance > 0)
+        is_uncertain = variance > 1e-12 * self.genetic_sd**2
+        reliability = np.divide(explained, variance, out=0 * variance, where=is_uncertain)
         return pd.DataFrame(
             {
-                "predicted": self.mean + components @ solution.pc_effects + value,
-                "genetic_value": value,
+                "genetic_value": shared @ solution.py,
                 "se": np.sqrt((variance - explained).clip(0)),
                 "reliability": reliability.clip(0, 1),
             }
@@ -91,9 +124,15 @@ class GeneticValues(Predictor):
     """The predictor of a model that has just been fitted, whose kernels are still at hand."""
 
     def __init__(self, analysis: Analysis, fit: Fit, components: PrincipalComponents) -> None:
-        self._scores = components.scores
-        solution, self._kernels = solution_of(analysis, fit, self._scores.shape[1])
-        super().__init__(solution, {name: k.mean(axis=0) for name, k in self._kernels.items()})
+        solution, kernels = solution_of(analysis, fit, components.scores.shape[1])
+        means = {name: kernel.mean(axis=0) for name, kernel in kernels.items()}
+        variance = sum(
+            solution.variances[name] * (kernel.diagonal().mean() - means[name].mean())
+            for name, kernel in kernels.items()
+        )
+        super().__init__(analysis.labels, solution, means, float(np.sqrt(variance)))
+        rows = {name: (kernel, kernel.diagonal()) for name, kernel in kernels.items()}
+        self._subjects = self.of(rows, components.scores)
 
     def of_subjects(self) -> pd.DataFrame:
-        return self.of({name: (k, k.diagonal()) for name, k in self._kernels.items()}, self._scores)
+        return self._subjects.copy()

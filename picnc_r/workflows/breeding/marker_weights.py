@@ -91,6 +91,7 @@ def _one_row_a_marker(table: Table, weights: pd.DataFrame) -> tuple[pd.DataFrame
 class WeightedMarkers:
     weights: pd.DataFrame  # markers by scores; NaN where a score has no value
     dosages: np.ndarray  # markers by genotyped individuals
+    rows: np.ndarray  # among all the markers
 
 
 class WeightMatcher:
@@ -122,10 +123,11 @@ class WeightMatcher:
         self._examples = self._examples or _described(markers)
         self._store = self._store or RowStore(block.dosages.shape[1])
         self._store.append(block.dosages[rows >= 0])
-        self._found.append(rows[rows >= 0])
+        self._found.append(rows)
 
     def matched(self) -> WeightedMarkers:
-        found = np.concatenate(self._found)
+        partners = np.concatenate(self._found)
+        found = partners[partners >= 0]
         if self._by_position or not len(found):
             self._sequences.conclude()
         if not len(found) or self._store is None:
@@ -148,7 +150,7 @@ class WeightMatcher:
                 f"{self._name}: no matched marker has a positive {first_few(empty)}. "
                 "Name other columns with --scores."
             )
-        return WeightedMarkers(weights, self._store.array())
+        return WeightedMarkers(weights, self._store.array(), np.flatnonzero(partners >= 0))
 
 
 def _spellings(markers: pd.DataFrame) -> Iterator[pd.DataFrame]:

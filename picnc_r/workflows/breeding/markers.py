@@ -1,7 +1,8 @@
-"""Prepare markers: quality control, then imputation of missing calls."""
+"""Prepare markers: quality control, imputation of missing calls, and what a model keeps."""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numba
 import numpy as np
@@ -12,6 +13,7 @@ from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.blocks import Block, Genotypes, gathered, in_blocks
 from picnc_r.io.genotypes.matching import allele_pairs
+from picnc_r.io.genotypes.packed import CallStore, PackedCalls
 from picnc_r.methods.mixed.kinship import count_bits
 from picnc_r.runtime.tasks import on_threads
 from picnc_r.workflows.breeding.options import MarkerOptions
@@ -191,12 +193,20 @@ def imputed(
             yield block, None
         elif options.impute == "neighbours":
             yield Block(block.markers, _from_neighbours(before, block, after, reach)), None
+        elif options.impute == "mean":
+            filled = _with_means(block.dosages, block.dosages)
+            yield Block(block.markers, filled), np.isnan(block.dosages)
         else:
-            gaps = np.isnan(block.dosages)
-            by_mean = options.impute == "mean"
-            fill = np.nanmean(block.dosages, 1, np.float64) if by_mean else _modes(block.dosages)
-            filled = np.where(gaps, np.asarray(fill, np.float32)[:, None], block.dosages)
-            yield Block(block.markers, filled), gaps if by_mean else None
+            modes = _modes(block.dosages).astype(np.float32)[:, None]
+            yield (
+                Block(block.markers, np.where(np.isnan(block.dosages), modes, block.dosages)),
+                None,
+            )
+
+
+def _with_means(dosages: np.ndarray, of_everyone: np.ndarray) -> np.ndarray:
+    means = np.nanmean(of_everyone, 1, np.float64, keepdims=True).astype(np.float32)
+    return np.where(np.isnan(dosages), means, dosages)
 
 
 def _modes(dosages: np.ndarray) -> np.ndarray:
@@ -306,3 +316,57 @@ def _vote(
         if votes * len(distances) + len(group) > most:
             best, most = call, votes * len(distances) + len(group)
     return best
+
+
+# --- The markers of a fit, as it coded them.
+
+
+@dataclass(frozen=True, eq=False)
+class FittedMarkers:
+    table: pd.DataFrame  # marker, chrom, pos, ref, alt; and linkage_group and cm, on a genetic map
+    calls: PackedCalls  # of the genotyped; missing where the marker's mean stood in
+    frequencies: np.ndarray  # of the counted allele among the subjects
+    coding: str  # of the numbers in the file
+    alleles_are_sure: bool  # the file said which allele it counts
+
+    @property
+    def is_mapped(self) -> bool:
+        return bool((self.table["linkage_group"] != "").any())
+
+    def dosages(
+        self, rows: np.ndarray, who: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Markers by genotyped individuals, and which of those calls are only a mean."""
+        calls = self.calls.dosages(rows, who)
+        if (unknown := np.isnan(calls)).any():
+            calls = _with_means(calls, calls if who is None else self.calls.dosages(rows))
+        return calls.astype(np.float64), unknown
+
+
+class MarkerStore:
+    """Keeps a stream of imputed markers."""
+
+    def __init__(self, genotypes: Genotypes) -> None:
+        self._genotypes, self._calls = genotypes, CallStore(len(genotypes.ids))
+        self._tables: list[pd.DataFrame] = []
+
+    def add(self, block: Block, p: np.ndarray, unknown: np.ndarray | None) -> None:
+        self._calls.append(
+            block.dosages if unknown is None else np.where(unknown, np.nan, block.dosages)
+        )
+        columns = ["marker", "chrom", "pos", "ref", "alt", "cm"]
+        self._tables.append(block.markers.reindex(columns=columns).assign(p=p))
+
+    def fitted(self) -> FittedMarkers:
+        table, source = pd.concat(self._tables, ignore_index=True), self._genotypes
+        frequencies, are_sure = (
+            table.pop("p").to_numpy(),
+            source.has_alleles and not source.assumes_alt,
+        )
+        return FittedMarkers(
+            table.assign(linkage_group=""),
+            self._calls.calls(),
+            frequencies,
+            source.coding,
+            are_sure,
+        )

@@ -26,7 +26,6 @@ from picnc_r.workflows.breeding.cross_validation import (
     cross_validate,
     marker_halves,
 )
-from picnc_r.workflows.breeding.crosses import cross_tables, ranked, require_memory_for_crosses
 from picnc_r.workflows.breeding.figures import Tables, each_analysis, panels, shown
 from picnc_r.workflows.breeding.fitting import (
     fit_each_environment,
@@ -35,8 +34,8 @@ from picnc_r.workflows.breeding.fitting import (
     reproducible_rounding,
 )
 from picnc_r.workflows.breeding.genetic_values import GeneticValues
+from picnc_r.workflows.breeding.goals import Signs, ranked
 from picnc_r.workflows.breeding.options import (
-    Crosses,
     GenotypeFiles,
     KernelOptions,
     MarkerOptions,
@@ -47,6 +46,7 @@ from picnc_r.workflows.breeding.options import (
 from picnc_r.workflows.breeding.population import load_population
 from picnc_r.workflows.breeding.prediction import fitted_values
 from picnc_r.workflows.breeding.records import lay_out, read_records
+from picnc_r.workflows.breeding.selection import Selection, SelectionOptions
 from picnc_r.workflows.breeding.study import Analysis, Study, set_up, terms_of
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def met(
     kernels: KernelOptions,
     percentile: Percentile = 0.0,
     validation: ValidationOptions,
-    crosses: Crosses = "all",
+    selecting: SelectionOptions,
     reading: TableOptions,
     markers: MarkerOptions,
     common: Common,
@@ -93,14 +93,14 @@ def met(
         _require_residual_records(study, env_residuals)
         models = {name: trees.get(name) or _terms(name, study, kernels) for name in names}
         compared = _compared_models(study, engine, models, env_factors, validation)
-        require_memory_for_crosses(study, crosses)
+        selection = Selection(study, selecting, columns.parents, percentile)
         fits, tables, r_objects = fit_study(study, engine)
         genetic_values, parts = [], []
         for analysis, fit, candidates in zip(study.analyses, fits, compared, strict=True):
             genetic_values.append(GeneticValues(analysis, fit, study.components))
             part = {
                 "predictions": _predictions(study, analysis, fit, candidates, common.tree_seed),
-                "hybrids": _ranked(study, analysis, genetic_values[-1]),
+                "hybrids": _ranked(study, analysis, genetic_values[-1], selection.signs),
                 "environments": fit_each_environment(analysis, engine),
                 "env_correlations": observed_correlations(analysis),
             }
@@ -110,9 +110,11 @@ def met(
                 part |= accuracy_tables(part["held_out"], names, common.seed)
             parts.append(part)
         tables |= {name: study.stacked(part[name] for part in parts) for name in parts[0]}
-        tables |= cross_tables(study, genetic_values, crosses)
-    summary, report = trial_summary(tables), trial_sections(tables)
-    return MetResult(summary, tables, report, objects=r_objects)
+        chosen = selection.findings(genetic_values)
+    best = figures.best(tables["hybrids"], "genotypes, over environments", selection.signs)
+    summary = f"{trial_summary(tables)} {chosen.summary}"
+    report = [best, *chosen.sections, *trial_sections(tables)]
+    return MetResult(summary, {**tables, **chosen.tables}, report, chosen.files, r_objects)
 
 
 def _model_names(options: ValidationOptions, kernels: KernelOptions) -> list[str]:
@@ -184,10 +186,10 @@ def _predictions(
     return table
 
 
-def _ranked(study: Study, analysis: Analysis, values: GeneticValues) -> pd.DataFrame:
+def _ranked(study: Study, analysis: Analysis, values: GeneticValues, signs: Signs) -> pd.DataFrame:
     table = pd.DataFrame({"id": study.population.ids}).join(values.of_subjects())
     table["environments"] = np.bincount(analysis.model.individual, minlength=len(table))
-    return ranked(table)
+    return ranked(table, signs[analysis.labels["trait"]])
 
 
 # --- What `met` says of a trial.
@@ -205,15 +207,11 @@ def trial_summary(tables: Tables) -> str:
             f" Accuracy within environments ({first['model']}, {first['scheme']}): "
             f"{figures.listed(tables['mean_accuracy'], 'r')}."
         )
-    if "crosses" in tables:
-        text += f" Ranked {len(each_analysis(tables['crosses'])[0][1]):,} crosses."
     return text
 
 
 def trial_sections(tables: Tables) -> list[Section]:
     return [
-        figures.best(tables["hybrids"], "genotypes, over environments"),
-        *figures.crosses(tables),
         *_accuracy(tables),
         *figures.variances(tables),
         Section(

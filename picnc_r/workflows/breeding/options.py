@@ -19,10 +19,6 @@ Parents = Annotated[
     tuple[str, str] | None, "columns that name each hybrid's parents; genotypes are the parents'"
 ]
 Traits = Annotated[Sequence[str], "columns of the traits"]
-Crosses = Annotated[
-    Literal["all", "factorial", "none"],
-    "with --parents, the crosses to rank: any two parents, or one from each parent column",
-]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,12 +19,14 @@ from picnc_r.methods.mixed.kernels import (
     Relationship,
     additive_relationship,
     dominance_from_kinship,
-    dominance_from_markers,
+    dominance_of_crosses,
 )
 from picnc_r.methods.mixed.kinship import CentredProducts, FastSums, Subjects, kinship_engine
 from picnc_r.runtime.costs import announce
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers, WeightMatcher
 from picnc_r.workflows.breeding.markers import (
+    FittedMarkers,
+    MarkerStore,
     QualityControl,
     UncalledIndividuals,
     UnsortedMarkers,
@@ -45,6 +48,7 @@ class Population:
     weighted: WeightedMarkers | None = None
     dosages: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # where asked for
     quality: QualityControl | None = None
+    markers: FittedMarkers | None = None
 
 
 def load_population(
@@ -139,6 +143,7 @@ def _summed(
     are_hybrids = subjects.parents is not None
     of_parents = CentredProducts(subjects) if are_hybrids else None
     store = RowStore(subjects.genotyped)
+    kept = MarkerStore(genotypes) if records else None  # `kinship` of individuals needs none
     scales = np.zeros(2)
     rates = [each.seconds_a_marker(subjects, kernels.dominance) for each in (sums, FastSums)]
     _announce(rates, genotypes.marker_count, size)
@@ -151,7 +156,9 @@ def _summed(
                 of_parents.add(block.dosages)
             if matcher:
                 matcher.add(block)
-            if keep_dosages or (are_hybrids and kernels.dominance):
+            if kept:
+                kept.add(block, p, unknown)
+            if keep_dosages:
                 store.append(block.dosages)
             advance(len(block))
     products, dominance_products = sums.totals()
@@ -159,13 +166,25 @@ def _summed(
         raise PicncError(f"No marker of {genotypes.name} varies among these individuals.")
     products /= scales[0]
     of_genotyped = of_parents.total() / scales[0] if of_parents else products
-    dominance = None
+    dominance, fitted = None, kept.fitted() if kept else None
     if dominance_products is not None:
-        matrix = dominance_products / scales[1]
-        dominance = dominance_from_markers(matrix, subjects, store.array(), scales[1])
+        of_crosses = partial(_dominance_of_crosses, fitted, subjects)
+        dominance = Relationship(dominance_products / scales[1], of_crosses)
     additive = additive_relationship(of_genotyped, subjects, products)
     weighted, dosages = matcher.matched() if matcher else None, store.array()
-    return Population(genotypes.ids, subjects, ids, additive, dominance, weighted, dosages)
+    return Population(
+        genotypes.ids, subjects, ids, additive, dominance, weighted, dosages, markers=fitted
+    )
+
+
+def _dominance_of_crosses(
+    markers: FittedMarkers | None, subjects: Subjects, pairs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    assert markers
+    # Single precision halves the time, and errs by a millionth.
+    return dominance_of_crosses(
+        markers.dosages, markers.dosages, markers.frequencies, subjects, pairs, np.float32
+    )
 
 
 def _announce(seconds_a_marker: Sequence[float], markers: int | None, size: int) -> None:

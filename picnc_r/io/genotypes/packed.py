@@ -1,0 +1,131 @@
+"""Calls that can be read in any order: two bits each, as PLINK keeps them, or else dosages."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from picnc_r.core.memory import slices
+from picnc_r.io.genotypes.blocks import RowStore, block_length
+
+_DOSAGE_OF_CODE = np.array([2, np.nan, 1, 0], np.float32)
+_BYTES_A_TILE = 512  # whose sums stay in the fastest cache while all markers pass
+
+
+@dataclass(frozen=True, eq=False)
+class PackedCalls:
+    data: np.ndarray  # markers by bytes of four calls; or by individuals, as float32
+    individuals: int
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def is_sound(self) -> bool:
+        widths = {"uint8": -(-self.individuals // 4), "float32": self.individuals}
+        return self.data.shape[1:] == (widths.get(self.data.dtype.name),)
+
+    def dosages(self, markers: np.ndarray, who: np.ndarray | None = None) -> np.ndarray:
+        """Markers by individuals, as float32 with NaN for a missing call."""
+        who = np.arange(self.individuals) if who is None else who
+        if self.data.dtype == np.uint8:
+            return _unpack(self.data, markers, who)
+        return self.data[np.ix_(markers, who)]
+
+    def sums(self, markers: np.ndarray, scores: np.ndarray, who: slice) -> np.ndarray:
+        """Each individual's total of `scores`, which are markers by kinds by four calls.
+
+        The calls are 0, 1 and 2 copies, then missing. A fraction scores between its neighbours.
+        """
+        if self.data.dtype != np.uint8:
+            return _sum_dosages(self.data, markers, scores, who.start, who.stop)
+        first = who.start // 4
+        totals = _sum_codes(self.data, markers, scores, first, -(-who.stop // 4))
+        return totals[:, who.start - 4 * first : who.stop - 4 * first]
+
+
+class CallStore:
+    """Calls kept on disk as they arrive. They are packed until one proves to be a fraction."""
+
+    def __init__(self, individuals: int) -> None:
+        self._individuals, self._rows = individuals, RowStore(-(-individuals // 4), np.uint8)
+
+    def append(self, dosages: np.ndarray) -> None:
+        if self._rows.dtype == np.uint8:
+            packed, are_whole = _pack(np.ascontiguousarray(dosages, np.float32))
+            if are_whole:
+                self._rows.append(packed)
+                return
+            earlier, self._rows = self.calls(), RowStore(self._individuals)
+            for part in slices(len(earlier), block_length(self._individuals)):
+                self._rows.append(earlier.dosages(np.arange(part.start, part.stop)))
+        self._rows.append(dosages)
+
+    def calls(self) -> PackedCalls:
+        return PackedCalls(self._rows.array(), self._individuals)
+
+
+@numba.njit(cache=True, nogil=True)
+def _pack(dosages: np.ndarray) -> tuple[np.ndarray, bool]:
+    width, fractions = -(-dosages.shape[1] // 4), 0
+    packed, codes = np.empty((len(dosages), width), np.uint8), np.zeros(4 * width, np.uint8)
+    for marker, calls in enumerate(dosages):
+        for i in range(len(calls)):
+            call = calls[i]
+            codes[i] = 1 + 2 * (call == 0) + (call == 1) - (call == 2)
+            fractions += (call > 0) & (call != 1) & (call != 2)
+        for i in range(width):
+            low = codes[4 * i] | codes[4 * i + 1] << 2
+            packed[marker, i] = low | codes[4 * i + 2] << 4 | codes[4 * i + 3] << 6
+    return packed, fractions == 0
+
+
+@numba.njit(cache=True, nogil=True)
+def _unpack(packed: np.ndarray, markers: np.ndarray, who: np.ndarray) -> np.ndarray:
+    dosages = np.empty((len(markers), len(who)), np.float32)
+    for row, marker in enumerate(markers):
+        codes = packed[marker]
+        for column, i in enumerate(who):
+            dosages[row, column] = _DOSAGE_OF_CODE[codes[i >> 2] >> 2 * (i & 3) & 3]
+    return dosages
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum_codes(
+    packed: np.ndarray, markers: np.ndarray, scores: np.ndarray, first: int, last: int
+) -> np.ndarray:
+    kinds = scores.shape[1]
+    totals = np.empty((kinds, 4 * (last - first)))
+    for start in range(first, last, _BYTES_A_TILE):
+        width = min(_BYTES_A_TILE, last - start)
+        tile = np.zeros((kinds, 4, width))
+        for row, marker in enumerate(markers):
+            codes = packed[marker, start : start + width]
+            for kind in range(kinds):
+                none, one, two, missing = scores[row, kind]
+                for place in range(4):
+                    low, high, sums = 1 << 2 * place, 2 << 2 * place, tile[kind, place]
+                    for i in range(width):
+                        if_high = none if codes[i] & low else one
+                        if_not = missing if codes[i] & low else two
+                        sums[i] += if_high if codes[i] & high else if_not
+        for place in range(4):
+            totals[:, 4 * (start - first) + place : 4 * (start - first + width) : 4] = tile[
+                :, place
+            ]
+    return totals
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum_dosages(
+    dosages: np.ndarray, markers: np.ndarray, scores: np.ndarray, first: int, last: int
+) -> np.ndarray:
+    totals = np.zeros((scores.shape[1], last - first))
+    for row, marker in enumerate(markers):
+        calls = dosages[marker, first:last]
+        for kind, sums in enumerate(totals):
+            none, one, two, missing = scores[row, kind]
+            for i in range(len(calls)):
+                step = (np.float64(calls[i]) - 1) * (two - one if calls[i] > 1 else one - none)
+                sums[i] += missing if np.isnan(calls[i]) else one + step
+    return totals
