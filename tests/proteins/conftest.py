@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from picnc_r.methods.proteins import devices
 from picnc_r.methods.proteins.loading import load_embedder
 from tests.proteins.oracles import unirep_weights
 
@@ -18,6 +21,14 @@ VOCABULARY = [
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PICNC_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def through_torch(monkeypatch):
+    """Gives an embedder that takes the route of --device cuda, with the processor as its device."""
+    torch_on_cpu = devices.Torch("cpu")
+    monkeypatch.setattr(devices, "Torch", {"cuda": torch_on_cpu}.get)
+    return lambda embedder: replace(embedder, device="cuda")
 
 
 @pytest.fixture(scope="session")

@@ -1,17 +1,22 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import socket
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from picnc_r.core.errors import PicncError
+from picnc_r.methods.proteins.esm2_checkpoint import find_checkpoint
 from picnc_r.methods.proteins.loading import lasting_weights, load_embedder
+from picnc_r.workflows.checking import installation
+from tests.checkout import ROOT
 from tests.proteins.oracles import changes_of, columns, unirep_weights
 
 CHANGES = changes_of([("MKVLAAG", 2, "W")])
@@ -20,7 +25,7 @@ CHANGES = changes_of([("MKVLAAG", 2, "W")])
 def python(code, **environment):
     code = f"import sys; from picnc_r.methods.proteins.loading import load_embedder\n{code}"
     words, env = [sys.executable, "-c", code], os.environ | environment
-    return subprocess.run(words, capture_output=True, text=True, env=env, timeout=60)
+    return subprocess.run(words, capture_output=True, text=True, env=env, cwd=ROOT, timeout=60)
 
 
 @pytest.fixture
@@ -28,9 +33,33 @@ def esm_copy(small_esm_folder, tmp_path):
     return shutil.copytree(small_esm_folder, tmp_path / "my model")
 
 
-def test_no_embedder_has_no_features_and_imports_no_torch():
-    code = "print(load_embedder('none', None, 'cpu').embed(None), 'torch' in sys.modules)"
-    assert python(code).stdout == "[] False\n"
+def test_no_embedder_has_no_features():
+    assert load_embedder("none", None, "cpu").embed(CHANGES) == []
+
+
+def test_both_models_run_without_torch(small_esm, unirep):
+    code = f"""sys.modules["torch"] = None
+from tests.proteins.oracles import changes_of, columns
+for name, weights in ("esm2", {small_esm.source!r}), ("unirep", {unirep.source!r}):
+    blocks = load_embedder(name, weights, "cpu").embed(changes_of([("MKVLAAG", 2, "W")]))
+    print(columns(blocks).sum())"""
+    expected = [str(columns(embedder.embed(CHANGES)).sum()) for embedder in (small_esm, unirep)]
+    assert python(code).stdout.split() == expected
+
+
+def test_what_needs_torch_says_how_to_get_it(esm_copy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(PicncError, match=r"--device cuda needs torch.*\[gpu\].*--device cpu"):
+        load_embedder("esm2", str(esm_copy), "cuda")
+    (esm_copy / "model.safetensors").rename(esm_copy / "pytorch_model.bin")
+    with pytest.raises(PicncError, match=r"pytorch_model.bin needs torch.*\[gpu\]"):
+        load_embedder("esm2", str(esm_copy), "cpu")
+
+
+def test_doctor_says_whether_torch_is_there_and_what_needs_it(monkeypatch):
+    assert installation._torch().startswith(f"{metadata.version('torch')}: only --device cuda")
+    monkeypatch.setattr(metadata.Distribution, "discover", lambda **_: iter([]))
+    assert re.match(r"absent: only --device cuda .*\[gpu\]", installation._torch())
 
 
 def test_embedders_are_small_to_pickle(small_esm, unirep):
@@ -132,6 +161,18 @@ def test_sharded_torch_files_give_the_same_numbers(small_esm, esm_copy):
     (esm_copy / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
     sharded = load_embedder("esm2", str(esm_copy), "cpu")
     assert np.array_equal(columns(sharded.embed(CHANGES)), columns(small_esm.embed(CHANGES)))
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_half_precision_files_are_read_exactly(esm_copy, kind, name):
+    import torch
+    from safetensors.torch import save_file
+
+    tensors = {key: t.to(getattr(torch, kind)) for key, t in take_tensors(esm_copy).items()}
+    (torch.save if name.endswith(".bin") else save_file)(tensors, esm_copy / name)
+    read = find_checkpoint(str(esm_copy)).readers()["lm_head.dense.weight"]()
+    np.testing.assert_array_equal(read, tensors["lm_head.dense.weight"].float(), strict=True)
 
 
 def test_a_pickle_of_more_than_weights_and_a_headless_model_are_refused(esm_copy):

@@ -1,6 +1,5 @@
 import pickle
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from picnc_r.core.errors import PicncError
-from picnc_r.methods.proteins import esm2, esm2_network
+from picnc_r.methods.proteins import esm2
 from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS
 from picnc_r.methods.proteins.loading import load_embedder
 from tests.proteins.oracles import (
@@ -55,20 +54,8 @@ def test_a_model_of_another_size_agrees_with_transformers(small_esm):
     assert_agrees_with_transformers(small_esm, random_protein(esm2.WINDOW))
 
 
-def test_the_route_of_other_processors_and_gpus_agrees_too(small_esm_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "DEFAULT")
-    unloaded = shutil.copytree(small_esm_folder, tmp_path / "copy")
-    assert_agrees_with_transformers(load_embedder("esm2", str(unloaded), "cpu"), UBIQUITIN)
-
-
-@given(st.integers(1, 200), st.sampled_from([4, 16, 24]), st.sampled_from([0.1, 1, 10]))
-def test_attention_is_the_softmax_average(length, width, spread):
-    query, key, value = np.random.default_rng(length).normal(size=(3, length, 2, width))
-    query *= spread
-    weights = softmax(np.einsum("ihd,jhd->hij", query, key) / width**0.5, axis=2)
-    out = np.full(query.shape, np.nan, np.float32)
-    esm2_network.attend(*(array.astype(np.float32) for array in (query, key, value)), out)
-    np.testing.assert_allclose(out, np.einsum("hij,jhd->ihd", weights, value), atol=5e-5)
+def test_the_route_of_gpus_agrees_too(small_esm, through_torch):
+    assert_agrees_with_transformers(through_torch(small_esm), UBIQUITIN)
 
 
 @given(st.integers(1, 40_000) | st.integers(1021, 1024))
@@ -158,11 +145,3 @@ def test_the_cache_leaves_a_nearly_full_disk_alone(small_esm, cache, monkeypatch
     monkeypatch.setattr(esm2, "_SPARE_BYTES", 2**62)
     assert np.isfinite(columns(small_esm.embed(changes_of([(UBIQUITIN, 3, "A")])))).all()
     assert not [path for path in cache.rglob("*") if path.is_file()]
-
-
-def test_the_callers_arithmetic_is_left_as_it_was(small_esm):
-    import torch
-
-    threads = torch.get_num_threads()
-    small_esm.embed(changes_of([(UBIQUITIN, 3, "A")]))
-    assert torch.get_num_threads() == threads and sys.float_info.min / 2 > 0

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -80,6 +81,16 @@ class Embedder(Protocol):
 
         Runs on one core and frees the GIL: callers run several shards at once on threads.
         """
+
+
+# --- torch is optional.
+
+INSTALL_TORCH = "To add it, run `pip install '.[gpu]'` in picnc's source folder."
+
+
+def need_torch(purpose: str, otherwise: str) -> None:
+    if not find_spec("torch"):
+        raise PicncError(f"{purpose} needs torch, which is absent. {INSTALL_TORCH} {otherwise}")
 
 
 # --- Weights load again in each worker process, once, and must be the ones that the run chose.

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 # --- All that ESM-2 says of one protein, as one checksummed record on disk.
 
-_FORMAT = 2  # raise it with any change to the record, the windows or the arithmetic
+_FORMAT = 2  # raise it with any change to the record or the windows, or to values beyond rounding
 _SPARE_BYTES = 2**30  # the run's own outputs matter more than the cache
 
 
@@ -233,8 +233,9 @@ def _by_change(
 
 @once_per_process
 def _network(embedder: Esm2) -> "Network":
+    from picnc_r.methods.proteins.devices import device_named
     from picnc_r.methods.proteins.esm2_network import Network
 
     checkpoint = find_checkpoint(embedder.source)
     require_same_weights(embedder.source, embedder.checksum, checkpoint.checksum())
-    return Network(checkpoint, embedder.device)
+    return Network(checkpoint, device_named(embedder.device))

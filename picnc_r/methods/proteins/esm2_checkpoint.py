@@ -3,13 +3,17 @@
 import hashlib
 import json
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
+from picnc_r.methods.proteins.embedder import need_torch
 
 DEFAULT_MODEL = "facebook/esm2_t6_8M_UR50D"
 # A new upload under the same name must not change the weights that saved models were trained on.
@@ -24,6 +28,7 @@ _REMEDY = (
     f"Give --weights a hub name such as {DEFAULT_MODEL}, or a folder with that model's "
     "config.json, vocab.txt and model.safetensors."
 )
+Readers = dict[str, Callable[[], np.ndarray]]  # each reads one tensor, as float32
 
 
 @dataclass(frozen=True)
@@ -43,12 +48,12 @@ class Checkpoint:
                 total.update(hashlib.file_digest(handle, "sha256").digest())
         return total.hexdigest()[:16]
 
-    def tensors(self) -> dict[str, Any]:
+    def readers(self) -> Readers:
         """By their published names; transformers 5 saves layer norms under older ones."""
         return {
-            name.replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
+            name.replace(".gamma", ".weight").replace(".beta", ".bias"): reader
             for file in self.files
-            for name, tensor in _read(file).items()
+            for name, reader in _readers(file).items()
         }
 
 
@@ -102,6 +107,7 @@ def _from_hub(source: str) -> Path:
     _config(folder)
     journal.note(f"Fetching {name} from the Hugging Face hub, once")
     for file in map(Path, _WEIGHT_FILES):
+        _need_reader(Path(name, file))
         patterns = [f"{file.stem}*{file.suffix}", f"{file}.index.json"]
         fetch(revision=folder.name, allow_patterns=patterns)
         if not _missing(folder):
@@ -142,7 +148,7 @@ def _checkpoint_in(folder: Path) -> Checkpoint:
     if missing := _missing(folder):
         raise PicncError(f"The ESM-2 folder {folder} lacks {', '.join(missing)}. {_REMEDY}")
     config, files = _config(folder), _weight_files(folder)
-    if "lm_head.dense.weight" not in {name for file in files for name in _names(file)}:
+    if "lm_head.dense.weight" not in {name for file in files for name in _readers(file)}:
         raise PicncError(
             f"The ESM-2 model in {folder} has no language-model head, so it cannot score "
             f"substitutions. {_REMEDY}"
@@ -158,27 +164,40 @@ def _checkpoint_in(folder: Path) -> Checkpoint:
     )
 
 
-def _names(file: Path) -> list[str]:
-    """Read from the header where there is one, which needs no torch."""
+def _need_reader(file: Path) -> None:
+    if file.suffix != ".safetensors":
+        need_torch(f"Reading {file}", "Or give --weights a model that has model.safetensors.")
+
+
+def _readers(file: Path) -> Readers:
+    """Tensors are read one at a time, so that a large model is never in memory twice."""
+    import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
     from safetensors import SafetensorError, safe_open
 
+    _need_reader(file)
     try:
         if file.suffix != ".safetensors":
-            return list(_read(file))
-        with safe_open(file, "numpy") as handle:
-            return list(handle.keys())
+            return _pickled_readers(file)
+        handle = safe_open(file, "numpy")
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, OSError, EOFError):
         raise PicncError(
             f"{file} is cut short, damaged or holds more than weights. Delete it and fetch it "
             "again; after a git clone, run git lfs pull."
         ) from None
 
+    def read(name: str) -> np.ndarray:
+        return handle.get_tensor(name).astype(np.float32, copy=False)
 
-def _read(file: Path) -> dict[str, Any]:
+    return {name: partial(read, name) for name in handle.keys()}  # noqa: SIM118
+
+
+def _pickled_readers(file: Path) -> Readers:
     import torch
-    from safetensors.torch import load_file
 
-    if file.suffix == ".safetensors":
-        return load_file(file)
     # The largest models are published only as pickles; this mode runs none of their code.
-    return torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+    tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+
+    def read(name: str) -> np.ndarray:
+        return tensors[name].detach().float().numpy().copy()
+
+    return {name: partial(read, name) for name in tensors}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from picnc_r.core.errors import PicncError
-from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges
+from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges, need_torch
 from picnc_r.methods.proteins.esm2 import Esm2
 from picnc_r.methods.proteins.esm2_checkpoint import DEFAULT_MODEL, pinned
 from picnc_r.methods.proteins.unirep import UniRep
@@ -48,6 +48,7 @@ def lasting_weights(name: str, weights: str | None) -> str | None:
 
 
 def _need_gpu() -> None:
+    need_torch("--device cuda", "Or use --device cpu.")
     import torch
 
     if not torch.cuda.is_available():

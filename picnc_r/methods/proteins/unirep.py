@@ -90,8 +90,9 @@ def _names(level: str) -> list[str]:
 
 @once_per_process
 def _network(embedder: UniRep) -> "Network":
+    from picnc_r.methods.proteins.devices import device_named
     from picnc_r.methods.proteins.unirep_network import Network
 
     weights = read_weights(embedder.source)
     require_same_weights(embedder.source, embedder.checksum, checksum(weights))
-    return Network(weights, embedder.device)
+    return Network(weights, device_named(embedder.device))

@@ -12,6 +12,7 @@ import picnc_r
 from picnc_r.core.cache import cache_folder
 from picnc_r.core.errors import PicncError
 from picnc_r.methods.homology.search import diamond_version
+from picnc_r.methods.proteins.embedder import INSTALL_TORCH
 from picnc_r.results import Diagnosis
 from r_bridge import session
 from r_bridge.embedded import INSTALL_R
@@ -38,9 +39,8 @@ def doctor() -> Diagnosis:
     Reference: README.md says how to install picnc.
     """
     rows = [("picnc", picnc_r.__version__), ("Python", platform.python_version())]
-    rows += [
-        (n, metadata.version(n)) for n in ("numpy", "numba", "torch", "rpy2", "rpy2-rinterface")
-    ]
+    rows += [(n, metadata.version(n)) for n in ("numpy", "numba", "rpy2", "rpy2-rinterface")]
+    rows.append(("torch", _torch()))
     rows.append(("cache", str(cache_folder(""))))
     try:
         rows.append(("DIAMOND", f"{diamond_version()}: the search of --relatives"))
@@ -61,6 +61,14 @@ def doctor() -> Diagnosis:
             rows.append((package, f"{state}. `picnc setup` installs it."))
             passed &= has_twin
     return _diagnosis(rows, passed)
+
+
+def _torch() -> str:
+    purpose = "only --device cuda and weights in pytorch_model.bin need it"
+    try:
+        return f"{metadata.version('torch')}: {purpose}"
+    except metadata.PackageNotFoundError:
+        return f"absent: {purpose}. {INSTALL_TORCH}"
 
 
 def _diagnosis(rows: list[tuple[str, str]], passed: bool) -> Diagnosis:

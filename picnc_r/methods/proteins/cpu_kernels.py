@@ -1,0 +1,257 @@
+"""The networks' building blocks, compiled for whichever processor runs them.
+
+Every sum runs in one fixed order, on one core. So a row's result is the same to the last bit
+whatever rows are beside it, which no BLAS promises. All is in float32: bfloat16 is twice as fast,
+but misses the accuracy that either model needs.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_FAST = {"contract", "nnan", "ninf", "nsz"}
+_f32, _LN2 = np.float32, math.log(2)
+_kernel = njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+_inlined = njit(inline="always", fastmath=_FAST, error_model="numpy")
+
+# --- Matrix products.
+
+
+def _target_features() -> str:
+    """What Numba compiles for. Its cache is kept apart for each such list."""
+    chosen = config.CPU_FEATURES
+    return binding.get_host_cpu_features().flatten() if chosen is None else chosen
+
+
+# Six rows of this many sums fill three quarters of the registers of AVX-512, AVX2 and NEON alike.
+LANES = 64 if "+avx512f" in _target_features() else 16
+_TILE_HEIGHTS = 6, 4  # the lower tile finishes a matrix
+
+
+@intrinsic
+def _product(typing: Any, out: Any, start: Any, left: Any, right: Any) -> Any:
+    """out = start + left @ right, for a multiple of LANES columns. `start` may be `out`.
+
+    Written in LLVM's vectors, which name no instruction set, because the compiler will not keep
+    a loop's sums in registers by itself. Only `left` may have gaps within its rows.
+    """
+
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> None:
+        out, start, left, right = (
+            context.make_array(kind)(context, code, array)
+            for kind, array in zip(signature.args, arguments, strict=True)
+        )
+        vector, integer = ir.VectorType(ir.FloatType(), LANES), cgutils.intp_t
+        zeros, first_lane = vector(None), ir.VectorType(ir.IntType(32), LANES)(None)
+        height, width = cgutils.unpack_tuple(code, out.shape)
+        last = code.sub(height, integer(1))
+
+        def at(array: Any, row: Any, column: Any, kind: Any = vector) -> Any:
+            down, across = cgutils.unpack_tuple(code, array.strides)
+            offset = code.add(code.mul(row, down), code.mul(column, across))
+            place = code.gep(code.bitcast(array.data, cgutils.voidptr_t), [offset])
+            return code.bitcast(place, kind.as_pointer())
+
+        def tile(top: Any, column: Any, size: int) -> None:
+            rows = [code.add(top, integer(k)) for k in range(size)]
+            # Past the end, the last row is computed again.
+            rows = [code.select(code.icmp_signed("<", row, last), row, last) for row in rows]
+            starts = [code.load(at(start, row, column), align=4) for row in rows]
+            sums = [cgutils.alloca_once_value(code, value) for value in starts]
+            with cgutils.for_range(code, code.extract_value(left.shape, 1)) as term:
+                lanes = code.load(at(right, term.index, column), align=4)
+                for row, total in zip(rows, sums, strict=True):
+                    one = code.load(at(left, row, term.index, ir.FloatType()))
+                    factor = code.insert_element(zeros, one, integer(0))
+                    factor = code.shuffle_vector(factor, zeros, first_lane)
+                    product = code.fmul(factor, lanes, flags=["contract"])
+                    code.store(code.fadd(code.load(total), product, flags=["contract"]), total)
+            for row, total in zip(rows, sums, strict=True):
+                code.store(code.load(total), at(out, row, column), align=4)
+
+        tall, low = _TILE_HEIGHTS
+        with (
+            cgutils.for_range_slice(code, integer(0), width, integer(LANES)) as (column, _),
+            cgutils.for_range_slice(code, integer(0), height, integer(tall)) as (top, _),
+            code.if_else(code.icmp_signed(">", code.sub(height, top), integer(low))) as branches,
+        ):
+            for branch, size in zip(branches, _TILE_HEIGHTS, strict=True):
+                with branch:
+                    tile(top, column, size)
+
+    return types.void(out, start, left, right), generate
+
+
+@_kernel
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """An empty matrix in which no vector straddles two cache lines."""
+    spare = np.empty(rows * columns + 16, _f32)
+    skip = -np.int64(spare.ctypes.data) % 64 // 4
+    return spare[skip : skip + rows * columns].reshape(rows, columns)
+
+
+def panels_of(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """A layer as LANES outputs at a time, in the order of reading: their biases, then weights."""
+    count, inputs = -(-len(weight) // LANES), weight.shape[1] + 1
+    padded = np.zeros((count * LANES, inputs), _f32)
+    padded[: len(weight), 0], padded[: len(weight), 1:] = bias, weight
+    panels = _aligned(count * inputs, LANES).reshape(count, inputs, LANES)
+    panels[:] = padded.reshape(count, LANES, inputs).transpose(0, 2, 1)
+    return panels
+
+
+@_kernel
+def linear(x: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    """x @ weight.T + bias, with zeros up to a whole number of panels."""
+    out = _aligned(len(x), len(panels) * LANES)
+    for number, panel in enumerate(panels):
+        bias = np.lib.stride_tricks.as_strided(panel, (len(x), LANES), (0, 4))
+        _product(out[:, number * LANES : (number + 1) * LANES], bias, x, panel[1:])
+    return out
+
+
+# --- Functions of one value or one row, in forms that the compiler vectorises.
+
+
+@_inlined
+def _exp2(x: Any) -> Any:
+    """2 ** x to float32's precision, within limits that keep slow subnormal numbers away."""
+    x = max(x, _f32(-40))
+    whole = np.rint(x)
+    y = x - whole
+    series = _f32(_LN2**4 / 24) + y * (_f32(_LN2**5 / 120) + y * _f32(_LN2**6 / 720))
+    series = _f32(_LN2**2 / 2) + y * (_f32(_LN2**3 / 6) + y * series)
+    series = _f32(1) + y * (_f32(_LN2) + y * series)
+    return series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+
+
+@_inlined
+def _sigmoid(x: Any) -> Any:
+    return _f32(1) / (_f32(1) + _exp2(min(x * _f32(-1 / _LN2), _f32(40))))
+
+
+@_inlined
+def _tanh(x: Any) -> Any:
+    return _f32(2) * _sigmoid(x + x) - _f32(1)
+
+
+@_kernel
+def lstm(gates: np.ndarray, cell: np.ndarray, hidden: np.ndarray) -> None:
+    width = cell.shape[1]
+    for row in range(len(cell)):
+        for j in range(3 * width):
+            gates[row, j] = _sigmoid(gates[row, j])
+        admit, keep = gates[row, :width], gates[row, width:]
+        emit, update = gates[row, 2 * width :], gates[row, 3 * width :]
+        for j in range(width):
+            cell[row, j] = keep[j] * cell[row, j] + admit[j] * _tanh(update[j])
+        for j in range(width):
+            hidden[row, j] = emit[j] * _tanh(cell[row, j])
+
+
+@_kernel
+def gelu(x: np.ndarray) -> np.ndarray:
+    """In place: x times the normal distribution function (Abramowitz and Stegun, 7.1.26)."""
+    for row in range(len(x)):
+        for j in range(x.shape[1]):
+            size = abs(x[row, j])
+            t = _f32(1) / (_f32(1) + size * _f32(0.3275911 / math.sqrt(2)))
+            series = _f32(1.421413741) + t * (_f32(-1.453152027) + t * _f32(1.061405429))
+            series = t * (_f32(0.254829592) + t * (_f32(-0.284496736) + t * series))
+            tail = _f32(0.5) * series * _exp2(size * size * _f32(-0.5 / _LN2))
+            x[row, j] = max(x[row, j], _f32(0)) - size * tail
+    return x
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST | {"reassoc"}, error_model="numpy")
+def _moments(values: np.ndarray) -> tuple[Any, Any]:
+    total = squares = _f32(0)
+    for j in range(len(values)):
+        total += values[j]
+    mean = total / _f32(len(values))
+    for j in range(len(values)):
+        squares += (values[j] - mean) * (values[j] - mean)
+    return mean, squares / _f32(len(values))
+
+
+@_kernel
+def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> np.ndarray:
+    out = _aligned(len(x), x.shape[1])
+    for row in range(len(x)):
+        mean, variance = _moments(x[row])
+        scale = _f32(1 / math.sqrt(variance + epsilon))
+        for j in range(x.shape[1]):
+            out[row, j] = (x[row, j] - mean) * scale * weight[j] + bias[j]
+    return out
+
+
+# --- Scaled dot-product attention. ESM-2's heads are only 16 to 64 wide, so the vector lanes run
+# across queries, and a block of scores never leaves the first cache.
+
+_QUERIES, _KEYS, _KEYS_AT_ONCE = 64, 96, 4
+
+
+@_inlined
+def _exponentiate(scores: np.ndarray, count: int, running: np.ndarray, context: np.ndarray) -> None:
+    """A step of the online softmax over `count` rows of scores."""
+    top, total, before = running[0], running[1], running[2]
+    for lane in range(_QUERIES):
+        before[lane] = top[lane]
+    for j in range(0, count, _KEYS_AT_ONCE):
+        block = scores[j:]
+        for lane in range(_QUERIES):
+            highest = top[lane]
+            for row in range(_KEYS_AT_ONCE):
+                highest = max(highest, block[row, lane])
+            top[lane] = highest
+    for lane in range(_QUERIES):
+        before[lane] = _exp2(before[lane] - top[lane])
+        total[lane] *= before[lane]
+    for d in range(len(context)):
+        for lane in range(_QUERIES):
+            context[d, lane] *= before[lane]
+    for j in range(count):
+        for lane in range(_QUERIES):
+            weight = _exp2(scores[j, lane] - top[lane])
+            scores[j, lane] = weight
+            total[lane] += weight
+
+
+@_kernel
+def attend(projected: np.ndarray, out: np.ndarray) -> None:
+    """out = softmax(query key' / sqrt(width)) value, for each head.
+
+    `projected` is length by (query, key, value) by heads by width; `out` lacks the second axis.
+    """
+    length, _, heads, width = projected.shape
+    scale = _f32(1 / _LN2 / math.sqrt(width))
+    keys, values = _aligned(length + _KEYS_AT_ONCE, width), _aligned(length, width)
+    queries, context = _aligned(width, _QUERIES), _aligned(width, _QUERIES)
+    scores, running = _aligned(_KEYS, _QUERIES), _aligned(3, _QUERIES)
+    zeros = np.lib.stride_tricks.as_strided(np.zeros(_QUERIES, _f32), scores.shape, (0, 4))
+    for head in range(heads):
+        for j in range(len(keys)):  # the last key fills its group, leaving the maximum alone
+            for d in range(width):
+                keys[j, d] = projected[min(j, length - 1), 1, head, d]
+        for j in range(length):
+            for d in range(width):
+                values[j, d] = projected[j, 2, head, d]
+        for first in range(0, length, _QUERIES):
+            for lane in range(_QUERIES):
+                for d in range(width):
+                    queries[d, lane] = projected[min(first + lane, length - 1), 0, head, d] * scale
+            running[0], running[1], context[:] = -1e30, 0, 0
+            for start in range(0, length, _KEYS):
+                count = min(_KEYS, length - start)
+                _product(scores[: count + -count % _KEYS_AT_ONCE], zeros, keys[start:], queries)
+                _exponentiate(scores, count, running, context)
+                _product(context, context, values[start : start + count].T, scores)
+            for lane in range(min(_QUERIES, length - first)):
+                share = _f32(1) / running[1, lane]
+                for d in range(width):
+                    out[first + lane, head, d] = context[d, lane] * share
