@@ -33,6 +33,7 @@ picnc_gblup <- function(...) picnc_command("gblup", ...)
 picnc_prioritize <- function(...) picnc_command("prioritize", ...)
 picnc_blues <- function(...) picnc_command("blues", ...)
 picnc_met <- function(...) picnc_command("met", ...)
+picnc_predict <- function(...) picnc_command("predict", ...)
 picnc_diallel <- function(step = "run", ...) picnc_command(paste("diallel", step), ...)
 picnc_crosscheck <- function(folder, ...) picnc_command("crosscheck", folder = folder, ...)
 

@@ -6,6 +6,11 @@ print.picnc_result <- function(x, ...) {
   invisible(x)
 }
 
+predict.picnc_result <- function(object, newdata, ...) {
+  if (missing(newdata)) return(object[["predictions"]])
+  picnc_predict(model = object, genotypes = newdata, ...)[["predictions"]]
+}
+
 summary.picnc_result <- function(object, ...) {
   record <- attr(object, "record")
   key <- intersect(c("variances", "tests", "accuracy", "anova", "agreement"), names(object))

@@ -9,6 +9,7 @@
 \alias{picnc_prioritize}
 \alias{picnc_blues}
 \alias{picnc_met}
+\alias{picnc_predict}
 \alias{picnc_diallel}
 \alias{picnc_crosscheck}
 \title{Run a picnc command from R}
@@ -28,6 +29,7 @@ picnc_gblup(...)
 picnc_prioritize(...)
 picnc_blues(...)
 picnc_met(...)
+picnc_predict(...)
 picnc_diallel(step = "run", ...)
 picnc_crosscheck(folder, ...)
 }

@@ -933,6 +933,76 @@ def met(
         quiet: print only warnings and errors
     """
 
+def predict(
+    model: File,
+    genotypes: _OneOrMore[Source],
+    *,
+    crosses: Literal["auto", "all", "factorial", "none"] = "none",
+    pairs: Source | None = None,
+    se: bool = True,
+    lower: _OneOrMore[_Name] = (),
+    index: _OneOrMore[_Name] = (),
+    index_scale: Literal["sd", "units"] | None = None,
+    map: Source | None = None,
+    cm_per_mb: float | None = None,
+    progeny: Literal["dh", "ril"] = "dh",
+    selected: float = 0.1,
+    top_parents: int | None = None,
+    shortlist: int = 10,
+    max_uses: int = 2,
+    min_markers: float = 0.5,
+    match_by: Literal["auto", "name", "position"] = "auto",
+    impute: Literal["neighbours", "mode", "mean"] | None = None,
+    coding: Literal["auto", "dosage", "centred", "inbred", "dart"] = "auto",
+    markers_in: Literal["auto", "rows", "columns"] = "auto",
+    counted_allele: Literal["alt", "ref"] | None = None,
+    keep_filtered: bool = False,
+    out: File | None = None,
+    overwrite: bool = False,
+    engine: Literal["auto", "r", "fast"] = "auto",
+    seed: int = 1,
+    forest_seed: int | None = None,
+    threads: int | None = None,
+    memory: float = 8.0,
+    scheduler: _Name | None = None,
+    keep_r: bool = False,
+    quiet: bool = False,
+) -> results.CandidatesResult:
+    """Predict new individuals, or their crosses, from a model that gblup or met saved.
+
+    Example: picnc_r.predict("gblup", "candidates.vcf", out="candidates")
+    Reference: VanRaden (2008), J Dairy Sci 91:4414; docs/selection.md has the equations.
+
+    Args:
+        model: the --out folder of gblup or met, or its folder model
+        genotypes: the candidates' genotypes, in any format of gblup
+        crosses: predict crosses of the candidates; auto is between pools, or of the best lines
+        pairs: predict these crosses: a table of parent1 and parent2
+        se: give standard errors and reliabilities, which take most of the time
+        lower: traits in which less is better
+        index: weights of an index over traits, as TRAIT=WEIGHT
+        index_scale: weights are per genetic standard deviation (default), or per unit
+        map: genetic map: a table of marker, chrom and cM, or a .bim
+        cm_per_mb: make a rough map from positions in base pairs, at this rate
+        progeny: doubled haploids, or recombinant inbred lines by selfing
+        selected: share of each cross's progeny that will be kept
+        top_parents: cross only this many of the best lines (default: 100, or all)
+        shortlist: crosses in the shortlist
+        max_uses: crosses of the shortlist that may share a parent
+        min_markers: the least share of the model's markers that a file must have
+        match_by: what identifies a marker, where names and positions clash
+        impute: how the model's individuals fill missing calls (default: as in the fit, or their
+            mean)
+        coding: dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1
+        markers_in: where a table of calls has its markers
+        counted_allele: for tables of dosages: alt is the model's allele, and ref the other
+        keep_filtered: use markers that failed FILTER too
+        out: folder for the results: new or empty
+        overwrite: replace an earlier picnc run in that folder
+        threads: cores to use (default: all)
+        quiet: print only warnings and errors
+    """
+
 def crosscheck(
     folder: File,
     *,

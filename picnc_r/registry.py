@@ -19,6 +19,7 @@ COMMANDS = {
     "prioritize": ("breeding.prioritize", "test whether marker weights improve prediction"),
     "blues": ("breeding.blues", "adjusted means from plots, in each environment"),
     "met": ("breeding.met", "genomic prediction in multi-environment trials"),
+    "predict": ("breeding.predict", "predict new candidates and their crosses from a saved model"),
     "diallel normalise": ("diallel.commands", "remove batch, outlier and sample effects"),
     "diallel classify": ("diallel.commands", "inheritance class of each feature in each hybrid"),
     "diallel rank": ("diallel.commands", "rank parental features"),

@@ -96,6 +96,15 @@ class MetResult(MixedModelResult):
     differences: DataFrame
 
 
+class CandidatesResult(Result):
+    predictions: DataFrame  # of the candidates or, with `crosses`, of their crosses
+    index: DataFrame  # likewise, with `index`
+    parents: DataFrame  # with `crosses`: the candidates' own predictions, and their index
+    parent_index: DataFrame
+    shortlist: DataFrame  # of crosses between lines
+    combining_abilities: DataFrame  # from a model of hybrids
+
+
 class PrioritizeResult(Result):
     accuracy: DataFrame
     permutations: DataFrame

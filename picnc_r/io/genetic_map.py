@@ -9,7 +9,7 @@ from picnc_r.core.options import Source
 from picnc_r.io.files import split_member, suffix
 from picnc_r.io.genotypes.layout import plain
 from picnc_r.io.genotypes.plink import read_plink_map
-from picnc_r.io.names import aliases, bare_chromosome
+from picnc_r.io.names import as_spelt, bare_chromosomes
 from picnc_r.io.table import MISSING, Table, holds_row_numbers
 from picnc_r.io.table_formats import has_header, read_table
 
@@ -67,12 +67,13 @@ def places(
     named = chart[~chart["marker"].isin(MISSING)].drop_duplicates(["marker", "chrom", "cm"])
     if len(twice := named["marker"][named["marker"].duplicated()].unique()):
         raise PicncError(f"{name} gives {first_few(twice)} more than one place. Keep one of each.")
-    names = markers["marker"]
-    if not names.isin(named["marker"]).all():
-        names = names.map(aliases(names, named["marker"])).fillna(names)
-    found = named.set_index("marker").reindex(names)
+    found = named.set_index("marker").reindex(as_spelt(markers["marker"], named["marker"].tolist()))
     group, cm = found["chrom"].fillna("").to_numpy(object), found["cm"].to_numpy(copy=True)
-    by_name, own, pos = int(np.isfinite(cm).sum()), _bare(markers["chrom"]), markers["pos"]
+    by_name, own, pos = (
+        int(np.isfinite(cm).sum()),
+        bare_chromosomes(markers["chrom"]),
+        markers["pos"],
+    )
     anchors = pd.DataFrame({"own": own, "pos": pos, "chrom": group, "cm": cm}).dropna()
     if not by_name:  # only the map's own positions can tie it to the markers
         anchors = chart.assign(own=chart["chrom"])
@@ -98,12 +99,8 @@ def places(
     return pd.DataFrame({"linkage_group": pd.array(group, "str"), "cm": cm})
 
 
-def _bare(chromosomes: pd.Series) -> pd.Series:
-    return chromosomes.map({name: bare_chromosome(name) for name in chromosomes.unique()})
-
-
 def _in_centimorgans(name: str, chart: pd.DataFrame, cm_per_mb: float | None) -> pd.DataFrame:
-    chart = chart.assign(chrom=_bare(chart["chrom"]))
+    chart = chart.assign(chrom=bare_chromosomes(chart["chrom"]))
     if cm_per_mb:
         chart["cm"] = chart["pos"].where(chart["pos"] > 0) * cm_per_mb / 1e6
     chart = chart[~chart["chrom"].isin(_UNPLACED) & chart["cm"].notna()]

@@ -43,6 +43,13 @@ def aliases(names: Iterable[str], reference: Iterable[str]) -> dict[str, str]:
     }
 
 
+def as_spelt(names: pd.Series | pd.Index, reference: Iterable[str]) -> np.ndarray:
+    """The names, with the reference's spelling of any that it writes differently."""
+    given = names.tolist()
+    found = aliases(given, reference)
+    return np.array([found.get(name, name) for name in given], object)
+
+
 def _is_respelling(a: str, b: str) -> bool:
     first, second = a.casefold(), b.casefold()
     return first in (second, make_name(b).casefold()) or second == make_name(a).casefold()
@@ -102,6 +109,10 @@ def bare_chromosome(name: str) -> str:
     """A name without its letter case, `chr` prefix, leading zeros or a number's `.0`."""
     name = re.sub(r"^(\d+)\.0$", r"\1", name)
     return re.sub(r"^(chromosome|chrom|chr)?[_-]?(0+(?=\d))?", "", name.casefold())
+
+
+def bare_chromosomes(names: pd.Series) -> pd.Series:
+    return names.map({name: bare_chromosome(name) for name in names.unique()})
 
 
 class SequenceNames:

@@ -37,6 +37,8 @@ RATES = {
     "cross marker": 3e-11,
     "cross hybrid": 5e-11,
     "cross trait": 3e-8,
+    # A saved model: a product in a candidate's kernels.
+    "candidate cell": 3e-11,
     # The diallel.
     "limma decomposition": 1.5e-10,  # for each sample and square of the genotypes
     "classifier": 4e-4,  # a fit's overhead

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,7 @@ class Genotypes:
     has_alleles: bool = True
     assumes_alt: bool = False  # it names REF and ALT, but not which of them it counts
     coding: str = "dosage"  # of the numbers in the file
+    bed: Path | None = None  # where the stream is all of one PLINK 1 file, as it stands
 
     def __post_init__(self) -> None:
         require_distinct(self.ids, self.name, "individuals")

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -214,10 +214,15 @@ class Numbers:
         self.fractional += int(np.count_nonzero(values > np.floor(values)))
         return Block(self._columns.describe(table), values)
 
-    def genotypes(self, coding: Coding) -> Genotypes:
+    def genotypes(
+        self, coding: Coding, if_no_twos: Callable[[], Coding] | None = None
+    ) -> Genotypes:
         self._require_diploids()
         by_plink = self._columns.is_raw or "counted" in self._columns.about
-        if coding == "auto":
+        if coding == "auto" and if_no_twos and not by_plink and 0 <= self.low <= self.high <= 1:
+            coding = if_no_twos()
+            journal.note(f"{self.name} has no value above 1, and is read in {coding} coding")
+        elif coding == "auto":
             coding = "dosage" if by_plink else self._likely_coding()
         low, high = _RANGES[coding]
         if self.low < low or self.high > high:

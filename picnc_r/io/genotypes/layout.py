@@ -206,6 +206,18 @@ def oriented(
     return ids, Block(markers, whole.dosages.T)
 
 
+def markers_by_name(columns: Columns, markers: Collection[str]) -> MarkersIn:
+    """Where a table has these markers' names, if it shows that."""
+    if columns.is_mapped or columns.is_raw or columns.names is None:
+        return "auto"
+    wanted = set(map(_unmangled, markers))
+    in_rows, in_header = (
+        sum(_unmangled(name) in wanted for name in names[:1000])
+        for names in (columns.table.text(columns.names), columns.headings)
+    )
+    return "auto" if in_rows == in_header else "rows" if in_rows > in_header else "columns"
+
+
 def _markers_in(columns: Columns, row_names: pd.Series, known: Collection[str]) -> MarkersIn:
     if columns.is_mapped or columns.is_raw:
         return "columns" if columns.is_raw else "rows"

@@ -10,7 +10,7 @@ import pandas as pd
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError, first_few
 from picnc_r.io.genotypes.blocks import Block, Genotypes, gathered, in_blocks
-from picnc_r.io.names import bare_chromosome
+from picnc_r.io.names import bare_chromosome, bare_chromosomes
 
 # --- Find the markers of one file in another, by position or name, and by their alleles.
 
@@ -33,6 +33,12 @@ def _alleles(markers: pd.DataFrame) -> np.ndarray:
 def _complement(alleles: np.ndarray) -> np.ndarray:
     bases = pd.Series(alleles.ravel(), dtype=object).map(_COMPLEMENTS).fillna("?")
     return bases.to_numpy().reshape(alleles.shape)
+
+
+def on_other_strand(markers: pd.DataFrame) -> pd.DataFrame:
+    alleles = _alleles(markers)
+    turned = np.where(alleles == "", "", _complement(alleles))
+    return markers.assign(ref=pd.array(turned[:, 0], "str"), alt=pd.array(turned[:, 1], "str"))
 
 
 def hides_strand(markers: pd.DataFrame) -> np.ndarray:
@@ -113,14 +119,21 @@ class MarkerIndex:
 
 # --- Join genotype files: more markers of the same individuals, or further panels.
 
-_STRAY_STRANDS = 0.01  # of the shared markers: more than third alleles can explain
+STRAY_STRANDS = 0.01  # of the shared markers: more than third alleles can explain
 
 
-def joined_panels(files: Sequence[Genotypes]) -> Genotypes:
+def panels_of(files: Sequence[Genotypes]) -> list[Genotypes]:
+    """A panel is the files of one set of individuals, such as one for each chromosome."""
+    if len(files) == 1:
+        return list(files)
     by_individuals: dict[frozenset[str], list[Genotypes]] = {}
     for file in files:
         by_individuals.setdefault(frozenset(file.ids), []).append(file)
-    panel, *others = map(_end_to_end, by_individuals.values())
+    return list(map(_end_to_end, by_individuals.values()))
+
+
+def joined_panels(files: Sequence[Genotypes]) -> Genotypes:
+    panel, *others = panels_of(files)
     for other in others:
         panel = _side_by_side(panel, other)
     return panel
@@ -144,7 +157,7 @@ def _end_to_end(files: Sequence[Genotypes]) -> Genotypes:
 def of_individuals(file: Genotypes, ids: pd.Index) -> Genotypes:
     order = file.ids.get_indexer(ids)
     blocks = (Block(block.markers, block.dosages.take(order, axis=1)) for block in file.blocks)
-    return replace(file, ids=ids, blocks=blocks)
+    return replace(file, ids=ids, blocks=blocks, bed=None)
 
 
 def _side_by_side(first: Genotypes, second: Genotypes) -> Genotypes:
@@ -193,7 +206,7 @@ def _shared_markers(first: Genotypes, second: Genotypes) -> Iterator[Block]:
 
 def _paired(first: Genotypes, second: Block, lengths: list[int]) -> Iterator[Block]:
     """The first panel's markers that the second has, with the calls of both counting one allele."""
-    chrom = second.markers["chrom"].map(_bare_names(second.markers))
+    chrom = bare_chromosomes(second.markers["chrom"])
     index = MarkerIndex(second.markers.assign(chrom=chrom), either_strand=True)
     for block in first.blocks:
         markers = block.markers
@@ -233,7 +246,7 @@ def _completed(ours: pd.DataFrame, theirs: pd.DataFrame, swapped: np.ndarray) ->
 def _of_known_strand(markers: pd.DataFrame, name: str) -> np.ndarray:
     """Where panels differ in strand, an A/T marker may count either allele."""
     turned, hidden = markers["other_strand"].sum(), markers["hides_strand"].to_numpy()
-    if turned <= _STRAY_STRANDS * (~hidden).sum():
+    if turned <= STRAY_STRANDS * (~hidden).sum():
         return np.flatnonzero(~markers["other_strand"])
     journal.count(f"markers on the other strand in {name}", turned)
     journal.count(f"markers dropped for an unknown strand in {name}", hidden.sum())

@@ -13,6 +13,7 @@ from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
 from picnc_r.io.files import composed, open_text, suffix
 from picnc_r.io.genotypes.blocks import Block, Genotypes, block_length, marker_table
+from picnc_r.io.genotypes.packed import PackedCalls
 from picnc_r.io.vcf import failed_filter
 
 _BED_SET, _PGEN_SET = (".bed", ".bim", ".fam"), (".pgen", ".pvar", ".psam")
@@ -38,7 +39,9 @@ def read_plink(path: Path) -> Genotypes:
     variants = _beside(path, *(".pvar", ".pvar.zst") * is_pgen, ".bim")
     samples = _beside(path, *(".psam",) * is_pgen, ".fam")
     people = pd.concat(_fields(samples, _FAM, ["IID"], 100_000))
-    ids = sample_names(people.get("FID"), people["IID"]).map(composed)
+    ids = sample_names(people.get("FID"), people["IID"])
+    if not ids.str.isascii().all():
+        ids = ids.map(composed)
     return (_read_pgen if is_pgen else _read_bed)(path, variants, samples, ids)
 
 
@@ -123,7 +126,14 @@ def _read_bed(bed: Path, bim: Path, fam: Path, ids: pd.Index) -> Genotypes:
                 yield Block(markers, calls.T)
                 start += len(markers)
 
-    return Genotypes(str(bed), ids, blocks(), count)
+    return Genotypes(str(bed), ids, blocks(), count, bed=bed)
+
+
+def bed_as_it_stands(bed: Path, individuals: int) -> tuple[pd.DataFrame, PackedCalls]:
+    """A .bed is already packed, so it is mapped and not read."""
+    markers = pd.concat(_variants(bed.with_suffix(".bim"), 100_000), ignore_index=True)
+    data = np.memmap(bed, np.uint8, "r", len(_MARKER_MAJOR), (len(markers), -(-individuals // 4)))
+    return markers, PackedCalls(np.asarray(data), individuals)
 
 
 def _read_pgen(pgen: Path, pvar: Path, psam: Path, ids: pd.Index) -> Genotypes:

@@ -1,8 +1,8 @@
 """Open genotypes: a VCF's calls, then the one reader that chooses among the formats."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,9 +16,10 @@ from picnc_r.io.files import split_member, suffix
 from picnc_r.io.genotypes.blocks import NO_POLYPLOIDS, Block, Genotypes, marker_table
 from picnc_r.io.genotypes.calls import Coding, Numbers, read_letters
 from picnc_r.io.genotypes.dart import read_dart
-from picnc_r.io.genotypes.layout import MarkersIn, find_columns
-from picnc_r.io.genotypes.matching import joined_panels
-from picnc_r.io.genotypes.plink import plink_set, read_plink
+from picnc_r.io.genotypes.layout import MarkersIn, find_columns, markers_by_name
+from picnc_r.io.genotypes.matching import joined_panels, panels_of
+from picnc_r.io.genotypes.packed import CallStore, PackedCalls
+from picnc_r.io.genotypes.plink import bed_as_it_stands, plink_set, read_plink
 from picnc_r.io.table_formats import table_blocks
 from picnc_r.io.vcf import Vcf, VcfBlock, is_vcf
 
@@ -67,6 +68,14 @@ def _dosages(block: VcfBlock, markers: pd.DataFrame, vcf: Vcf) -> np.ndarray:
 CountedAllele = Literal["alt", "ref"]
 
 
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """What a model says of a table that is too small to show how it is written."""
+
+    markers: Collection[str]
+    if_no_twos: Callable[[], Coding]
+
+
 def read_genotypes(
     sources: Sequence[Source],
     coding: Coding = "auto",
@@ -76,11 +85,7 @@ def read_genotypes(
     keep_filtered: bool = False,
 ) -> Genotypes:
     """One or more files as one stream of markers. `known` names some of the individuals."""
-    paths = [Path(source).resolve() for source in sources if not isinstance(source, pd.DataFrame)]
-    if len({plink_set(path) or path for path in paths}) < len(paths):
-        raise PicncError(
-            "--genotypes names the same data twice. For PLINK, give the .bed or .pgen alone."
-        )
+    _require_distinct_data(sources)
     if len(counted_allele) not in (0, 1, len(sources)):
         raise PicncError(
             f"--counted-allele has {len(counted_allele)} values for {len(sources)} files. "
@@ -94,8 +99,44 @@ def read_genotypes(
     return joined_panels(files if keep_filtered else _without_failed(files))
 
 
+def read_panels(
+    sources: Sequence[Source],
+    coding: Coding,
+    markers_in: MarkersIn,
+    keep_filtered: bool,
+    expected: Expected,
+) -> list[Genotypes]:
+    """As `read_genotypes`, but files of different individuals stay apart."""
+    _require_distinct_data(sources)
+    files = [_read(source, coding, markers_in, (), expected) for source in sources]
+    return panels_of(files if keep_filtered else _without_failed(files))
+
+
+def whole_panel(panel: Genotypes) -> tuple[pd.DataFrame, PackedCalls]:
+    """Its markers, and its calls to be read in any order."""
+    if panel.bed:
+        return bed_as_it_stands(panel.bed, len(panel.ids))
+    store, tables = CallStore(len(panel.ids)), []
+    for block in panel.blocks:
+        store.append(block.dosages)
+        tables.append(block.markers)
+    return pd.concat(tables or [marker_table([])], ignore_index=True), store.calls()
+
+
+def _require_distinct_data(sources: Sequence[Source]) -> None:
+    paths = [Path(source).resolve() for source in sources if not isinstance(source, pd.DataFrame)]
+    if len({plink_set(path) or path for path in paths}) < len(paths):
+        raise PicncError(
+            "--genotypes names the same data twice. For PLINK, give the .bed or .pgen alone."
+        )
+
+
 def _read(
-    source: Source, coding: Coding, markers_in: MarkersIn, known: Collection[str]
+    source: Source,
+    coding: Coding,
+    markers_in: MarkersIn,
+    known: Collection[str],
+    expected: Expected | None = None,
 ) -> Genotypes:
     if not isinstance(source, pd.DataFrame):
         path, _ = split_member(source)
@@ -110,9 +151,13 @@ def _read(
     if report := read_dart(first, rest, coding):
         return report
     columns, tables = find_columns(first, known), itertools.chain([first], rest)
+    if expected and markers_in == "auto":
+        markers_in = markers_by_name(columns, expected.markers)
     if columns.has_letters:
         return read_letters(columns, tables, markers_in, known)
-    return Numbers(columns, tables, markers_in, known).genotypes(coding)
+    return Numbers(columns, tables, markers_in, known).genotypes(
+        coding, expected.if_no_twos if expected else None
+    )
 
 
 def _require_one_scale(files: Sequence[Genotypes]) -> None:

@@ -96,20 +96,25 @@ class Parents:
         journal.note(f"{(~used).sum():,} parents have no hybrid, and were put in {how}")
         return np.where(used, usual, nearer if is_telling else sizes.argmax())
 
-    def pairs(self, design: Design, chosen: np.ndarray, analyses: int) -> np.ndarray:
-        """Each pair of the `chosen` once, with a parent of the second column put second."""
+    def pairs(
+        self, design: Design, chosen: np.ndarray, analyses: int, needed: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each pair of the `chosen` once, with a parent of the second column put second.
+
+        If some parents are `needed`, each pair has at least one of them.
+        """
         first, second = self.uses[:, chosen] > 0
-        if design == "auto" and self.are_pools:
+        if self.are_pools and design != "factorial":
             first, second = first | (self.pools[chosen] == 0), second | (self.pools[chosen] == 1)
         lean = second.astype(int) - first
         if design == "all" or (design == "auto" and not self.are_pools):
             first = second = np.ones(len(chosen), bool)
-        both = int((first & second).sum())
-        require_memory_for_crosses(
-            int(first.sum() * second.sum()) - both * (both + 1) // 2, analyses
-        )
         allowed = np.outer(first, second)
-        a, b = np.nonzero(np.triu(allowed | allowed.T, 1))
+        if needed is not None:
+            allowed &= np.isin(chosen, needed)[:, None] | np.isin(chosen, needed)
+        allowed = np.triu(allowed | allowed.T, 1)
+        require_memory_for_crosses(int(allowed.sum()), analyses)
+        a, b = np.nonzero(allowed)
         swap = lean[a] > lean[b]
         return chosen[np.column_stack([np.where(swap, b, a), np.where(swap, a, b)])]
 

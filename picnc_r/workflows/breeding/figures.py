@@ -1,6 +1,7 @@
 """Figures and report sections that the breeding commands share."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -125,6 +126,22 @@ def best(table: pd.DataFrame, what: str, signs: Signs, column: str = "predicted"
     if "reliability" in table:
         text += " Reliability runs from 0, where the data say nothing about an individual, to 1."
     return Section(f"Best predicted {what}", text, table=_best_rows(table, column, signs), rows=40)
+
+
+def candidates(predictions: pd.DataFrame, signs: Signs) -> list[Section]:
+    def draw(figure: "Figure") -> None:
+        for axes, rows in panels(figure, each_analysis(predictions)):
+            rows = rows.iloc[:: len(rows) // _MOST_POINTS + 1]
+            axes.scatter(rows["predicted"], rows["reliability"], s=8, alpha=0.6, rasterized=True)
+            end = "higher" if signs[rows["trait"].iloc[0]] > 0 else "lower"
+            axes.set(xlabel=f"Predicted ({end} is better)", ylabel="Reliability", ylim=(0, 1))
+
+    found = [best(predictions, "candidates", signs)]
+    if "reliability" in predictions:
+        found[0] = replace(found[0], figure=draw)
+    if "breeding_value" in predictions:
+        found.append(best(predictions, "parents, by breeding value", signs, "breeding_value"))
+    return found
 
 
 def index(tables: Tables, goal: Goal) -> list[Section]:

@@ -14,6 +14,7 @@ from picnc_r.workflows.breeding.study import Analysis
 
 KernelRows = Mapping[str, tuple[np.ndarray, np.ndarray]]  # by term: against the subjects, and own
 LINE = "line"  # the term whose kernel is the identity
+NOT_INHERITED = ("dominance", LINE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +68,10 @@ class Predictor:
         self.labels, self.solution = labels, solution  # the trait and, with --by, the group
         self.kernel_means = kernel_means  # by term: each subject's mean kernel with all subjects
         self.genetic_sd = genetic_sd  # among the subjects, as the variances imply it
-        self.mean = solution.intercept + sum(
-            means @ self.loads(name, len(means)) for name, means in kernel_means.items()
-        )
+        self.mean_effects = {
+            t: means @ self.loads(t, len(means)) for t, means in kernel_means.items()
+        }
+        self.mean = solution.intercept + sum(self.mean_effects.values())
 
     def loads(self, term: str, subjects: int) -> np.ndarray:
         """The term's effect in anyone is their kernel with the subjects times this."""
@@ -83,8 +85,7 @@ class Predictor:
         total = self.mean + components @ self.solution.pc_effects
         for name, means in self.kernel_means.items():
             if name in kernels:
-                loads = self.loads(name, len(means))
-                total += kernels[name][0] @ loads - means @ loads
+                total += kernels[name][0] @ self.loads(name, len(means)) - self.mean_effects[name]
         return total
 
     def of(self, kernels: KernelRows, components: np.ndarray) -> pd.DataFrame:

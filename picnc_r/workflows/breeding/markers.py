@@ -156,7 +156,7 @@ def sorted_by_position(
 ) -> Iterator[tuple[Block, bool]]:
     whole = gathered((block for block, _ in blocks), individuals)
     journal.note("Imputation: sorted the markers by position")
-    for block in in_blocks(whole, _map_order(whole.markers)):
+    for block in in_blocks(whole, map_order(whole.markers)):
         yield block, bool(np.isnan(block.dosages).any())
 
 
@@ -167,7 +167,7 @@ def _map_positions(markers: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return markers["chrom"].to_numpy(), pos.to_numpy()
 
 
-def _map_order(markers: pd.DataFrame) -> np.ndarray:
+def map_order(markers: pd.DataFrame) -> np.ndarray:
     chrom, pos = _map_positions(markers)
     keys = pd.DataFrame({"chrom": pd.factorize(chrom)[0], "pos": pos})
     tied = np.flatnonzero(keys.duplicated(keep=False) & (pos > 0))
@@ -178,7 +178,7 @@ def _map_order(markers: pd.DataFrame) -> np.ndarray:
 
 def _ties_settled(held: tuple[Block, bool], any_gaps: bool) -> tuple[Block, bool]:
     block, has_gaps = held
-    if any_gaps and (np.diff(order := _map_order(block.markers)) < 0).any():
+    if any_gaps and (np.diff(order := map_order(block.markers)) < 0).any():
         return block.take(order), has_gaps
     return held
 
@@ -197,9 +197,9 @@ def imputed(
             filled = _with_means(block.dosages, block.dosages)
             yield Block(block.markers, filled), np.isnan(block.dosages)
         else:
-            modes = _modes(block.dosages).astype(np.float32)[:, None]
+            usual = modes(block.dosages).astype(np.float32)[:, None]
             yield (
-                Block(block.markers, np.where(np.isnan(block.dosages), modes, block.dosages)),
+                Block(block.markers, np.where(np.isnan(block.dosages), usual, block.dosages)),
                 None,
             )
 
@@ -209,7 +209,7 @@ def _with_means(dosages: np.ndarray, of_everyone: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(dosages), means, dosages)
 
 
-def _modes(dosages: np.ndarray) -> np.ndarray:
+def modes(dosages: np.ndarray) -> np.ndarray:
     """The lowest of tied calls, as AGHmatrix chooses."""
     calls = np.rint(dosages)
     return np.argmax([(calls == call).sum(axis=1) for call in range(3)], axis=0)
@@ -243,19 +243,28 @@ def _from_neighbours(
     dosages = np.concatenate([part.dosages for part in parts])
     chromosomes = pd.factorize(pd.concat([part.markers["chrom"] for part in parts]))[0]
     filled = block.dosages.copy()
+    everyone = dosages.shape[1]
     on_threads(
-        lambda rows: _fill(dosages, chromosomes, start + rows.start, reach, filled[rows]),
+        lambda rows: fill_from_neighbours(
+            dosages, chromosomes, start + rows.start, reach, everyone, filled[rows]
+        ),
         slices(len(block), _MARKERS_A_TASK),
     )
     return filled
 
 
 @numba.njit(cache=True, nogil=True)
-def _fill(
-    dosages: np.ndarray, chromosomes: np.ndarray, start: int, reach: int, filled: np.ndarray
+def fill_from_neighbours(
+    dosages: np.ndarray,
+    chromosomes: np.ndarray,
+    start: int,
+    reach: int,
+    voters: int,
+    filled: np.ndarray,
 ) -> None:
     """NPUTE (Roberts and others 2007): the individuals that differ least in the window vote.
 
+    Only the first `voters` individuals vote.
     Each individual's window is a ring of bits in three words: called, one copy or more, two.
     """
     size, one = dosages.shape[1], np.uint64(1)
@@ -276,7 +285,7 @@ def _fill(
             continue
         for row in range(first, last):
             mask |= np.uint64(chromosomes[row] == chromosomes[marker]) << np.uint64(row % 64)
-        _group_donors(calls, window, donors, ends)
+        _group_donors(calls[:voters], window, donors, ends)
         for i in range(size):
             if np.isnan(calls[i]):
                 own = window[0, i] & mask, window[1, i], window[2, i]
@@ -328,6 +337,8 @@ class FittedMarkers:
     frequencies: np.ndarray  # of the counted allele among the subjects
     coding: str  # of the numbers in the file
     alleles_are_sure: bool  # the file said which allele it counts
+    impute: str
+    window: int
 
     @property
     def is_mapped(self) -> bool:
@@ -346,7 +357,8 @@ class FittedMarkers:
 class MarkerStore:
     """Keeps a stream of imputed markers."""
 
-    def __init__(self, genotypes: Genotypes) -> None:
+    def __init__(self, genotypes: Genotypes, options: MarkerOptions) -> None:
+        self._imputation = options.impute, options.window
         self._genotypes, self._calls = genotypes, CallStore(len(genotypes.ids))
         self._tables: list[pd.DataFrame] = []
 
@@ -369,4 +381,5 @@ class MarkerStore:
             frequencies,
             source.coding,
             are_sure,
+            *self._imputation,
         )

@@ -108,7 +108,8 @@ def from_genotypes(
             passed = in_map_order(passed)
         try:
             complete = imputed(passed, markers)
-            population = _summed(genotypes, complete, records, kernels, engine, keep_dosages)
+            kept = MarkerStore(genotypes, markers) if records else None  # `kinship` needs none
+            population = _summed(genotypes, complete, records, kernels, engine, kept, keep_dosages)
             return replace(population, quality=quality)
         except UnsortedMarkers:
             must_sort = True
@@ -127,6 +128,7 @@ def _summed(
     records: Records | None,
     kernels: KernelOptions,
     engine: Engine,
+    kept: MarkerStore | None,
     keep_dosages: bool,
 ) -> Population:
     """Add the imputed markers to every matrix."""
@@ -143,7 +145,6 @@ def _summed(
     are_hybrids = subjects.parents is not None
     of_parents = CentredProducts(subjects) if are_hybrids else None
     store = RowStore(subjects.genotyped)
-    kept = MarkerStore(genotypes) if records else None  # `kinship` of individuals needs none
     scales = np.zeros(2)
     rates = [each.seconds_a_marker(subjects, kernels.dominance) for each in (sums, FastSums)]
     _announce(rates, genotypes.marker_count, size)

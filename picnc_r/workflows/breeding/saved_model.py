@@ -113,6 +113,7 @@ FORMAT_VERSION = 1
 _KIND = "genomic prediction"
 _DESCRIPTION, _MARKERS, _ARRAYS, _CALLS = "model.json", "markers.json", "arrays.npz", "calls.npy"
 _MARKER_TEXT = ("marker", "chrom", "ref", "alt", "linkage_group")
+_MARKER_SETTINGS = ("coding", "alleles_are_sure", "impute", "window")
 
 
 def save_model(model: MarkerModel | str, folder: Path) -> None:
@@ -142,8 +143,7 @@ def save_model(model: MarkerModel | str, folder: Path) -> None:
         "analyses": analyses,
         "goal": vars(model.goal),
         "gaussian_decay": model.decay,
-        "coding": markers.coding,
-        "alleles_are_sure": markers.alleles_are_sure,
+        **{name: getattr(markers, name) for name in _MARKER_SETTINGS},
         "parent_columns": list(model.parent_columns),
         "genotyped": list(model.genotyped),
         "subjects": list(model.ids),
@@ -197,7 +197,7 @@ def _assembled(
     table = pd.DataFrame(text, dtype="str").assign(pos=arrays["pos"], cm=arrays["cm"])
     genotyped = pd.Index(described["genotyped"])
     calls = PackedCalls(np.asarray(np.load(folder / _CALLS, mmap_mode="r")), len(genotyped))
-    coded = described["coding"], described["alleles_are_sure"]
+    coded = {name: described[name] for name in _MARKER_SETTINGS}
     predictors = []
     for k, analysis in enumerate(described["analyses"]):
         variances = analysis["variances"]
@@ -212,7 +212,7 @@ def _assembled(
         means = {term: arrays[f"{k}.kernel_means.{term}"] for term in variances}
         predictors.append(Predictor(analysis["labels"], solution, means, analysis["genetic_sd"]))
     return MarkerModel(
-        FittedMarkers(table, calls, arrays["frequencies"], *coded),
+        FittedMarkers(table, calls, arrays["frequencies"], **coded),
         genotyped,
         Subjects(len(genotyped), arrays.get("parents")),
         pd.Index(described["subjects"]),

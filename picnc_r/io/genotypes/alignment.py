@@ -1,0 +1,117 @@
+"""Find a model's markers in a new file, whatever its order, spelling, counted allele or strand."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few
+from picnc_r.io.genotypes.matching import STRAY_STRANDS, MarkerIndex, hides_strand, on_other_strand
+from picnc_r.io.genotypes.packed import PackedCalls
+from picnc_r.io.genotypes.plink import raw_markers
+from picnc_r.io.names import as_spelt, bare_chromosomes
+
+MatchBy = Literal["auto", "name", "position"]
+
+_STRAY_CLASHES = 0.05  # of the markers that are found by both name and position
+
+
+@dataclass(frozen=True, eq=False)
+class AlignedCalls:
+    calls: PackedCalls
+    rows: np.ndarray  # in the file, of each of the model's markers; -1 where it is absent
+    swapped: np.ndarray  # the file counts the other allele
+
+    def dosages(self, markers: np.ndarray, who: np.ndarray | None = None) -> np.ndarray:
+        dosages = self.calls.dosages(self.rows[markers].clip(0), who)
+        dosages[self.swapped[markers]] = 2 - dosages[self.swapped[markers]]
+        dosages[self.rows[markers] < 0] = np.nan
+        return dosages
+
+    def sums(self, scores: np.ndarray, who: slice) -> np.ndarray:
+        """As `PackedCalls.sums`, with scores for the model's markers and alleles."""
+        present = self.rows >= 0
+        own = np.where(self.swapped[:, None, None], scores[:, :, [2, 1, 0, 3]], scores)[present]
+        totals = self.calls.sums(self.rows[present], np.ascontiguousarray(own), who)
+        return totals + scores[~present, :, 3].sum(axis=0)[:, None]
+
+
+def align_markers(
+    ours: pd.DataFrame, theirs: pd.DataFrame, name: str, by: MatchBy = "auto"
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of ours: its row in the file `name`, or -1, and whether its alleles are swapped."""
+    if not len(theirs):
+        raise PicncError(f"{name} has no markers.")
+    ours, theirs = (t.assign(chrom=bare_chromosomes(t["chrom"])) for t in (ours, theirs))
+    theirs = _spelt_as(ours, theirs)
+    index = MarkerIndex(theirs)
+    rows, swapped = _found(ours, theirs, index, name, by)
+    turned = dropped = 0
+    if (rows < 0).any():
+        hidden = hides_strand(ours)
+        other_rows, other_swapped = _found(on_other_strand(ours), theirs, index, name, by)
+        only_turned, only_plain = (rows < 0) & (other_rows >= 0), (rows >= 0) & (other_rows < 0)
+        is_turned, is_plain = (only_turned & ~hidden).sum(), (only_plain & ~hidden).sum()
+        if is_turned > STRAY_STRANDS * is_plain:
+            # Where the whole file is on the other strand, so are its A/T and C/G markers.
+            is_whole = is_plain <= STRAY_STRANDS * is_turned
+            taken = (other_rows >= 0) & (only_turned | (hidden & is_whole))
+            doubtful = hidden & (rows >= 0) & (other_rows >= 0) & (not is_whole)
+            rows = np.where(doubtful, -1, np.where(taken, other_rows, rows))
+            swapped = np.where(taken, other_swapped, swapped) & (rows >= 0)
+            turned, dropped = taken.sum(), doubtful.sum()
+    counts = {
+        "counted the other allele and were recoded": swapped.sum(),
+        "were on the other strand": turned,
+        "such as A/T and C/G were left out, since their strand cannot be told": dropped,
+    }
+    journal.count(f"markers of the model found in {name}", (rows >= 0).sum())
+    journal.count(f"markers of the model absent from {name}", (rows < 0).sum())
+    journal.count(f"markers recoded in {name}", swapped.sum())
+    journal.note(
+        f"{name} has {(rows >= 0).sum():,} of the model's {len(ours):,} markers"
+        + "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
+    )
+    return rows, swapped
+
+
+def _spelt_as(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """R rewrites headings, and PLINK's .raw ends each in the allele that it counts."""
+    sought = ours["marker"][~ours["marker"].isin(theirs["marker"])]
+    spare = ~theirs["marker"].isin(ours["marker"])
+    if not len(sought) or not spare.any():
+        return theirs
+    if (theirs["alt"] == "").all():
+        bare = raw_markers(theirs["marker"])
+        if bare["marker"][spare].isin(sought).sum() > len(sought) / 2:
+            return theirs.assign(**bare[["marker", "ref", "alt"]])
+    elif (suffixed := theirs["marker"] + "_" + theirs["alt"]).isin(sought).sum() > len(sought) / 2:
+        return theirs.assign(marker=suffixed)
+    names = theirs["marker"].copy()
+    names[spare] = as_spelt(names[spare], sought)
+    return theirs.assign(marker=names)
+
+
+def _found(
+    ours: pd.DataFrame, theirs: pd.DataFrame, index: MarkerIndex, name: str, by: MatchBy
+) -> tuple[np.ndarray, np.ndarray]:
+    """A name outlasts an assembly, so it comes first."""
+    named = index.by_name(ours)
+    placed = index.by_position(ours, {chrom: chrom for chrom in ours["chrom"].unique() if chrom})
+    if by == "auto":
+        both = named.merge(placed, on="row")
+        positions = theirs["pos"].to_numpy()
+        clashes = both["row"][positions[both["partner_x"]] != positions[both["partner_y"]]]
+        if len(clashes) > max(_STRAY_CLASHES * len(named), 2):
+            raise PicncError(
+                f"In {name}, the names and the positions of {len(clashes):,} markers, such as "
+                f"{first_few(ours['marker'].iloc[clashes], 3)}, point to different markers of the "
+                "model. Give --match-by name or --match-by position, whichever is right."
+            )
+    found = pd.concat({"auto": [named, placed], "name": [named], "position": [placed]}[by])
+    found = found.drop_duplicates("row")
+    rows, swapped = np.full(len(ours), -1), np.zeros(len(ours), bool)
+    rows[found["row"]], swapped[found["row"]] = found["partner"], found["swapped"]
+    return rows, swapped
