@@ -560,7 +560,7 @@ def gblup(
     selected: float = 0.1,
     top_parents: int | None = None,
     shortlist: int = 10,
-    max_uses: int = 2,
+    max_uses: int = 3,
     missing: _OneOrMore[_Name] = (),
     decimal: Literal["auto", "point", "comma"] = "auto",
     letter_case: Literal["auto", "ignore", "keep"] = "auto",
@@ -622,7 +622,7 @@ def gblup(
         selected: share of each cross's progeny that will be kept
         top_parents: cross only this many of the best lines (default: 100, or all)
         shortlist: crosses in the shortlist
-        max_uses: crosses of the shortlist that may share a parent
+        max_uses: crosses of the shortlist that may share a family
         missing: further codes for a missing value, such as -9; NA for no further ones
         decimal: the decimal mark, where 1.287 could be 1287
         letter_case: whether names that differ only in letter case are one
@@ -836,7 +836,7 @@ def met(
     selected: float = 0.1,
     top_parents: int | None = None,
     shortlist: int = 10,
-    max_uses: int = 2,
+    max_uses: int = 3,
     missing: _OneOrMore[_Name] = (),
     decimal: Literal["auto", "point", "comma"] = "auto",
     letter_case: Literal["auto", "ignore", "keep"] = "auto",
@@ -908,7 +908,7 @@ def met(
         selected: share of each cross's progeny that will be kept
         top_parents: cross only this many of the best lines (default: 100, or all)
         shortlist: crosses in the shortlist
-        max_uses: crosses of the shortlist that may share a parent
+        max_uses: crosses of the shortlist that may share a family
         missing: further codes for a missing value, such as -9; NA for no further ones
         decimal: the decimal mark, where 1.287 could be 1287
         letter_case: whether names that differ only in letter case are one
@@ -949,7 +949,7 @@ def predict(
     selected: float = 0.1,
     top_parents: int | None = None,
     shortlist: int = 10,
-    max_uses: int = 2,
+    max_uses: int = 3,
     min_markers: float = 0.5,
     match_by: Literal["auto", "name", "position"] = "auto",
     impute: Literal["neighbours", "mode", "mean"] | None = None,
@@ -974,7 +974,7 @@ def predict(
     Reference: VanRaden (2008), J Dairy Sci 91:4414; docs/selection.md has the equations.
 
     Args:
-        model: the --out folder of gblup or met, or its folder model
+        model: the --out folder of gblup or met; in Python or R, also their result
         genotypes: the candidates' genotypes, in any format of gblup
         crosses: predict crosses of the candidates; auto is between pools, or of the best lines
         pairs: predict these crosses: a table of parent1 and parent2
@@ -988,7 +988,7 @@ def predict(
         selected: share of each cross's progeny that will be kept
         top_parents: cross only this many of the best lines (default: 100, or all)
         shortlist: crosses in the shortlist
-        max_uses: crosses of the shortlist that may share a parent
+        max_uses: crosses of the shortlist that may share a family
         min_markers: the least share of the model's markers that a file must have
         match_by: what identifies a marker, where names and positions clash
         impute: how the model's individuals fill missing calls (default: as in the fit, or their

@@ -82,6 +82,11 @@ class MixedModelResult(Result):
     marker_effects: DataFrame  # with `genotypes`, unless the kernel is Gaussian
     r_fit: Any  # qgg's fit of the full model, where R fitted it
 
+    def __fspath__(self) -> str:
+        """The folder of its model, so that the result itself can be given to `predict`."""
+        model: Any = self.files["model"]
+        return str(model.__fspath__())
+
 
 class GblupResult(MixedModelResult):
     folds: DataFrame  # with `fold`

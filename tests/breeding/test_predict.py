@@ -41,12 +41,6 @@ KERNELS = {
 }
 
 
-def saved(result, folder):
-    """Its model alone, since drawing the report takes longer than the fit."""
-    result.files["model"](folder / "model")
-    return folder
-
-
 def predict(model, genotypes, **settings):
     return picnc_r.predict(model, genotypes, **{"quiet": True, **settings})
 
@@ -79,9 +73,9 @@ def turned(markers, which):
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fit")
     vcf = as_vcf(folder / "fitted.vcf", DOSAGES[:FITTED], GENOTYPES["line"][:FITTED])
-    saved(picnc_r.gblup(RECORDS, vcf, trait="y", dominance=True, **options()), folder)
+    fit = picnc_r.gblup(RECORDS, vcf, trait="y", dominance=True, **options())
     vcf.unlink()
-    return folder
+    return shutil.copytree(fit, folder / "model")
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +84,7 @@ def expected(model, tmp_path_factory):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_new_lines_are_predicted_as_by_a_dense_computation(kernel, tmp_path):
+def test_new_lines_are_predicted_as_by_a_dense_computation(kernel):
     fit = picnc_r.gblup(RECORDS, GENOTYPES[:FITTED], trait="y", **KERNELS[kernel], **options())
     variances = fit.variances.set_index("component")["variance"]
     assert variances[kernel] > 0
@@ -115,11 +109,11 @@ def test_new_lines_are_predicted_as_by_a_dense_computation(kernel, tmp_path):
     shared, variance = contrast @ g[:, seen], (contrast @ g @ contrast.T).diagonal()
     error = variance - (shared @ projection @ shared.T).diagonal()
 
-    found = predict(saved(fit, tmp_path), NEW).predictions
+    found = predict(fit, NEW).predictions
     assert list(found.columns[:4]) == ["id", "predicted", "se", "reliability"]
     dense = np.c_[values, np.sqrt(error), 1 - error / variance]
     np.testing.assert_allclose(found[["predicted", "se", "reliability"]], dense, rtol=0, atol=1e-10)
-    quick = predict(tmp_path, NEW, se=False).predictions
+    quick = predict(fit, NEW, se=False).predictions
     np.testing.assert_allclose(quick["predicted"], values, rtol=0, atol=1e-10)
     if kernel in ("additive", "weighted"):
         by_effects = DOSAGES[FITTED:] @ fit.marker_effects["effect"]
@@ -221,44 +215,44 @@ def test_linked_markers_are_imputed_from_the_models_lines_and_never_from_candida
     order = rng.permutation(MARKERS)  # a file without gaps need not be sorted
     ids = GENOTYPES["line"][:FITTED]
     vcf = as_vcf(tmp_path / "fitted.vcf", dosages[:FITTED, order], ids, MAP.iloc[order])
-    saved(picnc_r.gblup(records, vcf, trait="y", **options()), tmp_path)
+    fit = picnc_r.gblup(records, vcf, trait="y", **options())
     whole = dosage_table(dosages)[FITTED:]
     gapped = dosage_table(np.where(rng.random(dosages.shape) < 0.3, np.nan, dosages))[FITTED:]
     truth, found, by_mean = (
-        predict(tmp_path, table, impute=impute).predictions["predicted"]
+        predict(fit, table, impute=impute).predictions["predicted"]
         for table, impute in [(whole, None), (gapped, None), (gapped, "mean")]
     )
     assert np.std(found - truth) < np.std(by_mean - truth) / 2
-    assert predict(tmp_path, gapped[4:5]).predictions["predicted"][0] == pytest.approx(found[4])
+    assert predict(fit, gapped[4:5]).predictions["predicted"][0] == pytest.approx(found[4])
 
 
 @pytest.mark.parametrize("impute", ["neighbours", "mean"])
-def test_lines_of_the_fit_get_the_fits_own_predictions(impute, tmp_path):
+def test_lines_of_the_fit_get_the_fits_own_predictions(impute):
     gaps = np.random.default_rng(2).random(DOSAGES.shape) < 0.1
     genotypes = dosage_table(np.where(gaps, np.nan, DOSAGES))
     fit = picnc_r.gblup(RECORDS, genotypes, trait="y", dominance=True, impute=impute, **options())
     columns = ["predicted", "se", "reliability"]
-    found = predict(saved(fit, tmp_path), genotypes).predictions
+    found = predict(fit, genotypes).predictions
     assert found["in_model"].all()
     np.testing.assert_allclose(found[columns], fit.predictions[columns], atol=1e-6)
-    quick = predict(tmp_path, genotypes, se=False).predictions
+    quick = predict(fit, genotypes, se=False).predictions
     np.testing.assert_allclose(quick["predicted"], found["predicted"], atol=1e-10)
-    namesakes = predict(tmp_path, NEW.assign(line=GENOTYPES["line"][: len(NEW)]))
+    namesakes = predict(fit, NEW.assign(line=GENOTYPES["line"][: len(NEW)]))
     assert not namesakes.predictions["in_model"].any()
     assert "other genotypes" in namesakes.record["warnings"][0]
 
 
 @pytest.mark.parametrize("kernel", ["additive", "gaussian"])
-def test_crosses_of_a_trials_parents_are_predicted_as_the_fit_ranked_them(kernel, tmp_path):
+def test_crosses_of_a_trials_parents_are_predicted_as_the_fit_ranked_them(kernel):
     parents, records = hybrid_trial()
     settings = {"parents": ("mother", "father"), "dominance": True, "kernel": kernel, "pcs": 1}
     fit = picnc_r.met(records, parents, trait="y", **settings, **options())
-    found = predict(saved(fit, tmp_path), parents, crosses="all")
+    found = predict(fit, parents, crosses="all")
     columns = fit.crosses.columns
     pd.testing.assert_frame_equal(found.predictions[columns], fit.crosses, atol=1e-5)
     pd.testing.assert_frame_equal(found.combining_abilities, fit.combining_abilities, atol=1e-8)
     best = fit.crosses[:3]
-    listed = predict(tmp_path, parents[:1], pairs=best[["parent1", "parent2"]]).predictions
+    listed = predict(fit, parents[:1], pairs=best[["parent1", "parent2"]]).predictions
     pd.testing.assert_frame_equal(listed[columns], best, atol=1e-5)
 
 
@@ -289,8 +283,8 @@ def test_a_model_that_cannot_be_used_says_why(model, tmp_path):
     kinship = picnc_r.kinship(GENOTYPES, **options()).additive
     fit = picnc_r.gblup(RECORDS, kinship=kinship, trait="y", **options())
     with pytest.raises(PicncError, match="fitted without markers"):
-        predict(saved(fit, tmp_path), NEW)
-    copy = shutil.copytree(model / "model", tmp_path / "copy")
+        predict(fit, NEW)
+    copy = shutil.copytree(model, tmp_path / "copy")
     np.save(copy / "calls.npy", np.load(copy / "calls.npy")[1:])
     with pytest.raises(PicncError, match="is damaged"):
         predict(copy, NEW)

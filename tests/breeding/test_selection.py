@@ -73,7 +73,21 @@ def test_lower_is_the_same_as_measuring_the_negative():
     signed = gblup(index=["yield", " dry=2", "toxin=-1"])  # as the command line splits it
     pd.testing.assert_frame_equal(signed.index, fit.index)
     uses = pd.concat([fit.shortlist["parent1"], fit.shortlist["parent2"]]).value_counts()
-    assert (len(fit.shortlist), uses.max()) == (10, 2)
+    assert (len(fit.shortlist), uses.max()) == (10, 3)
+
+
+def test_a_shortlist_does_not_collapse_onto_one_family():
+    fit, rng = gblup(), np.random.default_rng(2)
+    best = DOSAGES[LINES["line"] == fit.index["id"][0]]
+    sibs = dosage_table(np.where(rng.random((12, MARKERS)) < 0.1, DOSAGES[:12], best), "sib")
+    found = picnc_r.predict(fit, pd.concat([sibs, LINES[:30]]), crosses="all", quiet=True)
+
+    def with_sibs(crosses):
+        return (crosses["parent1"] + crosses["parent2"]).str.count("sib")
+
+    assert with_sibs(found.index[:10]).min() > 0
+    assert (len(found.shortlist), with_sibs(found.shortlist).sum()) == (10, 3)
+    assert len(picnc_r.predict(fit, sibs, crosses="all", quiet=True).shortlist) == 10
 
 
 def test_the_index_is_on_its_stated_scale_and_the_model_remembers_it(tmp_path):
@@ -126,7 +140,7 @@ def test_maps_are_read_as_users_have_them(tmp_path):
         )
 
 
-def test_two_pools_are_crossed_with_each_other_and_judged_within_themselves(tmp_path):
+def test_two_pools_are_crossed_with_each_other_and_judged_within_themselves():
     rng = np.random.default_rng(3)
     dosages = 2 * rng.binomial(1, rng.beta(0.5, 0.5, (2, 200)).repeat(10, axis=0))
     parents = dosage_table(dosages).assign(line=[f"{p}{k}" for p in "DF" for k in range(10)])
@@ -148,8 +162,7 @@ def test_two_pools_are_crossed_with_each_other_and_judged_within_themselves(tmp_
         assert rows["gca"].is_monotonic_increasing
         assert np.average(rows["gca"], weights=rows["hybrids_tested"]) == pytest.approx(0, abs=1e-9)
         assert rows.set_index("hybrids_tested")["reliability"].idxmin() == 0
-    fit.files["model"](tmp_path / "model")
-    new = picnc_r.predict(tmp_path, parents.loc[[9, 19]], crosses="auto", quiet=True).predictions
+    new = picnc_r.predict(fit, parents.loc[[9, 19]], crosses="auto", quiet=True).predictions
     assert set(new["id"]) == {f"D9/F{k}" for k in [*range(8), 9]} | {f"D{k}/F9" for k in range(8)}
 
 

@@ -79,8 +79,10 @@ def align_markers(
 
 def _spelt_as(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     """R rewrites headings, and PLINK's .raw ends each in the allele that it counts."""
-    sought = ours["marker"][~ours["marker"].isin(theirs["marker"])]
-    spare = ~theirs["marker"].isin(ours["marker"])
+    own, given = (
+        markers["marker"].astype(object) for markers in (ours, theirs)
+    )  # faster to search
+    sought, spare = own[~own.isin(given)], ~given.isin(own)
     if not len(sought) or not spare.any():
         return theirs
     if (theirs["alt"] == "").all():

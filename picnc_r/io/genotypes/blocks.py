@@ -40,7 +40,8 @@ class Genotypes:
     bed: Path | None = None  # where the stream is all of one PLINK 1 file, as it stands
 
     def __post_init__(self) -> None:
-        require_distinct(self.ids, self.name, "individuals")
+        if not self.ids.is_unique:
+            require_distinct(self.ids, self.name, "individuals")
 
 
 def block_length(individuals: int) -> int:

@@ -9,7 +9,6 @@ from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.blocks import RowStore, block_length
 
 _DOSAGE_OF_CODE = np.array([2, np.nan, 1, 0], np.float32)
-_BYTES_A_TILE = 512  # whose sums stay in the fastest cache while all markers pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +30,13 @@ class PackedCalls:
         if self.data.dtype == np.uint8:
             return _unpack(self.data, markers, who)
         return self.data[np.ix_(markers, who)]
+
+    def missing(self, markers: np.ndarray) -> np.ndarray:
+        """How many of these markers each individual has no call at."""
+        if self.data.dtype == np.uint8:
+            return _count_missing(self.data, markers)[: self.individuals]
+        ones = np.tile([0.0, 0, 0, 1], (len(markers), 1, 1))
+        return self.sums(markers, ones, slice(0, self.individuals))[0]
 
     def sums(self, markers: np.ndarray, scores: np.ndarray, who: slice) -> np.ndarray:
         """Each individual's total of `scores`, which are markers by kinds by four calls.
@@ -94,26 +100,36 @@ def _unpack(packed: np.ndarray, markers: np.ndarray, who: np.ndarray) -> np.ndar
 def _sum_codes(
     packed: np.ndarray, markers: np.ndarray, scores: np.ndarray, first: int, last: int
 ) -> np.ndarray:
-    kinds = scores.shape[1]
-    totals = np.empty((kinds, 4 * (last - first)))
-    for start in range(first, last, _BYTES_A_TILE):
-        width = min(_BYTES_A_TILE, last - start)
-        tile = np.zeros((kinds, 4, width))
-        for row, marker in enumerate(markers):
-            codes = packed[marker, start : start + width]
-            for kind in range(kinds):
-                none, one, two, missing = scores[row, kind]
-                for place in range(4):
-                    low, high, sums = 1 << 2 * place, 2 << 2 * place, tile[kind, place]
-                    for i in range(width):
-                        if_high = none if codes[i] & low else one
-                        if_not = missing if codes[i] & low else two
-                        sums[i] += if_high if codes[i] & high else if_not
-        for place in range(4):
-            totals[:, 4 * (start - first) + place : 4 * (start - first + width) : 4] = tile[
-                :, place
-            ]
-    return totals
+    """Written as choices, which the compiler does for many bytes at once."""
+    totals = np.zeros((scores.shape[1], 4, last - first))
+    for row, marker in enumerate(markers):
+        codes = packed[marker, first:last]
+        for kind in range(len(totals)):
+            none, one, two, gap = scores[row, kind]
+            a, b, c, d = totals[kind, 0], totals[kind, 1], totals[kind, 2], totals[kind, 3]
+            for i in range(len(codes)):
+                byte = codes[i]
+                a[i] += (none if byte & 1 else one) if byte & 2 else (gap if byte & 1 else two)
+                b[i] += (none if byte & 4 else one) if byte & 8 else (gap if byte & 4 else two)
+                c[i] += (none if byte & 16 else one) if byte & 32 else (gap if byte & 16 else two)
+                d[i] += (none if byte & 64 else one) if byte & 128 else (gap if byte & 64 else two)
+    return totals.transpose(0, 2, 1).copy().reshape(len(totals), -1)
+
+
+@numba.njit(cache=True, nogil=True)
+def _count_missing(packed: np.ndarray, markers: np.ndarray) -> np.ndarray:
+    """Counted in bytes, which hold 255 markers' worth."""
+    totals = np.zeros((4, packed.shape[1]), np.int64)
+    for start in range(0, len(markers), 255):
+        counts = np.zeros((4, packed.shape[1]), np.uint8)
+        for marker in markers[start : start + 255]:
+            codes = packed[marker]
+            for place in range(4):
+                count, mask, gap = counts[place], np.uint8(3 << 2 * place), np.uint8(1 << 2 * place)
+                for i in range(len(codes)):
+                    count[i] += np.uint8(np.uint8(codes[i] & mask) == gap)
+        totals += counts
+    return totals.T.copy().ravel()
 
 
 @numba.njit(cache=True, nogil=True)

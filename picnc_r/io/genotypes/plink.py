@@ -164,8 +164,9 @@ def _read_pgen(pgen: Path, pvar: Path, psam: Path, ids: pd.Index) -> Genotypes:
 
 def sample_names(families: pd.Series | None, individuals: pd.Series) -> pd.Index:
     """Names need be unique only within a family; plink2 then joins the two."""
-    if families is None or individuals.is_unique:
-        return pd.Index(individuals.array)
+    names = pd.Index(individuals.array)
+    if families is None or names.is_unique:
+        return names
     return pd.Index(families + "_" + individuals)
 
 

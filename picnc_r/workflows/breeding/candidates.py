@@ -70,25 +70,21 @@ def read_candidates(
     panels = read_panels(
         sources, options.coding, options.markers_in, options.keep_filtered, expected
     )
-    ids = panels[0].ids.append([panel.ids for panel in panels[1:]])
-    require_distinct(ids, "--genotypes", "individuals")
+    ids = panels[0].ids
     aligned, tables = zip(*(_aligned(panel, model, options) for panel in panels), strict=True)
     calls, count = aligned[0], len(model.markers.table)
     if len(panels) > 1:
+        ids = ids.append([panel.ids for panel in panels[1:]])
+        require_distinct(ids, "--genotypes", "individuals")
         store = CallStore(len(ids))
         for rows in model.marker_blocks(len(ids)):
             store.append(np.hstack([each.dosages(rows) for each in aligned]))
         calls = AlignedCalls(store.calls(), np.arange(count), np.zeros(count, bool))
-    missing = _sums(calls, np.tile([0.0, 0, 0, 1], (count, 1, 1)))[0] / count
+    missing = (calls.calls.missing(calls.rows[calls.rows >= 0]) + (calls.rows < 0).sum()) / count
     twins = _fitted_twins(ids, calls, model)
     # Those who are in the model have its imputed calls already.
     calls = imputed_calls(calls, missing * (twins < 0), model.markers, options.impute)
     return Candidates(model, ids, calls, twins, missing), tables[0]
-
-
-def _sums(calls: AlignedCalls, scores: np.ndarray) -> np.ndarray:
-    parts = slices(calls.calls.individuals, _CANDIDATES_A_SUM)
-    return np.hstack(on_threads(partial(calls.sums, scores), parts))
 
 
 def _coding_of_zeros_and_ones(model: MarkerModel) -> Coding:
@@ -258,7 +254,8 @@ class Candidates:
         else:
             codes = np.c_[-2 * p**2, 2 * p * (1 - p), -2 * (1 - p) ** 2, 0 * p]
             scores += effects.dominance[:, :, None] * codes[:, None]
-        return start[:, None] + _sums(self.calls, scores)
+        parts = slices(len(self.ids), _CANDIDATES_A_SUM)
+        return start[:, None] + np.hstack(on_threads(partial(self.calls.sums, scores), parts))
 
     def kernels(self, who: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         model = self.model

@@ -1,6 +1,5 @@
 """Crosses: which to consider, their values and progeny, and the parents' combining abilities."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +25,7 @@ _BYTES_A_CROSS = 400
 _STRAYS = 0.05  # of the parents: so few in both columns still leave two pools
 _DISTINCT = 0.9  # of the parents: so many lie nearer their own pool, if markers tell the pools
 _USUAL_TOP = 100
+CLOSE_RELATIVES = 0.5  # the relationship expected of full sibs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class CrossOptions:
         int | None, "cross only this many of the best lines (default: 100, or all)", AtLeast(2)
     ] = None
     shortlist: Annotated[int, "crosses in the shortlist", AtLeast(1)] = 10
-    max_uses: Annotated[int, "crosses of the shortlist that may share a parent", AtLeast(1)] = 2
+    max_uses: Annotated[int, "crosses of the shortlist that may share a family", AtLeast(1)] = 3
 
     @property
     def asks_for_map(self) -> bool:
@@ -181,7 +181,7 @@ class Crossing:
         done = on_threads(lambda part: self._predict(pairs[part]), parts)
         values = [pd.concat([part[k] for part in done], ignore_index=True) for k in range(count)]
         named = pd.DataFrame({f"parent{k + 1}": parents.names[pairs[:, k]] for k in range(2)})
-        relationship = {"relationship": self._relationship(pairs)}
+        relationship = {"relationship": self._relationship(*pairs.T)}
         progeny = self._progeny(pairs, meiosis) if meiosis else [{}] * (count + len(self.indices))
         # A hybrid is itself the product, whereas a cross of lines is made for its progeny.
         by_progeny = meiosis is not None and parents.hybrids is None
@@ -233,9 +233,9 @@ class Crossing:
         share = 1 / same.sum(axis=1).clip(1)
         return same * share[:, None], share
 
-    def _relationship(self, pairs: np.ndarray) -> np.ndarray:
-        """The correlation of the two parents' centred genotypes."""
-        (a, b), kinship = pairs.T, self.parents.among["additive"]
+    def _relationship(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The correlation of two parents' centred genotypes."""
+        kinship = self.parents.among["additive"]
         return kinship[a, b] / np.sqrt(kinship[a, a] * kinship[b, b]).clip(1e-12)
 
     @cached_property
@@ -343,12 +343,26 @@ class Crossing:
         ]
 
     def _shortlist(self, crosses: pd.DataFrame) -> pd.DataFrame:
-        """Down the ranking, passing over any cross with a parent that is used enough."""
-        uses, rows = Counter[str](), list[int]()
-        for row, pair in enumerate(zip(crosses["parent1"], crosses["parent2"], strict=True)):
-            if len(rows) == self.options.shortlist:
-                break
-            if max(uses[parent] for parent in pair) < self.options.max_uses:
-                uses.update(pair)
-                rows.append(row)
-        return crosses.iloc[rows]
+        """Down the ranking, passing over crosses within a family, and families used enough.
+
+        Where that leaves places, as among one family's lines, only each parent's own uses count.
+        """
+        everyone, rows = np.arange(len(self.parents.names)), list[int]()
+        pairs = np.array([self.parents.names.get_indexer(crosses[f"parent{k}"]) for k in (1, 2)]).T
+
+        def families(pair: np.ndarray, closeness: float) -> np.ndarray:
+            related = (self._relationship(parent, everyone) > closeness for parent in pair)
+            return np.isin(everyone, pair) | np.any(list(related), axis=0)
+
+        for closeness in (CLOSE_RELATIVES, np.inf):
+            is_open = (crosses["relationship"] <= closeness).to_numpy(copy=True)
+            is_open[rows] = False
+            uses = sum((families(pairs[row], closeness) for row in rows), 0 * everyone)
+            while len(rows) < self.options.shortlist:
+                is_open &= (uses[pairs] < self.options.max_uses).all(axis=1)
+                if not is_open.any():
+                    break
+                rows.append(int(is_open.argmax()))
+                is_open[rows[-1]] = False
+                uses += families(pairs[rows[-1]], closeness)
+        return crosses.iloc[sorted(rows)]

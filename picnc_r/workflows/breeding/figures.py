@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.runtime.report import COLOURS, GREY, Section, panel_grid
+from picnc_r.workflows.breeding.crosses import CLOSE_RELATIVES, CrossOptions
 from picnc_r.workflows.breeding.goals import Goal, Signs, best_ends
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from picnc_r.workflows.breeding.crosses import CrossOptions
 
 Tables = Mapping[str, pd.DataFrame]
 MOST_PANELS = 12
@@ -174,7 +173,7 @@ def _directed(trait: str, goal: Goal) -> str:
     return f"{trait} ({'lower' if goal.signed_weights[trait] < 0 else 'higher'} is better)"
 
 
-def crosses(tables: Tables, goal: Goal, options: "CrossOptions") -> list[Section]:
+def crosses(tables: Tables, goal: Goal, options: CrossOptions) -> list[Section]:
     if "crosses" not in tables:
         return []
     if "shortlist" in tables:
@@ -201,7 +200,7 @@ def crosses(tables: Tables, goal: Goal, options: "CrossOptions") -> list[Section
     return [*found, Section("Best general combiners", text, table=_best_rows(abilities), rows=40)]
 
 
-def _shortlist(tables: Tables, goal: Goal, options: "CrossOptions") -> Section:
+def _shortlist(tables: Tables, goal: Goal, options: CrossOptions) -> Section:
     by_index, shortlist = "cross_index" in tables, tables["shortlist"]
     everything = tables["cross_index" if by_index else "crosses"]
     merit = next(name for name in ("usefulness", "index", "predicted") if name in shortlist)
@@ -218,9 +217,10 @@ def _shortlist(tables: Tables, goal: Goal, options: "CrossOptions") -> Section:
             axes.set(xlabel="Relationship of the parents", ylabel=merit.capitalize())
 
     text = (
-        f"The best crosses, with no parent in more than {options.max_uses} of them. They are the "
-        "orange points. The relationship of two parents is 1 if they are identical, and about 0 "
-        "for a random pair of the fitted population. "
+        "The orange points are the shortlist. The relationship of two parents is 1 if they are "
+        "identical, and about 0 for a random pair of the fitted population. Lines related by over "
+        f"{CLOSE_RELATIVES} count as one family. As far as the parents allow, the shortlist has no "
+        f"cross within a family, and no family in more than {options.max_uses} crosses. "
     )
     if merit == "usefulness":
         lines = "doubled haploids" if options.progeny == "dh" else "recombinant inbred lines"
@@ -229,4 +229,6 @@ def _shortlist(tables: Tables, goal: Goal, options: "CrossOptions") -> Section:
             f"cross's {lines}. "
         )
     text += goal.index_text if by_index else best_ends(goal.signs)
-    return Section("Shortlist of crosses", text, draw, shown(shortlist), rows=60)
+    first = ["rank", "parent1", "parent2", merit, "relationship"]
+    table = shortlist[[*first, *shortlist.columns.drop([*first, "progeny_mean"], errors="ignore")]]
+    return Section("Shortlist of crosses", text, draw, shown(table), rows=60)

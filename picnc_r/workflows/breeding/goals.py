@@ -124,10 +124,11 @@ class Goal:
 
     @property
     def index_text(self) -> str:
-        terms = " ".join(f"{w:+g} x {trait}" for trait, w in self.signed_weights.items())
+        weights = self.signed_weights.items()
+        terms = " ".join(f"{'-' if w < 0 else '+'} {abs(w):g} x {trait}" for trait, w in weights)
         unit = "genetic standard deviations" if self.scale == "sd" else "its own units"
         return (
-            f"The index is {terms.removeprefix('+')}, with each trait in {unit} from the mean of "
+            f"The index is {terms.removeprefix('+ ')}, with each trait in {unit} from the mean of "
             "the fitted population; a higher index is better."
         )
 

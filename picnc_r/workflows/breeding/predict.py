@@ -48,7 +48,7 @@ _CELLS_A_TASK, _CANDIDATES_A_TASK = 4_000_000, 4096
 
 @command
 def predict(
-    model: Annotated[File, "the --out folder of gblup or met, or its folder model"],
+    model: Annotated[File, "the --out folder of gblup or met; in Python or R, also their result"],
     genotypes: Annotated[Sequence[Source], "the candidates' genotypes, in any format of gblup"],
     *,
     crosses: Annotated[

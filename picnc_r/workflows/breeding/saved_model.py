@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.core import journal
+from picnc_r.core.cache import Workspace
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.packed import PackedCalls
@@ -116,8 +117,26 @@ _MARKER_TEXT = ("marker", "chrom", "ref", "alt", "linkage_group")
 _MARKER_SETTINGS = ("coding", "alleles_are_sure", "impute", "window")
 
 
-def save_model(model: MarkerModel | str, folder: Path) -> None:
-    """In place of a model, the reason why this fit cannot predict from markers."""
+@dataclass(frozen=True, eq=False)
+class UnsavedModel:
+    """Saves itself in a folder, or in a temporary one if it is used as a path."""
+
+    model: MarkerModel | str  # or the reason why this fit cannot predict from markers
+
+    def __call__(self, folder: Path) -> None:
+        _save_model(self.model, folder)
+
+    def __fspath__(self) -> str:
+        return str(self._scratch.folder / "model")
+
+    @cached_property
+    def _scratch(self) -> Workspace:
+        scratch = Workspace()
+        self(scratch.folder / "model")
+        return scratch
+
+
+def _save_model(model: MarkerModel | str, folder: Path) -> None:
     folder.mkdir()
     described: dict[str, Any] = {"kind": _KIND, "format_version": FORMAT_VERSION}
     if isinstance(model, str):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -27,7 +27,7 @@ from picnc_r.workflows.breeding.crosses import (
 from picnc_r.workflows.breeding.genetic_values import LINE, GeneticValues
 from picnc_r.workflows.breeding.goals import Direction, Goal, IndexOptions, best_ends, index_table
 from picnc_r.workflows.breeding.markers import FittedMarkers
-from picnc_r.workflows.breeding.saved_model import MARKER_TERMS, MarkerModel, save_model
+from picnc_r.workflows.breeding.saved_model import MARKER_TERMS, MarkerModel, UnsavedModel
 from picnc_r.workflows.breeding.study import Study
 
 NO_GAUSSIAN_PROGENY = (
@@ -150,7 +150,7 @@ class Selection:
             " ".join(said + [self.goal.index_text] * bool(indices)),
             tables,
             [*figures.index(tables, self.goal), *figures.crosses(tables, self.goal, self._options)],
-            {"model": partial(save_model, model)},
+            {"model": UnsavedModel(model)},
         )
 
     def _model(self, predictors: Sequence[GeneticValues]) -> MarkerModel | str:
