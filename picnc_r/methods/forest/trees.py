@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from picnc_r.core.memory import slices
-from picnc_r.methods.forest.splits import GROUP, best_split, uniform
+from picnc_r.methods.forest.splits import GROUP, best_split, split_scratch, uniform
 from picnc_r.runtime.tasks import on_threads
 
 # --- The tree arrays that every forest engine produces, and their one predictor.
@@ -165,10 +165,8 @@ def _grow(
     (trees, n_draws), outputs, width = draws.shape, responses.shape[1], codes.shape[1]
     count = min(always + mtry, width)
     bits = int(np.log2(n_draws)) + 1
-    lanes = ((count + GROUP - 1) // GROUP | 1) * GROUP  # an odd stride avoids cache conflicts
-    histograms = np.zeros((outputs, bins, lanes), np.int64)
-    integers, reals = np.empty((outputs + 1, lanes), np.int64), np.empty((2, lanes))
-    candidates = np.arange(lanes).astype(np.uint32) % np.uint32(width)
+    histograms, gains = split_scratch(outputs, bins, count)
+    candidates = np.arange(count + GROUP).astype(np.uint32) % np.uint32(width)
     chosen = np.zeros(width, np.bool_)
     rows, packed = np.empty(n_draws, np.uint32), np.empty((outputs, n_draws), np.int64)
     spare_rows, spare_packed = np.empty_like(rows), np.empty_like(packed)
@@ -201,7 +199,7 @@ def _grow(
                     _draw_candidates(always, count, chosen, candidates, state)
                 feature[node], split_bin[node], gain[node] = best_split(
                     codes, rows, packed, start, end, totals, bits, min_leaf,
-                    candidates, count, histograms, integers, reals, state,
+                    candidates, count, histograms, gains, state,
                 )  # fmt: skip
                 if feature[node] != LEAF:
                     waiting[n_waiting] = node
