@@ -26,11 +26,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import harness
 from picnc_r.methods import svm
-from picnc_r.methods.forest.random_forest import FastForest
 from picnc_r.workflows.constraint import evaluation
-from picnc_r.workflows.diallel import screen
+from picnc_r.workflows.diallel import classifiers
 from picnc_r.workflows.validation import enrichment, selection
 
+STACK = 100  # the diallel fits about so many features' classifiers in one call
 IMPORT = """
 import time, picnc_r.workflows.validation.validate
 start = time.process_time()
@@ -85,35 +85,37 @@ def classes(rng, rows, count):
 def shrinkage(rng, rows):
     x, reduced = hybrids(rng, 4, rows, 224)
 
-    def ours(_):
-        return screen._ledoit_wolf(reduced, reduced.T @ reduced / rows, x.shape[1])
+    stack = np.tile(reduced, (STACK, 1, 1))
 
-    return ours, lambda _: ledoit_wolf_shrinkage(x), range(500)
+    def ours(_):
+        return classifiers.ledoit_wolf(stack, stack.mT @ stack / rows, x.shape[1])
+
+    return ours, lambda _: [ledoit_wolf_shrinkage(x) for _ in stack], range(2)
 
 
 def _folds(rng, rows):
     _, x = hybrids(rng, 4, rows * 3 // 2, 224)
-    training = np.arange(len(x)) < rows
-    return x, [screen.Fold(x, x, training, y, FastForest(), 1) for y in classes(rng, rows, 200)]
+    stacks = [np.array(classes(rng, rows, STACK)) for _ in range(2)]
+    return x, np.tile(x, (STACK, 1, 1)), stacks
 
 
 def discriminant(rng, rows):
-    x, folds = _folds(rng, rows)
+    x, stack, folds = _folds(rng, rows)
 
-    def theirs(fold):
-        return LinearDiscriminantAnalysis("lsqr").fit(x[:rows], fold.classes).predict(x[rows:])
+    def theirs(ys):
+        return [LinearDiscriminantAnalysis("lsqr").fit(x[:rows], y).predict(x[rows:]) for y in ys]
 
-    return lambda fold: fold.predictions("lda"), theirs, folds
+    return lambda ys: classifiers.discriminant(stack, ys, x.shape[1]), theirs, folds
 
 
 def partial_least_squares(rng, rows):
-    x, folds = _folds(rng, rows)
+    x, stack, folds = _folds(rng, rows)
 
-    def theirs(fold):
-        scores = PLSRegression(4, scale=False).fit(x[:rows], fold.classes).transform(x)
-        return np.abs(scores) / np.linalg.norm(scores[:rows], axis=0)
+    def theirs(ys):
+        scores = np.array([PLSRegression(4, scale=False).fit(x[:rows], y).transform(x) for y in ys])
+        return np.abs(scores) / np.linalg.norm(scores[:, :rows], axis=1, keepdims=True)
 
-    return lambda fold: np.abs(screen.Fold.components.func(fold)), theirs, folds
+    return lambda ys: np.abs(classifiers.pls_components(stack, ys)[0]), theirs, folds
 
 
 def linear_svm(rng, rows):
@@ -143,9 +145,9 @@ PIECES = [
     ("logistic model of {:,} genes", logistic, (5_000, 25_000), 24, Logit),
     ("Benjamini-Hochberg of {:,} terms", false_discovery, (100, 5_000), 48, fdrcorrection),
     ("AUC of {:,} sites", auc, (200_000, 4_000_000), 4, roc_auc_score),
-    ("Ledoit-Wolf shrinkage of {} rows", shrinkage, (48,), 10_000, ledoit_wolf_shrinkage),
-    ("linear discriminant of {} rows", discriminant, (48,), 10_000, LinearDiscriminantAnalysis),
-    ("partial least squares of {} rows", partial_least_squares, (48,), 10_000, PLSRegression),
+    ("100 Ledoit-Wolf shrinkages of {} rows", shrinkage, (48,), 100, ledoit_wolf_shrinkage),
+    ("100 linear discriminants of {} rows", discriminant, (48,), 100, LinearDiscriminantAnalysis),
+    ("100 partial least squares of {} rows", partial_least_squares, (48,), 100, PLSRegression),
     ("linear SVM of {} rows", linear_svm, (12, 48), 10_000, SVC),
     ("100 support vector regressions of {} rows", regression, (43, 240), 100, SVR),
 ]

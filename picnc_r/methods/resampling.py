@@ -15,8 +15,12 @@ def generator(seed: int, *purpose: int | str) -> np.random.Generator:
 
 
 def stratified_folds(strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold. Dealt like cards, stratum after stratum, so each fold gets its share."""
-    return np.argsort(np.lexsort((rng.random(len(strata)), strata))) % count
+    """Each row's fold. Dealt like cards, stratum after stratum, so each fold gets its share.
+
+    Several sets of strata, with the rows along the last axis, are dealt from the same shuffle.
+    """
+    shuffle = np.broadcast_to(rng.random(strata.shape[-1]), strata.shape)
+    return np.argsort(np.lexsort((shuffle, strata))) % count
 
 
 def correlation(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from picnc_r.runtime.costs import RATES
+
 # --- Linear support vector machines for very many small problems.
 # Rows built from a few parents span a few dimensions and are seldom separable. At cost 100 that
 # takes libsvm's pairwise steps up to millions of rounds, and an interior-point method about 15.
@@ -38,11 +40,43 @@ def _solve(factor: np.ndarray, vector: np.ndarray) -> None:
             vector[k] -= factor[i, k] * vector[i]
 
 
+def seconds_an_svm(rows: int, columns: int) -> float:
+    return RATES["SVM column"] * columns + RATES["SVM product"] * rows * columns**2
+
+
 def linear_svm(x: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """The weights, then the intercept, that minimise |w|^2 / 2 + COST * hinge loss."""
     z = np.ones((len(x), x.shape[1] + 1))
     z[:, :-1] = x
     return _interior_point(z * (2.0 * positive - 1)[:, None])
+
+
+@compiled
+def one_against_one(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Problems by test rows by classes: one vote from each pair of classes, as in libsvm.
+
+    `x` is problems by rows by columns. `classes` has its training rows, which come first.
+    """
+    trained, (rows, width), n_classes = classes.shape[1], x.shape[1:], classes.max() + 1
+    votes, z = np.zeros((len(x), rows - trained, n_classes)), np.empty((trained, width + 1))
+    for problem in range(len(x)):
+        for first in range(n_classes):
+            for second in range(first + 1, n_classes):
+                n = 0
+                for i in range(trained):
+                    side = (classes[problem, i] == first) - 1.0 * (classes[problem, i] == second)
+                    for k in range(width):
+                        z[n, k] = side * x[problem, i, k]
+                    z[n, width] = side
+                    n += side != 0
+                w = _interior_point(z[:n])
+                for i in range(rows - trained):
+                    margin = w[width]
+                    for k in range(width):
+                        margin += w[k] * x[problem, trained + i, k]
+                    # A row on the boundary itself must not be decided by rounding.
+                    votes[problem, i, first if margin > -1e-6 else second] += 1
+    return votes
 
 
 def separating_weights(x: np.ndarray, sides: np.ndarray) -> np.ndarray:

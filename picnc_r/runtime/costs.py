@@ -41,9 +41,14 @@ RATES = {
     "candidate cell": 3e-11,
     # The diallel.
     "limma decomposition": 1.5e-10,  # for each sample and square of the genotypes
-    "classifier": 4e-4,  # a fit's overhead
-    "SVM cell": 3e-9,
-    "feature rank": 3e-8,
+    "classifier": 5e-6,  # a fit's overhead
+    "small forest": 1e-3,  # the same, if it is grown whole
+    "parental vote": 4e-8,  # of a forest, for each row, parent and feature tried
+    "component vote": 2e-7,  # for each square of the rows
+    "SVM column": 1.8e-6,  # of a linear SVM
+    "SVM product": 8e-10,  # for each row and square of the columns
+    "SVM cell": 3e-9,  # of a regression's kernel
+    "feature rank": 1.1e-8,
     "split": 3e-3,  # of hybrids into training and test
 }
 _WORTH_SAYING_SECONDS = 10

@@ -1,5 +1,8 @@
 """Our solvers against scikit-learn and plain statements of each method."""
 
+from dataclasses import replace
+from typing import get_args
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,13 +16,20 @@ from sklearn.svm import SVC, SVR
 
 from picnc_r.methods.forest.random_forest import FastForest
 from picnc_r.methods.resampling import stratified_folds
-from picnc_r.methods.svm import linear_svm, separating_weights
+from picnc_r.methods.svm import linear_svm, one_against_one, separating_weights
 from picnc_r.workflows.demo.diallel import simulate
+from picnc_r.workflows.diallel.classifiers import Classifiers, discriminant, pls_components
 from picnc_r.workflows.diallel.data import read_diallel
-from picnc_r.workflows.diallel.inheritance import is_balanced, learnable
+from picnc_r.workflows.diallel.inheritance import class_counts, is_balanced, learnable
+from picnc_r.workflows.diallel.options import Classifier
 from picnc_r.workflows.diallel.prediction import parental_blocks, support_vector_regression
-from picnc_r.workflows.diallel.ranking import labelled_hybrids, scaled_ranks
-from picnc_r.workflows.diallel.screen import Fold
+from picnc_r.workflows.diallel.ranking import (
+    class_weights,
+    labelled_hybrids,
+    rank_summaries,
+    scaled_ranks,
+)
+from picnc_r.workflows.diallel.screen import screen
 
 seeds = st.integers(0, 10_000)
 
@@ -66,44 +76,84 @@ def fold_of(seed, width, classes=3):
     rng = np.random.default_rng(seed)
     y = np.arange(45) % classes
     x = rng.normal(size=(45, width)) + rng.normal(0, 0.6, (classes, width))[y]
+    return x, y
+
+
+def reduced(x):
+    """As one problem in a stack."""
     left, lengths, _ = np.linalg.svd(x, full_matrices=False)
-    return x, y, Fold(x, left * lengths, np.arange(45) < 29, y[:29], FastForest(), seed)
+    return (left * lengths)[None]
 
 
 @given(seeds)
 def test_svm_and_lda_predict_as_scikit_learn_does(seed):
-    x, y, fold = fold_of(seed, 5)
+    x, y = fold_of(seed, 5)
     lda = LinearDiscriminantAnalysis(solver="lsqr").fit(x[:29], y[:29])
-    assert (fold.predictions("lda") == lda.predict(x[29:])).all()
+    assert (discriminant(reduced(x), y[None, :29], 5) == lda.predict(x[29:])).all()
     svm = SVC(kernel="linear", C=100, tol=1e-7).fit(x[:29], y[:29])
-    assert (fold.predictions("svm") == svm.predict(x[29:])).all()
+    assert (one_against_one(reduced(x), y[None, :29]).argmax(2) == svm.predict(x[29:])).all()
 
 
 @given(seeds)
 def test_shrunk_lda_in_few_dimensions_equals_that_in_all(seed):
-    x, y, fold = fold_of(seed, 80)
+    x, y = fold_of(seed, 80)
     x[29:] = np.random.default_rng(seed).dirichlet(np.ones(29), 16) @ x[:29]  # hard to call
-    left, lengths, _ = np.linalg.svd(x, full_matrices=False)
-    fold.reduced[:] = left * lengths
     means = np.stack([x[:29][y[:29] == k].mean(0) for k in range(3)])
     directions = np.linalg.solve(ledoit_wolf(x[:29] - means[y[:29]])[0], means.T)
     scores = x[29:] @ directions - np.diag(means @ directions) / 2 + np.log(np.bincount(y[:29]))
-    assert (fold.predictions("lda") == scores.argmax(1)).all()
+    assert (discriminant(reduced(x), y[None, :29], 80) == scores.argmax(1)).all()
 
 
 @given(seeds)
 def test_pls_components_of_two_classes_equal_scikit_learns(seed):
-    x, y, fold = fold_of(seed, 60, classes=2)
+    x, y = fold_of(seed, 60, classes=2)
     peer = PLSRegression(4, scale=False).fit(x[:29], y[:29]).transform(x)
     peer /= np.linalg.norm(peer[:29], axis=0)
-    np.testing.assert_allclose(np.abs(fold.components), np.abs(peer), atol=1e-7)
+    flat = np.outer(y - 0.5, np.arange(45.0))[None]  # allows one component only
+    scores, made = pls_components(np.vstack([reduced(x), flat]), np.tile(y[:29], (2, 1)))
+    np.testing.assert_allclose(np.abs(scores[0]), np.abs(peer), atol=1e-7)
+    assert made.tolist() == [4, 1] and not scores[1, :, 1:].any()
 
 
-@pytest.mark.parametrize("classifier", ["rf", "pls-rf", "pls-lda"])
+def by_mother(classes, lines=9):
+    """Hybrids whose class is set by their mother, in random order."""
+    profiles, samples = simulate(3, lines=lines, features=40, made=1)
+    mothers = samples[samples["mother"] != samples["father"]].groupby("genotype")["mother"].first()
+    y = pd.factorize(mothers)[0] % classes
+    labels = pd.DataFrame([y], columns=mothers.index, dtype=float)
+    hybrids = labelled_hybrids(read_diallel(profiles, samples), labels, replicates=False)
+    rows = np.random.default_rng(1).permutation(len(y))
+    return hybrids, rows[None], y[None, rows]
+
+
+@pytest.mark.parametrize("whole_forests", [False, True])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_the_other_classifiers_learn_clear_classes(classifier, classes):
-    _, y, fold = fold_of(1, 80, classes)
-    assert (fold.predictions(classifier) == y[29:]).mean() > 0.85
+def test_the_other_classifiers_learn_clear_classes(whole_forests, classes):
+    hybrids, rows, y = by_mother(classes)
+    learners = Classifiers.of(hybrids, FastForest())
+    learners = replace(learners, in_order=None) if whole_forests else learners
+    predicted = learners.predictions(
+        ["rf", "pls-rf", "pls-lda"], hybrids.crosses, rows, y[:, :56], 1
+    )
+    assert ((predicted == y[:, 56:]).mean(axis=2) > 0.85).all()
+
+
+def test_replicates_of_the_parents_alone_also_get_whole_forests():
+    hybrids = replace(labelled(replicates=True), hybrid_of_row=np.arange(20))
+    assert Classifiers.of(hybrids, FastForest()).in_order is None
+
+
+def test_a_features_errors_do_not_depend_on_the_other_features():
+    hybrids = labelled(replicates=False)
+    labels = hybrids.labels.copy()
+    labels[1, 3], labels[2, 7] = np.nan, np.nan
+
+    def errors(rows):
+        some = replace(hybrids, labels=labels[rows])
+        return screen(some, pd.Index(rows), get_args(Classifier), FastForest(), 2, 1).errors
+
+    alone = pd.concat([errors([row]) for row in range(4)], ignore_index=True)
+    pd.testing.assert_frame_equal(errors([0, 1, 2, 3]), alone, check_exact=True)
 
 
 def labelled(replicates):
@@ -113,12 +163,25 @@ def labelled(replicates):
     return labelled_hybrids(read_diallel(profiles, samples), labels.astype(float), replicates)
 
 
+def ranks_of(hybrids, labels):
+    return scaled_ranks(hybrids.parents, class_weights(hybrids, labels, 1)).T
+
+
+def test_ranks_in_blocks_of_columns_equal_plain_quantiles(monkeypatch):
+    hybrids = labelled(replicates=True)
+    monkeypatch.setattr("picnc_r.workflows.diallel.ranking._CELLS_A_BLOCK", 20)
+    order, quartiles = rank_summaries(hybrids, hybrids.labels, 1, [0.25, 0.5])
+    expected = np.quantile(ranks_of(hybrids, hybrids.labels), [0.25, 0.5], axis=0)
+    np.testing.assert_array_equal(quartiles, expected)
+    assert (np.diff(expected[1, order]) > -1e-6).all()
+
+
 def test_ranks_equal_those_of_svms_on_the_whole_matrix():
     hybrids = labelled(replicates=False)
     x = hybrids.parents.matrix(hybrids.crosses)
     noisy = np.random.default_rng(2).normal(size=(4, 24)) @ x.T
     labels = np.digitize(noisy, np.quantile(noisy, [0.4, 0.6])) - 1.0
-    for y, ours in zip(labels, scaled_ranks(hybrids, labels, 1), strict=True):
+    for y, ours in zip(labels, ranks_of(hybrids, labels), strict=True):
         fits = (SVC(kernel="linear", C=100, tol=1e-4).fit(x, y == k) for k in np.unique(y))
         expected = rankdata(-sum(fit.coef_[0] ** 2 for fit in fits)) / 24
         assert np.abs(ours - expected).max() < 1.5 / 24
@@ -126,7 +189,7 @@ def test_ranks_equal_those_of_svms_on_the_whole_matrix():
 
 def test_labels_alike_in_reciprocals_favour_neither_parent():
     hybrids = labelled(replicates=False)
-    ranks = scaled_ranks(hybrids, (hybrids.crosses == 0).any(axis=0)[None].astype(float), 1)
+    ranks = ranks_of(hybrids, (hybrids.crosses == 0).any(axis=0)[None].astype(float))
     np.testing.assert_array_equal(ranks[0, :12], ranks[0, 12:])
 
 
@@ -138,7 +201,7 @@ def test_each_parental_replicate_is_paired_once_in_each_hybrid():
 
 def test_balance_and_lone_classes():
     labels = np.array([[0] * 9 + [1] * 3, [0] * 8 + [1] * 3 + [2], [0] * 8 + [1, 2, -1, -2]], float)
-    assert is_balanced(labels).tolist() == [False, True, True]
+    assert is_balanced(class_counts(labels)).tolist() == [False, True, True]
     features, kept = learnable(labels)
     assert features.tolist() == [1] and np.isnan(kept[0]).tolist() == [False] * 11 + [True]
 

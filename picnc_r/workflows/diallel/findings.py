@@ -45,7 +45,8 @@ def normalised(cleaned: Normalised) -> Result:
 
 def classified(classes: Inheritance) -> Result:
     labels = classes.labels
-    counts, balanced = class_counts(labels.to_numpy()), is_balanced(labels.to_numpy())
+    counts = class_counts(labels.to_numpy())
+    balanced = is_balanced(counts)
     names = ["below_both", "below_one", "additive", "above_one", "above_both"]
     table = pd.DataFrame(counts, labels.index, names).assign(balanced=balanced)
     journal.count("balanced features", balanced.sum())
@@ -85,7 +86,7 @@ def _none_balanced(labels: pd.DataFrame) -> str:
 def nothing_to_rank(labels: pd.DataFrame) -> Result:
     cause = (
         f"With {labels.shape[1]} hybrids, no balanced feature has two classes of two hybrids each."
-        if is_balanced(labels.to_numpy()).any()
+        if is_balanced(class_counts(labels.to_numpy())).any()
         else _none_balanced(labels)
     )
     journal.warn("Nothing can be learnt from these classes, so no parental feature is ranked.")

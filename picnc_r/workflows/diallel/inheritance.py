@@ -92,19 +92,23 @@ BALANCE_LIMIT = 0.75
 
 def class_counts(labels: np.ndarray) -> np.ndarray:
     """Hybrids in each class, features by classes."""
-    return (labels[:, :, None] == CLASSES).sum(axis=1)
+    by_hybrid = np.ascontiguousarray(labels.T, np.float32)  # sums of whole rows are the fast ones
+    return np.stack([(by_hybrid == k).sum(axis=0, dtype=np.int32) for k in CLASSES]).T.astype(int)
 
 
-def is_balanced(labels: np.ndarray) -> np.ndarray:
+def is_balanced(counts: np.ndarray) -> np.ndarray:
     """Whether the commonest class of each feature covers under three quarters of its hybrids."""
-    counts = class_counts(labels)
     return counts.max(axis=1) < BALANCE_LIMIT * counts.sum(axis=1)
+
+
+def is_learnable(counts: np.ndarray) -> np.ndarray:
+    return is_balanced(counts) & ((counts > 1).sum(axis=1) > 1)
 
 
 def learnable(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which features can be learnt, and their labels less any class that only one hybrid has."""
     counts = class_counts(labels)
-    features = np.flatnonzero(is_balanced(labels) & ((counts > 1).sum(axis=1) > 1))
+    features = np.flatnonzero(is_learnable(counts))
     kept = labels[features]
     alone = ((kept[:, :, None] == CLASSES) & (counts[features, None, :] == 1)).any(axis=2)
     return features, np.where(alone, np.nan, kept)

@@ -16,7 +16,13 @@ from picnc_r.methods.svm import regression_predictions
 from picnc_r.runtime.costs import RATES, announce
 from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.diallel.data import Diallel
-from picnc_r.workflows.diallel.ranking import Labelled, Parents, order_without
+from picnc_r.workflows.diallel.ranking import (
+    MOST_TARGETS,
+    Labelled,
+    Parents,
+    order_without,
+    seconds_to_rank,
+)
 
 # --- The two models of a hybrid's trait: support vector regression, and combining ability.
 
@@ -252,11 +258,8 @@ def trait_accuracy(
 
 
 def _seconds(trial: _Trial, repeats: int) -> float:
-    parents, rows = trial.hybrids.parents, trial.trained
-    dimensions = sum(map(len, parents.axes))
-    ranking = min(len(trial.hybrids.labels), 300) * (
-        RATES["SVM cell"] * rows * dimensions**2 + RATES["feature rank"] * parents.width
-    )
+    rows, targets = trial.trained, min(len(trial.hybrids.labels), MOST_TARGETS)
+    ranking = seconds_to_rank(trial.hybrids.parents, rows, targets)
     shuffles = trial.tested_splits * len(trial.versions) * len(MODELS) * RATES["SVM cell"] * rows**2
     return repeats * (RATES["split"] + ranking * (trial.published_order is None)) + shuffles
 

@@ -1,5 +1,6 @@
 """Rank parental features: hybrids as rows of their parents' profiles, then the SVMs' weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,11 +10,13 @@ from numba import njit
 
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
+from picnc_r.core.memory import slices
 from picnc_r.methods.resampling import generator
-from picnc_r.methods.svm import separating_weights
+from picnc_r.methods.svm import seconds_an_svm, separating_weights
+from picnc_r.runtime.costs import RATES, announce
 from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.diallel.data import Diallel
-from picnc_r.workflows.diallel.inheritance import CLASSES, learnable
+from picnc_r.workflows.diallel.inheritance import CLASSES, class_counts, is_learnable, learnable
 
 # --- Hybrids as rows of their parents' profiles: the mother's features, then the father's.
 # The matrix of those rows is never built. Its rows repeat a few profiles, so one decomposition
@@ -34,6 +37,11 @@ class Parents:
     @property
     def width(self) -> int:
         return 2 * len(self.features)
+
+    @property
+    def dimensions(self) -> int:
+        """The columns of `reduced`."""
+        return sum(map(len, self.axes))
 
     @property
     def columns(self) -> pd.DataFrame:
@@ -68,8 +76,10 @@ class Parents:
 
     def expanded(self, weights: np.ndarray) -> np.ndarray:
         """Weights on the columns of `reduced`, as weights on the features."""
-        maternal, paternal = np.split(weights, [len(self.axes[0])], axis=1)
-        return np.hstack([maternal @ self.axes[0], paternal @ self.axes[1]])
+        result, split = np.empty((len(weights), 2, len(self.features))), len(self.axes[0])
+        np.matmul(weights[:, :split], self.axes[0], out=result[:, 0])
+        np.matmul(weights[:, split:], self.axes[1], out=result[:, 1])
+        return result.reshape(len(weights), self.width)
 
 
 def parental_profiles(diallel: Diallel, replicates: bool) -> Parents:
@@ -134,7 +144,9 @@ PAIRINGS = 5  # of replicates, averaged so that one draw does not decide the ran
 TOP = 20
 MOST_LEFT_OUT = 200
 MOST_TARGETS = 200  # where ranks are made again and again; their median needs no more
-_CELLS_A_BLOCK = 4_000_000
+_CELLS_A_BLOCK = 2**27  # of ranks: half a gigabyte
+_TARGETS_A_COPY = 16  # their ranks of a column fill one cache line
+_COLUMN_BITS, _HEAVIEST = 23, 2.0**39  # the two parts of a sort key
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,11 +157,8 @@ class Ranking:
     order: np.ndarray  # the parents' columns, best first
 
 
-def scaled_ranks(hybrids: Labelled, labels: np.ndarray, seed: int) -> np.ndarray:
-    """For each row of `labels`, the parents' columns ranked from near 0 (heaviest) to 1.
-
-    Weights are those of one class against all others, squared and summed over classes.
-    """
+def class_weights(hybrids: Labelled, labels: np.ndarray, seed: int) -> np.ndarray:
+    """SVMs of each class against all others: rows of `labels`, by SVMs, by `reduced` columns."""
     members = (labels[:, None, :] == CLASSES[:, None]).astype(np.int8)
     known = ~np.isnan(labels)[:, None, :]
     sides = (2 * members - 1) * known * members.any(axis=2, keepdims=True)
@@ -161,56 +170,99 @@ def scaled_ranks(hybrids: Labelled, labels: np.ndarray, seed: int) -> np.ndarray
     problems = np.ascontiguousarray(sides[first][:, hybrids.hybrid_of_row])
     pairings = range(PAIRINGS if hybrids.has_replicates else 1)
     rows = (hybrids.parents.reduced(hybrids.pairs(generator(seed, "pairs", i))) for i in pairings)
-    solved = [separating_weights(x, problems) for x in rows]
-    problem_of = problem_of.reshape(len(labels), len(CLASSES))
-    ranks = np.empty((len(labels), hybrids.parents.width), np.float32)
-    step = max(1, _CELLS_A_BLOCK // ranks.shape[1])
-    for start in range(0, len(labels), step):
-        needed, where = np.unique(problem_of[start : start + step], return_inverse=True)
-        squares = sum(hybrids.parents.expanded(weights[needed]) ** 2 for weights in solved)
-        totals = sum(np.take(squares, column, axis=0) for column in where.T)
-        totals = np.sqrt(totals)
-        _average_ranks(totals, np.argsort(-totals, axis=1), ranks[start : start + step])
+    solved = np.stack([separating_weights(x, problems) for x in rows], axis=1)
+    return solved[problem_of].reshape(len(labels), -1, solved.shape[2])
+
+
+def scaled_ranks(parents: Parents, weights: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
+    """These columns by targets: their ranks among all columns, from near 0 (heaviest) to 1.
+
+    A column's weight is the root of its summed squares over the target's SVMs.
+    """
+    ranks = np.empty((len(range(parents.width)[columns]), len(weights)), np.float32)
+    for targets in slices(len(weights), _TARGETS_A_COPY):
+        block = np.empty((len(weights[targets]), parents.width), np.float32)
+        for own, out in zip(weights[targets], block, strict=True):
+            keys = _sort_keys(parents.expanded(own[own.any(axis=1)]))
+            keys.sort()
+            _average_ranks(keys, out)
+        ranks[:, targets] = block[:, columns].T
     return ranks
 
 
 @njit(cache=True, nogil=True)
-def _average_ranks(weights: np.ndarray, orders: np.ndarray, ranks: np.ndarray) -> None:
+def _sort_keys(weights: np.ndarray) -> np.ndarray:
+    """Each column's shortfall from the heaviest, then its number: a sort is faster than argsort."""
+    squares, keys = np.zeros(weights.shape[1]), np.empty(weights.shape[1], np.int64)
+    for svm in range(len(weights)):
+        for column in range(len(keys)):
+            squares[column] += weights[svm, column] ** 2
+    heaviest = squares.max()
+    scale = _HEAVIEST / np.sqrt(heaviest) if heaviest else 0.0
+    for column in range(len(keys)):
+        keys[column] = int(_HEAVIEST - scale * np.sqrt(squares[column])) << _COLUMN_BITS | column
+    return keys
+
+
+@njit(cache=True, nogil=True)
+def _average_ranks(keys: np.ndarray, ranks: np.ndarray) -> None:
     """Weights equal but for rounding tie: else rounding would favour mothers or fathers."""
-    width = weights.shape[1]
-    for row in range(len(weights)):
-        values, order, start = weights[row], orders[row], 0
-        for end in range(1, width + 1):
-            if end == width or values[order[start]] - values[order[end]] > 1e-7 * values[order[0]]:
-                for position in range(start, end):
-                    ranks[row, order[position]] = (start + 1 + end) / (2 * width)
-                start = end
+    width, start, apart = len(keys), 0, int(1e-7 * _HEAVIEST * 2**_COLUMN_BITS)
+    for end in range(1, width + 1):
+        if end == width or keys[end] - keys[start] > apart:
+            for position in range(start, end):
+                ranks[keys[position] & (2**_COLUMN_BITS - 1)] = (start + 1 + end) / (2 * width)
+            start = end
 
 
-def best_first(ranks: np.ndarray, seed: int) -> np.ndarray:
-    """Columns by median rank, then by mean rank, then by lot."""
-    lot = generator(seed, "ties").random(ranks.shape[1])
-    ordered = np.sort(np.ascontiguousarray(ranks.T), axis=1)
-    median = ordered[:, (len(ranks) - 1) // 2] + ordered[:, len(ranks) // 2]
-    return np.lexsort((lot, ordered.mean(axis=1, dtype=float).round(7), median.round(6)))
+def rank_summaries(
+    hybrids: Labelled, labels: np.ndarray, seed: int, quantiles: Sequence[float] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """The parents' columns from best to worst, and these quantiles of their ranks over `labels`.
+
+    The order is by median rank, then by mean rank, then by lot. Ranks that would not fit in memory
+    together are made again for each block of columns.
+    """
+    weights, width = class_weights(hybrids, labels, seed), hybrids.parents.width
+    summaries = np.empty((2 + len(quantiles), width))
+    for columns in slices(width, _CELLS_A_BLOCK // len(labels) + 1):
+        ranks = scaled_ranks(hybrids.parents, weights, columns)
+        ranks.sort(axis=1)
+        summaries[0, columns] = ranks.mean(axis=1, dtype=float).round(7)
+        summaries[1, columns] = (
+            ranks[:, (len(labels) - 1) // 2] + ranks[:, len(labels) // 2]
+        ).round(6)
+        if quantiles:
+            summaries[2:, columns] = np.quantile(ranks, quantiles, axis=1, overwrite_input=True)
+        del ranks
+    return np.lexsort((generator(seed, "ties").random(width), *summaries[:2])), summaries[2:]
+
+
+def seconds_to_rank(parents: Parents, rows: int, targets: int) -> float:
+    """Of `rank_summaries` on one core, if a target has three classes."""
+    blocks = targets * parents.width // _CELLS_A_BLOCK + 1
+    sorting = RATES["feature rank"] * parents.width * blocks
+    return targets * (3 * seconds_an_svm(rows, parents.dimensions) + sorting)
 
 
 def order_without(
     hybrids: Labelled, labels: np.ndarray, seed: int, hidden: np.ndarray
 ) -> np.ndarray | None:
     """The order that the hybrids not `hidden` give; None if nothing is balanced among them."""
-    _, kept = learnable(np.where(hidden, np.nan, labels))
-    if len(kept) > MOST_TARGETS:
-        kept = generator(seed, "targets").permutation(kept)[:MOST_TARGETS]
-    return best_first(scaled_ranks(hybrids, kept, seed), seed) if len(kept) else None
+    targets = np.flatnonzero(is_learnable(class_counts(labels[:, ~hidden])))
+    if len(targets) > MOST_TARGETS:
+        targets = generator(seed, "targets").permutation(targets)[:MOST_TARGETS]
+    _, kept = learnable(np.where(hidden, np.nan, labels[targets]))
+    return rank_summaries(hybrids, kept, seed)[0] if len(kept) else None
 
 
 def ranking(hybrids: Labelled, targets: np.ndarray, seed: int) -> Ranking:
     """Ranks over the features at `targets`, and how they move as each hybrid is left out."""
     labels = hybrids.labels[targets]
-    ranks = scaled_ranks(hybrids, learnable(labels)[1], seed)
-    order = best_first(ranks, seed)
-    low, median, high = np.quantile(ranks[:, order], [0.25, 0.5, 0.75], axis=0).astype(float)
+    rows = len(hybrids.hybrid_of_row)
+    announce("Ranking the features", seconds_to_rank(hybrids.parents, rows, len(targets)))
+    order, quartiles = rank_summaries(hybrids, learnable(labels)[1], seed, [0.25, 0.5, 0.75])
+    low, median, high = quartiles[:, order]
     table = hybrids.parents.columns.take(order).reset_index(drop=True)
     table.insert(0, "rank", np.arange(1, len(order) + 1))
     table = table.assign(median=median.round(6), q1=low.round(6), q3=high.round(6))
