@@ -118,21 +118,25 @@ def linear(x: np.ndarray, panels: np.ndarray) -> np.ndarray:
 # --- Functions of one value or one row, in forms that the compiler vectorises.
 
 
+_LIMIT = 40  # of an exponent. It keeps away both overflow and subnormal numbers, which are slow.
+# The minimax polynomial for (2 ** y - 1) / y between -1/2 and 1/2.
+_SERIES = tuple(_f32([0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272]))
+_ROUNDER = _f32(1.5 * 2**23 + 127)  # a sum with it has the rounded term's exponent in its last bits
+
+
 @_inlined
 def _exp2(x: Any) -> Any:
-    """2 ** x to float32's precision, within limits that keep slow subnormal numbers away."""
-    x = max(x, _f32(-40))
-    whole = np.rint(x)
-    y = x - whole
-    series = _f32(_LN2**4 / 24) + y * (_f32(_LN2**5 / 120) + y * _f32(_LN2**6 / 720))
-    series = _f32(_LN2**2 / 2) + y * (_f32(_LN2**3 / 6) + y * series)
-    series = _f32(1) + y * (_f32(_LN2) + y * series)
-    return series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+    """2 ** x to float32's precision, with x held within the limit."""
+    x = min(max(x, _f32(-_LIMIT)), _f32(_LIMIT))
+    rounded = _f32(x + _ROUNDER)
+    y, (a, b, c, d, e) = x - (rounded - _ROUNDER), _SERIES
+    series = _f32(1) + y * (a + y * (b + y * (c + y * (d + y * e))))
+    return series * np.int32(rounded.view(np.int32) << 23).view(np.float32)
 
 
 @_inlined
 def _sigmoid(x: Any) -> Any:
-    return _f32(1) / (_f32(1) + _exp2(min(x * _f32(-1 / _LN2), _f32(40))))
+    return _f32(1) / (_f32(1) + _exp2(x * _f32(-1 / _LN2)))
 
 
 @_inlined
@@ -193,33 +197,37 @@ def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: flo
 # --- Scaled dot-product attention. ESM-2's heads are only 16 to 64 wide, so the vector lanes run
 # across queries, and a block of scores never leaves the first cache.
 
-_QUERIES, _KEYS, _KEYS_AT_ONCE = 64, 96, 4
+_QUERIES, _KEYS = 64, 72
 
 
-@_inlined
-def _exponentiate(scores: np.ndarray, count: int, running: np.ndarray, context: np.ndarray) -> None:
-    """A step of the online softmax over `count` rows of scores."""
-    top, total, before = running[0], running[1], running[2]
-    for lane in range(_QUERIES):
-        before[lane] = top[lane]
-    for j in range(0, count, _KEYS_AT_ONCE):
-        block = scores[j:]
-        for lane in range(_QUERIES):
-            highest = top[lane]
-            for row in range(_KEYS_AT_ONCE):
-                highest = max(highest, block[row, lane])
-            top[lane] = highest
-    for lane in range(_QUERIES):
-        before[lane] = _exp2(before[lane] - top[lane])
-        total[lane] *= before[lane]
-    for d in range(len(context)):
-        for lane in range(_QUERIES):
-            context[d, lane] *= before[lane]
-    for j in range(count):
-        for lane in range(_QUERIES):
-            weight = _exp2(scores[j, lane] - top[lane])
-            scores[j, lane] = weight
-            total[lane] += weight
+@_kernel
+def _weigh(
+    queries: np.ndarray, keys: np.ndarray, values: np.ndarray, shift: np.ndarray, sums: np.ndarray
+) -> None:
+    """With the weights 2 ** (key . query + shift), sum the values and, in the last row, 1."""
+    scores, lanes = _aligned(_KEYS, _QUERIES), queries.shape[1]
+    shifts = np.lib.stride_tricks.as_strided(shift, scores.shape, (0, 4))
+    context, total = sums[:-1, :lanes], sums[-1]
+    sums[:] = 0
+    for start in range(0, len(keys), _KEYS):
+        count = min(_KEYS, len(keys) - start)
+        _product(scores[:count, :lanes], shifts, keys[start:], queries)
+        for j in range(count):
+            for lane in range(_QUERIES):
+                weight = _exp2(scores[j, lane])
+                scores[j, lane] = weight
+                total[lane] += weight
+        _product(context, context, values[start : start + count].T, scores)
+
+
+@_kernel
+def _shift_by_highest(queries: np.ndarray, keys: np.ndarray, shift: np.ndarray) -> None:
+    scores = np.zeros((len(keys), queries.shape[1]), _f32)
+    _product(scores, scores, keys, queries)
+    shift[:] = 1e30
+    for j in range(len(keys)):
+        for lane in range(queries.shape[1]):
+            shift[lane] = min(shift[lane], -scores[j, lane])
 
 
 @_kernel
@@ -227,31 +235,32 @@ def attend(projected: np.ndarray, out: np.ndarray) -> None:
     """out = softmax(query key' / sqrt(width)) value, for each head.
 
     `projected` is length by (query, key, value) by heads by width; `out` lacks the second axis.
+    A softmax usually subtracts the highest score, which takes a pass to find. The score of a
+    query with its own key does as well, unless a weight then reaches the limit.
     """
     length, _, heads, width = projected.shape
     scale = _f32(1 / _LN2 / math.sqrt(width))
-    keys, values = _aligned(length + _KEYS_AT_ONCE, width), _aligned(length, width)
-    queries, context = _aligned(width, _QUERIES), _aligned(width, _QUERIES)
-    scores, running = _aligned(_KEYS, _QUERIES), _aligned(3, _QUERIES)
-    zeros = np.lib.stride_tricks.as_strided(np.zeros(_QUERIES, _f32), scores.shape, (0, 4))
+    keys, values = _aligned(length, width), _aligned(length, width)
+    queries, sums = _aligned(width, _QUERIES), _aligned(width + 1, _QUERIES)
+    shift = np.zeros(_QUERIES, _f32)
     for head in range(heads):
-        for j in range(len(keys)):  # the last key fills its group, leaving the maximum alone
-            for d in range(width):
-                keys[j, d] = projected[min(j, length - 1), 1, head, d]
         for j in range(length):
             for d in range(width):
-                values[j, d] = projected[j, 2, head, d]
+                keys[j, d], values[j, d] = projected[j, 1, head, d], projected[j, 2, head, d]
         for first in range(0, length, _QUERIES):
+            used = min(_QUERIES, length - first)
             for lane in range(_QUERIES):
+                j, own = min(first + lane, length - 1), _f32(0)
                 for d in range(width):
-                    queries[d, lane] = projected[min(first + lane, length - 1), 0, head, d] * scale
-            running[0], running[1], context[:] = -1e30, 0, 0
-            for start in range(0, length, _KEYS):
-                count = min(_KEYS, length - start)
-                _product(scores[: count + -count % _KEYS_AT_ONCE], zeros, keys[start:], queries)
-                _exponentiate(scores, count, running, context)
-                _product(context, context, values[start : start + count].T, scores)
-            for lane in range(min(_QUERIES, length - first)):
-                share = _f32(1) / running[1, lane]
+                    queries[d, lane] = projected[j, 0, head, d] * scale
+                    own += queries[d, lane] * keys[j, d]
+                shift[lane] = -own
+            block = queries[:, : used + -used % LANES]
+            _weigh(block, keys, values, shift, sums)
+            if max(sums[-1, :used]) >= 2.0**_LIMIT:
+                _shift_by_highest(block, keys, shift)
+                _weigh(block, keys, values, shift, sums)
+            for lane in range(used):
+                share = _f32(1) / sums[-1, lane]
                 for d in range(width):
-                    out[first + lane, head, d] = context[d, lane] * share
+                    out[first + lane, head, d] = sums[d, lane] * share

@@ -65,13 +65,15 @@ class _Block:
         self._widen = weights.linear(f"{name}.intermediate.dense")
         self._narrow = weights.linear(f"{name}.output.dense")
 
+    def project(self, state: Array) -> Array:
+        """Each row's queries, keys and values."""
+        return self._query_key_value(self._attention_norm(state))
+
     def advance(
-        self, state: Array, projected: Array, context: Array, tiles: list[slice], spans: list[slice]
+        self, state: Array, projected: Array, tiles: list[slice], spans: list[slice]
     ) -> None:
-        """Update `state`, a row a token. `projected` and `context` are room for attention."""
-        device = self._device
-        for tile in tiles:
-            projected[tile] = self._query_key_value(self._attention_norm(state[tile]))
+        """Update `state`, which has a row for each token. `projected` is used up."""
+        device, context = self._device, self._device.xp.zeros_like(state)
         for span in spans:
             length = span.stop - span.start
             pairs = projected[span].view(device.xp.complex64)[:, : state.shape[1]]
@@ -97,6 +99,8 @@ class Network:
             _Block(weights, f"esm.encoder.layer.{number}", rotations)
             for number in range(checkpoint.layers)
         ]
+        # What the first block projects depends on the token alone.
+        self._projected_words = self._blocks[0].project(self._words)
         self._last_norm = weights.norm("esm.encoder.emb_layer_norm_after")
         self._head = weights.linear("lm_head.dense")
         self._head_norm = weights.norm("lm_head.layer_norm")
@@ -111,13 +115,13 @@ class Network:
         tokens = [np.r_[self._start, self._table[letters(w)], self._end] for w in windows]
         spans = list(starmap(slice, pairwise(np.cumsum([0, *map(len, tokens)]).tolist())))
         filler = np.zeros(device.padding(spans[-1].stop), int)
-        state = self._words[device.array(np.concatenate([*tokens, filler]))]
+        words = device.array(np.concatenate([*tokens, filler]))
+        state, projected = self._words[words], self._projected_words[words]
         tiles = [slice(start, start + device.rows) for start in range(0, len(state), device.rows)]
-        shape = len(state), 3 * state.shape[1]
-        projected = xp.empty(shape, dtype=state.dtype, device=state.device)
-        context = xp.zeros_like(state)
-        for block in self._blocks:
-            block.advance(state, projected, context, tiles, spans)
+        for number, block in enumerate(self._blocks):
+            for tile in tiles if number else ():
+                projected[tile] = block.project(state[tile])
+            block.advance(state, projected, tiles, spans)
         state = self._last_norm(state)
         logits = xp.concat([self._logits(state[tile]) for tile in tiles])
         state, logits = device.numpy(state), device.numpy(logits)
