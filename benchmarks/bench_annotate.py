@@ -1,45 +1,121 @@
-"""`annotate` against SnpEff, and the command's start-up."""
+"""`annotate` against SnpEff: its speed and its HGVS names. Also the command's start-up."""
 
 import gzip
 import shutil
-import tempfile
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks import yeast
-from benchmarks.harness import measure_command, report, skip
-from tests.checkout import PICNC, flags
+from benchmarks.harness import measure_command, report, run_parts, skip
+from tests.checkout import DATA, PICNC, flags
+from tests.variants import peers, toy
+
+PLANT = DATA / "variants" / "arabidopsis_chr1"
+_ADDED_ALLELES = 24_000  # about one for every seven SNPs, and all in genes
 
 
 def fastest(*words):
     return min((measure_command(*words) for _ in range(3)), key=lambda run: run.seconds)
 
 
-def snpeff_database(folder):
-    """Built beforehand and not timed, although picnc reads the genome and genes on every run."""
-    home = folder / "data" / "yeast"
+def snpeff_command(source, folder):
+    """Its database is built beforehand and not timed, although picnc reads the genes every time."""
+    home = folder / "data" / source.name
     home.mkdir(parents=True)
-    for name, source in (("sequences.fa", "genome"), ("genes.gff", "genes")):
-        (home / name).write_bytes(gzip.decompress(yeast.FILES[source].read_bytes()))
+    for name, file in (("sequences.fa", "genome.fa.gz"), ("genes.gff", "genes.gff3.gz")):
+        (home / name).write_bytes(gzip.decompress((source / file).read_bytes()))
     installed = Path("/etc/snpeff/snpEff.config").read_text().splitlines()
     code = next(line for line in installed if line.startswith("codon.Standard"))
-    config = folder / "snpEff.config"
-    config.write_text(f"data.dir = {folder / 'data'}\n{code}\nyeast.genome : yeast\n")
+    config = folder / f"{source.name}.config"
+    config.write_text(f"data.dir = {folder / 'data'}\n{code}\n{source.name}.genome : ours\n")
     options = ("-c", config, "-noLog", "-q")
-    measure_command("snpEff", "build", *options, "-gff3", "-noCheckCds", "-noCheckProtein", "yeast")
-    return options
+    unchecked = ("-gff3", "-noCheckCds", "-noCheckProtein")
+    measure_command("snpEff", "build", *options, *unchecked, source.name)
+    return ("snpEff", "ann", *options, "-nodownload")
+
+
+def annotated(source, vcf):
+    return toy.annotate(source / "genome.fa.gz", source / "genes.gff3.gz", vcf)
+
+
+def random_alleles(source, count):
+    genes = annotated(source, source / "snps.vcf.gz").genes
+    return peers.random_alleles(source, genes["transcript"][genes["excluded"].isna()], count)
+
+
+def with_every_kind(folder):
+    """The yeast VCF and simulated indels, MNVs and splice changes, each carried by one strain."""
+    lines = gzip.decompress(yeast.FILES["vcf"].read_bytes()).decode().splitlines()
+    header = [line for line in lines if line[0] == "#"]
+    records = [line.split("\t") for line in lines[len(header) :]]
+    added = random_alleles(yeast.FOLDER, _ADDED_ALLELES)[peers.KEY[:4]]
+    for number, chrom, pos, ref, alt in added.itertuples():
+        calls = ["01"[strain == number % 7] for strain in range(7)]
+        records.append([chrom, str(pos), ".", ref, alt, ".", ".", ".", "GT", *calls])
+    records.sort(key=lambda record: (record[0], int(record[1])))
+    (folder / "every-kind.vcf").write_text("\n".join([*header, *map("\t".join, records), ""]))
+    return folder / "every-kind.vcf"
+
+
+def speed(folder):
+    snpeff = snpeff_command(yeast.FOLDER, folder)
+    for name, vcf in (("SNPs", yeast.FILES["vcf"]), ("all kinds", with_every_kind(folder))):
+        options = flags({**yeast.FILES, "vcf": vcf, "embedder": "none", "out": folder / "out"})
+        ours = fastest(PICNC, "annotate", *options, "--overwrite", "--quiet")
+        whole = fastest(*snpeff, "-s", folder / "summary.html", yeast.FOLDER.name, vcf)
+        lean = fastest(*snpeff, "-noStats", "-ud", "0", yeast.FOLDER.name, vcf)
+        step = f"`annotate --embedder none`, yeast, {name}"
+        report(step, ours, "SnpEff", whole, "both with their report")
+        report(step, ours, "SnpEff -noStats -ud 0", lean, "ours still with its report")
+
+
+def compared_names(folder):
+    """Our rows for random alleles in Arabidopsis, with SnpEff's `their_c` and `their_p`."""
+    alleles = random_alleles(PLANT, 6000)
+    vcf = peers.write_vcf(alleles, folder / "random.vcf")
+    run = measure_command(*snpeff_command(PLANT, folder), "-noStats", "-ud", "0", PLANT.name, vcf)
+    rows = [
+        (chrom, int(pos), ref, alt, fields[6].removeprefix("transcript:"), *fields[9:11])
+        for line in run.value.splitlines()
+        if "ANN=" in line and line[0] != "#"
+        for chrom, pos, _, ref, alt, _, _, info in [line.split("\t")]
+        for fields in (entry.split("|") for entry in info.split(";")[0].split(","))
+    ]
+    theirs = pd.DataFrame(rows, columns=[*peers.KEY, "their_c", "their_p"])
+    return alleles.merge(annotated(PLANT, vcf).variants).merge(theirs.drop_duplicates(peers.KEY))
+
+
+def same_names(both):
+    """Whether the names are equal, but for SnpEff's own ways of writing them.
+
+    It spells out deleted bases, has no `inv`, gives no length after `fs` or `ext`, writes `fs` for
+    a frameshift that stops at once, and writes p.Val2_Ile3delinsGlyAla as p.ValIle2GlyAla.
+    """
+    theirs = both["their_c"].str.replace(r"(del|dup)[ACGT]+", r"\1", regex=True)
+    inverted = both["hgvs_c"].str.removesuffix("inv") == theirs.str.partition("delins")[0]
+    is_frameshift = both["consequence"] == "frameshift"
+    ours = both["hgvs_p"].str.replace(r"(?<=\d)[A-Za-z]{3}(fs.*)?$", "fs", regex=True)
+    ours = ours.where(is_frameshift, both["hgvs_p"]).str.replace("ext.*", "", regex=True)
+    their_p = both["their_p"].str.replace("ext.*", "", regex=True).str.replace("*", "Ter")
+    their_p = their_p.str.replace(r"^p\.(\D{3})(\D*)(\D{3})(\d+)(\D+)$", _as_delins, regex=True)
+    same_p = (ours == their_p)[both["hgvs_p"] != "p.?"]
+    return pd.DataFrame({"c": (both["hgvs_c"] == theirs) | inverted, "p": same_p}).astype(float)
+
+
+def _as_delins(match):
+    first, between, last, start, new = match.groups()
+    return f"p.{first}{start}_{last}{int(start) + len(between) // 3 + 1}delins{new}"
+
+
+def names(folder):
+    same = same_names(compared_names(folder))
+    note = f"{same['c'].mean():.1%} of {len(same):,} c. names and {same['p'].mean():.1%} of "
+    print(f"| HGVS names equal to SnpEff's {'| ' * 10}{note}{same['p'].count():,} p. names |")
 
 
 def main():
     report("`picnc --help`", fastest(PICNC, "--help"))
     if not yeast.FOLDER.exists() or not shutil.which("snpEff"):
         return skip("annotate", f"Debian's snpeff is not installed, or {yeast.ABSENT}")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        options = flags({**yeast.FILES, "embedder": "none", "out": folder / "out"})
-        ours = fastest(PICNC, "annotate", *options, "--overwrite", "--quiet")
-        snpeff = ("snpEff", "ann", *snpeff_database(folder), "-nodownload")
-        whole = fastest(*snpeff, "-s", folder / "summary.html", "yeast", yeast.FILES["vcf"])
-        lean = fastest(*snpeff, "-noStats", "-ud", "0", "yeast", yeast.FILES["vcf"])
-    step = "`annotate --embedder none`, yeast VCF"
-    report(step, ours, "SnpEff", whole, "both with their report")
-    return report(step, ours, "SnpEff -noStats -ud 0", lean, "ours still with its report")
+    return run_parts([speed, names], [])

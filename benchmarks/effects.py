@@ -19,7 +19,7 @@ from picnc_r.core import journal
 from picnc_r.core.cache import cache_folder
 from picnc_r.core.options import Common
 from picnc_r.methods.genome.conservation import PAPER_CUTOFFS, ConservationFiles
-from picnc_r.methods.genome.variants import Mutations
+from picnc_r.methods.genome.mutations import Mutations
 from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS, letters
 from picnc_r.methods.proteins.loading import load_embedder
@@ -74,20 +74,6 @@ YEAST = Study("yeast", DATA / "variants" / "yeast_s288c", DATA / "relatives" / "
 ARABIDOPSIS = Study("plant", DATA / "variants" / "arabidopsis_chr1", DATA / "relatives" / "plants")
 
 
-@dataclass(frozen=True, eq=False)
-class Substitutions(Mutations):
-    """Changes to any residue, since a scan also makes those that take two or three bases."""
-
-    new: np.ndarray
-
-    def __getitem__(self, rows):
-        return Substitutions(self.coding, self.site[rows], self.base[rows], self.new[rows])
-
-    @property
-    def residues(self):
-        return super().residues[0], self.new
-
-
 def measured_effects():
     """A row a change, with its `set`, its `harm` on that set's scale, and its gene's `fold`."""
     files = {"scans": "yeast_scans", "mutants": "arabidopsis_mutants", "rare": "yeast_frequencies"}
@@ -120,7 +106,7 @@ def placed_changes(table, scratch):
         offset = genome.offsets[pd.Index(genome.names).get_indexer(rows["chrom"])]
         which, site = coding.sites_at(offset + rows["pos"].to_numpy(int) - 1)
         found = rows.iloc[which]
-        changes = Substitutions(
+        changes = Mutations(
             coding, site, np.zeros(len(site), np.uint8), letters("".join(found["alt_aa"]))
         )
         names = coding.genes[["gene", "gene_name"]].to_numpy()[changes.gene]

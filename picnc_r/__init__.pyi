@@ -70,6 +70,8 @@ def annotate(
     require_utrs: bool = False,
     genetic_code: int | None = None,
     keep_filtered: bool = False,
+    region: _Name | None = None,
+    between: _OneOrMore[_Name] | None = None,
     relatives: _OneOrMore[File] | None = None,
     embedder: Literal["esm2", "unirep", "none"] = "esm2",
     weights: _Name | None = None,
@@ -85,7 +87,7 @@ def annotate(
     keep_r: bool = False,
     quiet: bool = False,
 ) -> results.AnnotateResult:
-    """Give each nonsynonymous variant of a VCF its consequence and PICNC's features.
+    """Give each allele that changes a protein its consequence, HGVS names and features.
 
     Example: picnc_r.annotate("genome.fa", "genes.gff3", "snps.vcf", out="annotated")
     Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
@@ -101,6 +103,8 @@ def annotate(
         require_utrs: keep only genes with both UTRs, as the paper does
         genetic_code: NCBI's translation table, for genes without a transl_table (default: 1)
         keep_filtered: also use the VCF's records that failed FILTER
+        region: only the alleles in CHROM:START-END, or on CHROM
+        between: only the alleles in which two samples of the VCF differ: A,B
         relatives: protein FASTA of other species: files, or folders of them
         embedder: protein model
         weights: its folder or, for ESM-2, its name on the hub
@@ -218,6 +222,8 @@ def score(
     genetic_code: int | None = None,
     keep_filtered: bool = False,
     all_sites: bool = False,
+    region: _Name | None = None,
+    between: _OneOrMore[_Name] | None = None,
     relatives: _OneOrMore[File] | None = None,
     conservation: _OneOrMore[Source] | None = None,
     min_tree_size: float | None = None,
@@ -256,6 +262,8 @@ def score(
         genetic_code: NCBI's translation table, for genes without a transl_table (default: 1)
         keep_filtered: also use the VCF's records that failed FILTER
         all_sites: rank every possible nonsynonymous change, in place of a VCF
+        region: only the alleles in CHROM:START-END, or on CHROM
+        between: only the alleles in which two samples of the VCF differ: A,B
         relatives: protein FASTA of other species: files, or folders of them
         conservation: observed conservation, as in train
         min_tree_size: a conserved site has N above this (default: a model's own, 5, or from the
@@ -264,7 +272,7 @@ def score(
         embedder: protein model (default: the model's; else none with --relatives, and esm2 without)
         weights: its folder or, for ESM-2, its name on the hub
         device: where the embedder runs
-        shortlist: percentile from which variants count as edit targets and as load
+        shortlist: percentile from which variants count as edit targets
         out: folder for the results: new or empty
         overwrite: replace an earlier picnc run in that folder
         threads: cores to use (default: all)
@@ -285,6 +293,8 @@ def run(
     require_utrs: bool = False,
     genetic_code: int | None = None,
     keep_filtered: bool = False,
+    region: _Name | None = None,
+    between: _OneOrMore[_Name] | None = None,
     relatives: _OneOrMore[File] | None = None,
     embedder: Literal["esm2", "unirep", "none"] = "esm2",
     weights: _Name | None = None,
@@ -333,6 +343,8 @@ def run(
         require_utrs: keep only genes with both UTRs, as the paper does
         genetic_code: NCBI's translation table, for genes without a transl_table (default: 1)
         keep_filtered: also use the VCF's records that failed FILTER
+        region: only the alleles in CHROM:START-END, or on CHROM
+        between: only the alleles in which two samples of the VCF differ: A,B
         relatives: protein FASTA of other species: files, or folders of them
         embedder: protein model
         weights: its folder or, for ESM-2, its name on the hub
@@ -363,7 +375,7 @@ def run(
         scheduler: address of a Dask scheduler to do the work
         keep_r: save each R fit as rds, with a script that replays them
         quiet: print only warnings and errors
-        shortlist: percentile from which variants count as edit targets and as load
+        shortlist: percentile from which variants count as edit targets
     """
 
 def import_forest(

@@ -35,7 +35,9 @@ class ScoreResult(Result):
     evidence: DataFrame
     genes: DataFrame
     skipped: DataFrame  # with `vcf`
-    load: DataFrame  # where the VCF has samples
+    gene_scores: DataFrame
+    load: DataFrame  # where the VCF has samples, as is the next
+    burden: DataFrame
 
 
 class RunResult(ScoreResult, TrainResult):

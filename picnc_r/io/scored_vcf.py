@@ -1,8 +1,14 @@
-"""Write scores as a bgzip VCF, in the INFO field PICNC."""
+"""Write scores for other tools: an indexed, bgzip VCF with our INFO fields, and a BED track.
 
+Both take a table with the columns picnc, gene and consequence.
+"""
+
+import itertools
 import struct
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,66 +20,131 @@ from picnc_r.core.memory import slices
 from picnc_r.io.files import BGZF_END, as_bytes, constant_text, joined_text
 from picnc_r.io.vcf import Vcf, VcfBlock
 
-_KEY = "PICNC"
-_INFO_LINE = (
-    f'##INFO=<ID={_KEY},Number=A,Type=Float,Description="Predicted constraint of a nonsynonymous '
-    'allele, 0 to 1; the highest where genes overlap">'
-)
+# Each column's INFO key, type and description.
+_FIELDS = {
+    "picnc": ("PICNC", "Float", "Predicted harm, 0 to 1; the highest where genes overlap"),
+    "gene": ("PICNC_GENE", "String", "The gene of that score"),
+    "consequence": ("PICNC_CONSEQUENCE", "String", "The consequence in that gene"),
+}
+_INFO_LINES = [
+    f'##INFO=<ID={key},Number=A,Type={kind},Description="{text}">'
+    for key, kind, text in _FIELDS.values()
+]
+_KEYS = [key for key, *_ in _FIELDS.values()]
 _BGZF_BYTES = 60_000
+_LINES_A_BLOCK = 200_000
+_LONGEST_FOR_TBI = 1 << 29
+
+# --- The scored VCF.
 
 
-def write_scored_vcf(vcf: Vcf, scores: pd.Series, path: Path) -> None:
-    """The whole input again. `scores` is indexed by the rank of an allele in the file."""
-    *meta, titles = (line for line in vcf.header if line != vcf.info_description(_KEY))
+def write_scored_vcf(vcf: Vcf, scores: pd.DataFrame, path: Path, *, whole: bool = True) -> None:
+    """The input again or, unless `whole`, its scored records. `scores` is by an allele's rank."""
+    earlier = set(map(vcf.info_description, _KEYS))
+    *meta, titles = (line for line in vcf.header if line not in earlier)
+    values = _info_values(scores)
 
-    def text() -> Iterable[bytes]:
-        yield "\n".join([*meta, _INFO_LINE, titles, ""]).encode()
+    def records() -> Iterator[tuple[pa.Array, np.ndarray, pa.Array]]:
         for block, alleles, rows in vcf.blocks_with(scores.index.to_numpy()):
-            values = np.full(len(block.alleles.record), np.nan)
-            values[alleles] = scores.iloc[rows].round(6)
-            yield _with_scores(block, values)
+            lines = _with_scores(block, alleles, [column[rows] for column in values])
+            pos = block.alleles.pos[block.alleles.number == 1]
+            kept = slice(None) if whole else np.unique(block.alleles.record[alleles])
+            places = np.arange(len(pos))[kept]
+            yield block.fields[0].take(places), pos[places], lines.take(places)
 
-    _write_bgzf(text(), path)
+    _write_indexed([*meta, *_INFO_LINES, titles], records, path)
 
 
-def _with_scores(block: VcfBlock, values: np.ndarray) -> bytes:
-    """The block's lines, with one number an allele in INFO, in place of any earlier score."""
+def _info_values(scores: pd.DataFrame) -> list[pa.Array]:
+    """As text. What would end a value is percent-encoded, as VCF 4.3 has it."""
+    score, gene, consequence = _texts(scores[list(_FIELDS)].round(6))
+    for letter in "%;=, \t":
+        gene = pc.replace_substring(gene, letter, f"%{ord(letter):02X}")
+    return [score, gene, consequence]
+
+
+def _info(values: Iterable[pa.Array]) -> pa.Array:
+    fields = (joined_text(f"{key}=", text) for key, text in zip(_KEYS, values, strict=True))
+    return joined_text(*fields, between=";")
+
+
+def _with_scores(block: VcfBlock, alleles: np.ndarray, values: list[pa.Array]) -> pa.Array:
+    """The block's lines, with one value an allele in INFO, in place of any earlier scores."""
     record, first = block.alleles.record, np.flatnonzero(block.alleles.number == 1)
-    text = pa.array(values, from_pandas=True).cast(pa.large_string()).fill_null(".")
-    lists = pa.LargeListArray.from_arrays(np.append(first, len(record)), text)
+    source = pd.Index(alleles).get_indexer(pd.RangeIndex(len(record)))
+    texts = (column.take(pa.array(source, mask=source < 0)).fill_null(".") for column in values)
+    lists = (pa.LargeListArray.from_arrays(np.append(first, len(record)), text) for text in texts)
+    added = _info(pc.binary_join(each, constant_text(",")) for each in lists)
     info = block.fields[7]
-    if pc.any(pc.match_substring(info, f"{_KEY}=")).as_py():
-        info = pc.ascii_ltrim(pc.replace_substring_regex(info, f"(^|;){_KEY}=[^;]*", ""), ";")
-    has_value = np.bincount(record, ~np.isnan(values)) > 0
+    if pc.any(pc.match_substring(info, _KEYS[0])).as_py():
+        earlier = f"(^|;)({'|'.join(_KEYS)})=[^;]*"
+        info = pc.ascii_ltrim(pc.replace_substring_regex(info, earlier, ""), ";")
     bare = pc.less_equal(pc.binary_length(pc.ascii_trim(info, ".")), 0)
-    added = joined_text(f"{_KEY}=", pc.binary_join(lists, constant_text(",")))
     info = pc.if_else(
-        has_value,
+        np.bincount(record, source >= 0) > 0,
         pc.if_else(bare, added, joined_text(info, added, between=";")),
         pc.if_else(bare, constant_text("."), info),
     )
-    return as_bytes(joined_text(*block.fields[:7], info, *block.fields[8:], between="\t"))
+    return joined_text(*block.fields[:7], info, *block.fields[8:], between="\t")
 
 
-def write_scored_sites(scores: pd.DataFrame, genome_order: np.ndarray, path: Path) -> None:
-    """A VCF without samples."""
-    sequence, names = pd.factorize(scores["chrom"])
-    place = (sequence << 40 | scores["pos"].to_numpy()) << 2 | pd.factorize(scores["alt"])[0]
-    best = scores["picnc"].groupby(place).transform("max").round(6).to_numpy()
-    rows = genome_order[~pd.Index(place[genome_order]).duplicated()]
-    contigs = [f"##contig=<ID={name}>" for name in names]
+def write_scored_sites(scores: pd.DataFrame, path: Path) -> None:
+    """A VCF without samples, from alleles in the genome's order."""
+    contigs = [f"##contig=<ID={name}>" for name in scores["chrom"].unique()]
     titles = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO"
 
-    def text() -> Iterable[bytes]:
-        yield "\n".join(["##fileformat=VCFv4.2", *contigs, _INFO_LINE, titles, ""]).encode()
-        for block in slices(len(rows), 200_000):
-            part = pa.table(scores[["chrom", "pos", "ref", "alt"]].take(rows[block]))
-            columns = (*part.columns[:4], pa.array(best[rows[block]]))
-            chrom, pos, ref, alt, score = (column.cast(pa.large_string()) for column in columns)
-            info = joined_text(f"{_KEY}=", score)
-            yield as_bytes(joined_text(chrom, pos, ".", ref, alt, ".", ".", info, between="\t"))
+    def records() -> Iterator[tuple[pa.Array, np.ndarray, pa.Array]]:
+        for block in slices(len(scores), _LINES_A_BLOCK):
+            part = scores.iloc[block]
+            chrom, pos, ref, alt = _texts(part[["chrom", "pos", "ref", "alt"]])
+            fields = (chrom, pos, ".", ref, alt, ".", ".", _info(_info_values(part)))
+            yield chrom, part["pos"].to_numpy(), joined_text(*fields, between="\t")
 
-    _write_bgzf(text(), path)
+    _write_indexed(["##fileformat=VCFv4.2", *contigs, *_INFO_LINES, titles], records, path)
+
+
+def _texts(table: pd.DataFrame) -> list[pa.Array]:
+    columns = pa.Table.from_pandas(table, preserve_index=False).columns
+    return [column.combine_chunks().cast(pa.large_string()) for column in columns]
+
+
+def _write_indexed(
+    header: list[str],
+    records: Callable[[], Iterator[tuple[pa.Array, np.ndarray, pa.Array]]],
+    path: Path,
+) -> None:
+    """`records` gives blocks of CHROM, POS and whole lines. An index needs them sorted."""
+    import pysam
+
+    head = ["\n".join([*header, ""]).encode()]
+    numbers: dict[str, int] = {}
+    places, sizes = [], []
+
+    def noted() -> Iterator[bytes]:
+        for chrom, pos, lines in records():
+            if len(lines):
+                names = chrom.dictionary_encode()
+                own = [numbers.setdefault(n, len(numbers)) for n in names.dictionary.to_pylist()]
+                places.append(np.array(own)[names.indices] << 40 | pos.clip(max=(1 << 40) - 1))
+                sizes.append(pc.binary_length(lines).to_numpy() + 1)
+                yield as_bytes(lines)
+
+    _write_bgzf(itertools.chain(head, noted()), path)
+    place = np.concatenate(places)
+    if (np.diff(place) < 0).any():
+        ends, order = np.concatenate(sizes).cumsum(), np.argsort(place, kind="stable")
+        with tempfile.NamedTemporaryFile(dir=path.parent) as text:
+            text.writelines(as_bytes(lines) for *_, lines in records() if len(lines))
+            text.flush()
+            buffers = pa.py_buffer(np.append(0, ends)), pa.memory_map(text.name).read_buffer()
+            lines = pa.LargeStringArray.from_buffers(len(ends), *buffers)
+            step = max(1, len(ends) * (1 << 24) // int(ends[-1]))
+            parts = (lines.take(order[part]) for part in slices(len(order), step))
+            _write_bgzf(
+                itertools.chain(head, (as_bytes(pc.ascii_rtrim(p, "\n")) for p in parts)), path
+            )
+    is_long = bool((place % (1 << 40)).max() >= _LONGEST_FOR_TBI - 1_000_000)
+    pysam.tabix_index(str(path), preset="vcf", csi=is_long)
 
 
 def _write_bgzf(pieces: Iterable[bytes], path: Path) -> None:
@@ -86,3 +157,30 @@ def _write_bgzf(pieces: Iterable[bytes], path: Path) -> None:
                 file.write(BGZF_END[:16] + struct.pack("<H", len(packed) + 25) + packed)
                 file.write(struct.pack("<II", isal_zlib.crc32(data), len(data)))
         file.write(BGZF_END)
+
+
+# --- The track for IGV and other genome browsers.
+
+
+def write_track(scores: pd.DataFrame, path: Path) -> None:
+    """BED, from rows in the genome's order with chrom, pos, ref, picnc and a `label`.
+
+    The colour runs from grey for a score of 0 to red for 1.
+    """
+    shades = np.linspace([190, 190, 190], [200, 30, 0], 101).astype(int)
+    colours = pd.array([",".join(map(str, shade)) for shade in shades], dtype="str")
+    with path.open("wb") as file:
+        file.write(b'track name="picnc" description="Predicted harm" itemRgb="On"\n')
+        for block in slices(len(scores), _LINES_A_BLOCK):
+            part = scores.iloc[block]
+            span = {"start": part["pos"] - 1, "end": part["pos"] - 1 + part["ref"].str.len()}
+            columns: dict[str, Any] = {
+                "label": part["label"].str.replace(r"\s", "_", regex=True).str[:255],
+                "score": (1000 * part["picnc"]).round().astype(int),
+                "colour": colours.take((100 * part["picnc"]).round().to_numpy(int)),
+            }
+            chrom, start, end, label, score, colour = _texts(
+                part[["chrom"]].assign(**span, **columns)
+            )
+            fields = (chrom, start, end, label, score, ".", start, end, colour)
+            file.write(as_bytes(joined_text(*fields, between="\t")))

@@ -29,6 +29,7 @@ from picnc_r.io.files import (
     without_comments,
 )
 from picnc_r.io.vcf_genotypes import Calls, count_alleles, depth_fields
+from picnc_r.io.vcf_phases import read_phases
 
 _FIXED_FIELDS = 8
 # '.': no filter was applied. Minimac marks in FILTER the sites that it did not have to impute.
@@ -41,6 +42,7 @@ class Vcf:
         self.name = path
         self._input = journal.watched(path)
         self._workspace = workspace or Workspace()  # where a BCF is unpacked
+        self._only_block: VcfBlock | None = None  # a small file is parsed once
         self._text = _as_text(path, self._workspace)
         with open_text(self._text) as handle:
             lines = (line.rstrip() for line in handle if line.strip())
@@ -57,7 +59,11 @@ class Vcf:
 
     def blocks(self) -> Iterator["VcfBlock"]:
         """The records, cut only between lines that do not overlap."""
-        held = pa.array([], pa.large_string())
+        if self._only_block:
+            self._require_unchanged()
+            yield self._only_block
+            return
+        held, before = pa.array([], pa.large_string()), 0
         for lines in map(without_comments, line_blocks(self._text)):
             # Later passes join by rank, and Result.save() makes one after the run has ended.
             self._require_unchanged()
@@ -65,11 +71,13 @@ class Vcf:
                 held, lines = pa.concat_arrays([held, lines[:count]]), lines[count:]
             if len(lines):
                 if len(held):
-                    yield VcfBlock(held, self)
-                held = lines
+                    yield VcfBlock(held, self, before)
+                held, before = lines, before + len(held)
         self._require_unchanged()
         if len(held):
-            yield VcfBlock(held, self)
+            last = VcfBlock(held, self, before)
+            self._only_block = None if before else last
+            yield last
 
     def _require_unchanged(self) -> None:
         if self._input:
@@ -83,6 +91,28 @@ class Vcf:
             mine = slice(*np.searchsorted(ranks, [before, after]))
             yield block, ranks[mine] - before, mine
             before = after
+
+    def whole_groups(
+        self,
+        ranks: np.ndarray,
+        group: np.ndarray,
+        read: Callable[["VcfBlock", np.ndarray], tuple[np.ndarray, ...]],
+    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """Rising places in `ranks`, and what `read` gives for them, with no group ever divided.
+
+        A group's rows wait until its last allele has been read, wherever in the file that is.
+        """
+        last = pd.Series(np.arange(len(group))).groupby(group).transform("max").to_numpy()
+        held: list[np.ndarray] = []
+        for block, alleles, rows in self.blocks_with(ranks):
+            if len(alleles):
+                new = [np.arange(rows.start, rows.stop), *read(block, alleles)]
+                held = list(map(np.concatenate, zip(held, new, strict=True))) if held else new
+                if (is_whole := last[held[0]] < rows.stop).any():
+                    yield held[0][is_whole], [values[is_whole] for values in held[1:]]
+                    held = [values[~is_whole] for values in held]
+            if rows.stop == len(ranks):
+                break
 
 
 def _continuing(before: pa.Array, lines: pa.Array) -> int:
@@ -170,8 +200,8 @@ def first_bytes(text: pa.Array) -> np.ndarray:
 
 
 class VcfBlock:
-    def __init__(self, lines: pa.Array, vcf: Vcf) -> None:
-        self.lines, self._vcf = lines, vcf
+    def __init__(self, lines: pa.Array, vcf: Vcf, first_line: int = 0) -> None:
+        self.lines, self._vcf, self.first_line = lines, vcf, first_line
         count = _FIXED_FIELDS + 2 * bool(vcf.samples)  # FORMAT, then all samples as one field
         rows = pc.split_pattern(lines, "\t", max_splits=_FIXED_FIELDS + 1)
         self.fields = leading_fields(rows, count, lines, vcf.name)
@@ -200,6 +230,17 @@ class VcfBlock:
     def info(self, key: str) -> pa.Array:
         """An INFO field's text on each line; null where absent."""
         return captured(self.fields[7], rf"(?:^|;){key}=(?P<it>[^;]*)")
+
+    def deleted_lengths(self) -> np.ndarray:
+        """By allele: the bases after POS that a <DEL> removes, from END or SVLEN; otherwise 0."""
+        alleles = self.alleles
+        is_deletion = flags(pc.starts_with(alleles.alt, "<DEL"))
+        if not is_deletion.any():
+            return np.zeros(len(is_deletion), np.int64)
+        length = self._info_numbers("SVLEN", alleles.number - 1, sign="-?")
+        by_end = self._info_numbers("END", np.zeros_like(alleles.number)) - alleles.pos
+        length = np.nan_to_num(np.where(np.isnan(length), by_end, length)).clip(0, 1 << 40)
+        return is_deletion * length.astype(np.int64)
 
     @cached_property
     def has_genotypes(self) -> np.ndarray:
@@ -236,10 +277,29 @@ class VcfBlock:
                 refuse_lines(~sound, self.lines.take(record), self._vcf.name, problem)
         return calls
 
-    def carriers(self, alleles: np.ndarray) -> Calls:
-        """As `genotypes`, but a SNP's copies include those of other alleles that hold it."""
+    def phases(self, alleles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `read_phases` gives them."""
+        record, (_, offsets, data) = self.alleles.record[alleles], self.fields[-1].buffers()
+        before = captured(self.fields[-2].take(record), "^(?P<it>.*:)PS(?::|$)")
+        return read_phases(
+            np.frombuffer(data, np.uint8),
+            np.frombuffer(offsets, np.int64),
+            np.where(self.has_genotypes[record], record, -1),
+            self.alleles.number[alleles],
+            pc.count_substring(before, ":").fill_null(0).to_numpy(),
+            len(self._vcf.samples),
+        )
+
+    def carriers(self, alleles: np.ndarray, *, in_longer: bool = True) -> Calls:
+        """As `genotypes`, but a SNP's copies include those of other alleles that hold it.
+
+        Without `in_longer`, the alleles that also change other bases are not among them.
+        """
+        if (np.diff(alleles) <= 0).any():  # an allele is asked for once for each of its genes
+            distinct, place = np.unique(alleles, return_inverse=True)
+            return Calls(*(each[place] for each in self.carriers(distinct, in_longer=in_longer)))
         calls = self.genotypes(alleles)
-        rows, copies = self._pooled(alleles, lambda holders: self.genotypes(holders).copies)
+        rows, copies = self._pooled(alleles, lambda some: self.genotypes(some).copies, in_longer)
         calls.copies[rows] = np.minimum(copies, calls.called[rows])
         return calls
 
@@ -260,7 +320,10 @@ class VcfBlock:
         return np.where(typed[self.alleles.record], found, stated)
 
     def _pooled(
-        self, alleles: np.ndarray, amounts_of: Callable[[np.ndarray], np.ndarray]
+        self,
+        alleles: np.ndarray,
+        amounts_of: Callable[[np.ndarray], np.ndarray],
+        in_longer: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The places in `alleles` of SNPs that several alleles hold, and an amount over those.
 
@@ -268,7 +331,9 @@ class VcfBlock:
         same chromosomes again, so of them the largest counts.
         """
         pairs = self._snp_holders.assign(row=lambda p: pd.Index(alleles).get_indexer(p["snp"]))
-        pairs = pairs[pairs["row"] >= 0].sort_values(["row", "holder"])
+        pairs = pairs[(pairs["row"] >= 0) & (pairs["is_snp"] | in_longer)].sort_values(
+            ["row", "holder"]
+        )
         holders = pairs["holder"].to_numpy()
         lines = ~pairs.assign(line=self.alleles.record[holders]).duplicated(["row", "line"])
         by_line = np.add.reduceat(amounts_of(holders), np.flatnonzero(lines))
@@ -288,14 +353,15 @@ class VcfBlock:
         changes = changes[changes["change"].duplicated(keep=False)]
         changes = changes.assign(chrom=alleles.chrom.take(changes["holder"].to_numpy()).to_pylist())
         changes = changes[changes.duplicated(["chrom", "change"], keep=False)]
-        snps = changes[changes["is_snp"]].rename(columns={"holder": "snp"})
-        pairs = snps.merge(changes, on=["chrom", "change"])[["snp", "holder"]]
+        snps = changes[changes["is_snp"]].rename(columns={"holder": "snp"}).drop(columns="is_snp")
+        pairs = snps.merge(changes, on=["chrom", "change"])[["snp", "holder", "is_snp"]]
         own, other = alleles.record[pairs["snp"]], alleles.record[pairs["holder"]]
         return pairs[(own == other) | ~self.failed[other]]
 
-    def _info_numbers(self, key: str, item: np.ndarray) -> np.ndarray:
+    def _info_numbers(self, key: str, item: np.ndarray, sign: str = "") -> np.ndarray:
+        """A `sign`, as a pattern, is allowed and dropped."""
         lists = pc.split_pattern(self.info(key).fill_null(""), ",")
-        text = captured(lists.flatten(), r"^(?P<it>[0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]+)?)$")
+        text = captured(lists.flatten(), rf"^{sign}(?P<it>[0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]+)?)$")
         values = np.append(text.cast(pa.float64()).to_numpy(zero_copy_only=False), np.nan)
         offsets, record = lists.offsets.to_numpy(), self.alleles.record
         place = offsets[record] + item

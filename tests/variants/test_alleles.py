@@ -28,14 +28,19 @@ RECORDS = [
 
 def test_every_allele_is_annotated_or_listed(tmp_path):
     result = toy.annotate(*toy.write(tmp_path, records=RECORDS, samples="xyz"))
-    kept = result.variants[["pos", "ref", "alt", "alt_aa", "maf"]].to_numpy().tolist()
-    assert kept == [[9, "A", "C", "Q", 0.25], [9, "A", "G", "E", 0.5], [10, "AAT", "CAT", "T", 0.5]]
+    assert result.variants[["pos", "ref", "alt", "hgvs_c", "maf"]].to_numpy().tolist() == [
+        [9, "A", "C", "c.4A>C", 0.25],
+        [9, "A", "G", "c.4A>G", 0.5],
+        [10, "AAT", "A", "c.6_7del", 0],
+        [10, "AAT", "CAT", "c.5A>C", 0.5],
+        [11, "A", "G", "c.6A>G", pytest.approx(1 / 3)],  # silent, but for the change before it
+    ]
     assert list(result.skipped["reason"]) == [
-        *("not_a_snv", "not_a_snv", "duplicate", "synonymous", "not_a_snv", "not_a_snv"),
+        *("no_sequence", "duplicate", "no_sequence", "no_sequence"),
         *("ref_mismatch", "noncoding", "unknown_sequence"),
     ]
-    assert result.skipped["maf"][3] == pytest.approx(1 / 3)
-    assert result.skipped["gene"][3] == "t1"
+    assert result.skipped["maf"][1] == pytest.approx(1 / 6)
+    assert result.skipped["gene"][1] == "t1"
 
 
 def test_without_samples_frequencies_come_from_info(tmp_path):
@@ -61,7 +66,7 @@ def test_containers_and_block_size_change_nothing(simulated, tmp_path, monkeypat
     [
         ([("c1", pos, "G", "C") for pos in (9, 10, 11)], "", "another assembly"),
         ([("x", 9, "A", "C")], "", r"'x'.*'c1'"),
-        ([("c1", 2, "C", "T")], "", "no nonsynonymous SNP.*noncoding: 1"),
+        ([("c1", 2, "C", "T")], "", "no allele that changes a protein.*noncoding: 1"),
         ([("c1", "9e3", "A", "C")], "", "not a whole number"),
         ([("c1", 9, "A", "C", ".", "0/1")], "xy", "each of the 2 samples"),
         ([("c1", 9, "A", "C", ".", "0/1", "0/1")], "x", "each of the 1 samples"),
@@ -143,7 +148,7 @@ def test_a_snp_counts_in_every_allele_that_holds_it(form, samples, tmp_path, mon
     monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 1)
     records = [("c1", *record[: 4 + len(samples)]) for record in HAPLOTYPES[form]]
     variants = toy.annotate(*toy.write(tmp_path, records=records, samples=samples)).variants
-    assert variants[["alt_aa", "maf"]].to_numpy().tolist() == [["Q", 0.5]]
+    assert list(variants.query("hgvs_c == 'c.4A>C'")["maf"]) == [0.5]
 
 
 def test_one_sequence_of_another_assembly_stops_the_run(tmp_path):

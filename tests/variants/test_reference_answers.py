@@ -31,6 +31,7 @@ def test_consequences_agree_with_bcftools_at_every_site(name, tmp_path):
     theirs = theirs.assign(consequence=theirs["consequence"].str.split("&")).explode("consequence")
     theirs["consequence"] = theirs["consequence"].replace("stop_retained", "synonymous")
     coding = ["missense", "stop_gained", "stop_lost", "start_lost", "synonymous"]
+    coding += ["splice_donor", "splice_acceptor"]
     theirs = theirs[theirs["consequence"].isin(coding)]
     split = [
         site in SPLIT_START_CODONS for site in zip(theirs["chrom"], theirs["pos"], strict=True)
@@ -96,6 +97,7 @@ def test_sifts_database_equals_a_plain_lookup():
     folder, database = shared("variants/yeast_s288c"), shared("formats/sift4g_database")
     files = (folder / name for name in ("genome.fa.gz", "genes.gff3.gz", "snps.vcf.gz"))
     ours = toy.annotate(*files, sift=database, chromosomes="I").variants
+    ours = ours[ours["phase"] != "together"]
     rows = pd.read_csv(database / "chrI.gz", sep="\t")
     both = ours.merge(rows, "left", left_on=["pos", "alt"], right_on=["#Position", "New_allele"])
     assert both["sift"].count() > 20

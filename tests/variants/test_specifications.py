@@ -154,9 +154,13 @@ def test_header_fields_in_any_order_and_a_record_commented_out(tmp_path):
     described = '##INFO=<Description="Format: Allele|Feature|Amino_acids|SIFT",ID=CSQ>\n#CHROM'
     path.write_text(path.read_text().replace("#CHROM", described).replace("\nc1", "\n#c1\t3\nc1"))
     assert list(toy.annotate(*toy.write(tmp_path)[:2], path).variants["sift"]) == [0.02]
-    write_scored_vcf(Vcf(path), pd.Series([0.5]), tmp_path / "scored.gz")
+    write_scored_vcf(
+        Vcf(path),
+        pd.DataFrame({"picnc": [0.5], "gene": "a;b", "consequence": "missense"}),
+        tmp_path / "scored.gz",
+    )
     *_, titles, record = gzip.decompress((tmp_path / "scored.gz").read_bytes()).splitlines()
-    assert titles.startswith(b"#CHROM") and record.endswith(b";PICNC=0.5")
+    assert titles.startswith(b"#CHROM") and b";PICNC=0.5;PICNC_GENE=a%3Bb;" in record
 
 
 def test_a_record_fails_filter_unless_it_passed_or_was_never_filtered(tmp_path):

@@ -1,12 +1,11 @@
 """What callers and databases write in a VCF in place of a missing call or a clean field."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
+import picnc_r
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.io.vcf import Vcf
-from picnc_r.workflows.constraint.ranking import sample_loads
 from tests.variants import toy
 
 NAN = np.nan
@@ -43,9 +42,10 @@ def test_reference_calls_without_reads_are_missing(layout, calls, dosages, tmp_p
 
 
 def test_a_sample_without_reads_carries_the_mean_load(tmp_path):
-    vcf = Vcf(write(tmp_path, "GT:DP", "0/0:0 0/0:0 0/0:9 0/1:9 0/1:9 1/1:9"))
-    loads = sample_loads(vcf, pd.DataFrame({"picnc": [0.5], "percentile": [99.0]}), 90)
-    assert list(loads["load"]) == [0.5, 0.5, 0, 0.5, 0.5, 1]
+    vcf = write(tmp_path, "GT:DP", "0/0:0 0/0:0 0/0:9 0/1:9 0/1:9 1/1:9")
+    result = picnc_r.score(None, *toy.write(tmp_path)[:2], vcf, embedder="none", quiet=True)
+    loads, score = result.load, result.scores["picnc"].item()
+    assert list(loads["alt_load"]) == pytest.approx(score * np.array([1, 1, 0, 1, 1, 2]))
     assert list(loads["called"]) == [0, 0, 1, 1, 1, 1]
 
 

@@ -20,6 +20,7 @@ from picnc_r.io.table import Table
 from picnc_r.io.table_formats import table_blocks
 from picnc_r.io.vcf import Vcf, is_vcf
 from picnc_r.methods.genome.coding import Coding
+from picnc_r.methods.genome.mutations import Mutations
 from picnc_r.methods.genome.sequences import (
     BASES,
     RESIDUE_OF_CODON,
@@ -28,7 +29,6 @@ from picnc_r.methods.genome.sequences import (
     merged_intervals,
     sequence_numbers,
 )
-from picnc_r.methods.genome.variants import Mutations
 from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS
 
 # --- GC content and 13-mer frequency around sites.
@@ -177,8 +177,16 @@ class Sift:
         self.placed = self.fits = self.misfits = 0  # scores; and rows, by their reference residue
 
     def of(self, mutations: Mutations) -> np.ndarray:
-        """NaN where unknown."""
-        codes = self._codes[4 * mutations.site + mutations.base] % _OWN_TRANSCRIPT
+        """NaN where unknown. A joint change is found by a single base that gives its residue."""
+        codes = self._codes[4 * mutations.site + mutations.base]
+        rows = np.flatnonzero(mutations.residues[1] != mutations.by_base_alone)
+        codes[rows] = 0
+        sites = (mutations.site[rows, None] // 3 * 3 + np.arange(3)).ravel()
+        which, others = Mutations.all_nonsynonymous(self._coding, sites)
+        row = rows[which // 3]
+        same = others.residues[1] == mutations.residues[1][row]
+        np.maximum.at(codes, row[same], self._codes[4 * others.site + others.base][same])
+        codes %= _OWN_TRANSCRIPT
         return np.where(codes > 0, (_STEPS + 1 - codes.astype(float)) / _STEPS, np.nan)
 
     def _genes(self, transcripts: pd.Series | np.ndarray) -> np.ndarray:

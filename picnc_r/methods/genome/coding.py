@@ -84,6 +84,11 @@ class Coding:
         return expand_intervals(site[mine], site[mine] + end[mine] - start[mine])[0]
 
     @cached_property
+    def first_sites(self) -> np.ndarray:
+        """By gene: the site of its first real base."""
+        return self.pieces["site"].to_numpy()[~self.pieces["gene"].duplicated()]
+
+    @cached_property
     def _piece_columns(self) -> list[np.ndarray]:
         return [self.pieces[name].to_numpy() for name in ("start", "end", "minus", "site")]
 
@@ -99,6 +104,15 @@ class Coding:
 
     def read_through(self, gene: int) -> str:
         """The residues after the stop codon, up to the next stop or unknown base."""
+        if gene not in self._read_through:
+            self._read_through[gene] = self._residues_after(gene)
+        return self._read_through[gene]
+
+    @cached_property
+    def _read_through(self) -> dict[int, str]:
+        return {}
+
+    def _residues_after(self, gene: int) -> str:
         pieces = self.pieces.iloc[slice(*self.pieces["gene"].searchsorted([gene, gene + 1]))]
         for codons in (100 * 8**power for power in range(8)):
             after = _downstream(self.models, gene, pieces, 3 * codons, self.genome)

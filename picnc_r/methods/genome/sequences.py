@@ -186,6 +186,15 @@ def containing_interval(
     return order[ranks], interval
 
 
+def overlapping_intervals(
+    starts: np.ndarray, ends: np.ndarray, other_starts: np.ndarray, other_ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of an interval and another that overlaps it, once. None may be empty."""
+    later, around = containing_interval(other_starts, other_ends, starts)
+    within, earlier = containing_interval(starts + 1, ends, other_starts)
+    return np.append(later, earlier), np.append(around, within)
+
+
 def merged_intervals(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The union, as rising edges: a point is inside if an odd number of edges are at most it."""
     order = np.argsort(starts)

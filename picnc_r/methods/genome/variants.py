@@ -1,4 +1,4 @@
-"""Coding variants: single-base changes, the check of the assembly, and each ALT's consequence."""
+"""Sort every ALT allele of a VCF into a change of a protein, or a reason why it is not one."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -8,300 +8,309 @@ import pandas as pd
 import pyarrow as pa
 
 from picnc_r.core import journal
-from picnc_r.core.errors import PicncError, first_few
-from picnc_r.io.names import SequenceNames
+from picnc_r.core.errors import PicncError
 from picnc_r.io.tsv import StoredTable
-from picnc_r.io.vcf import Alleles, Vcf, VcfBlock, first_bytes
+from picnc_r.io.vcf import Vcf, VcfBlock
+from picnc_r.methods.genome.alleles import FAULTS, AssemblyCheck, GenomeEdits, normalise
+from picnc_r.methods.genome.choice import OUTSIDE, Choice
 from picnc_r.methods.genome.coding import Coding
+from picnc_r.methods.genome.consequences import NO_CHANGE, Effect, Transcripts
+from picnc_r.methods.genome.joint_changes import (
+    covered_by_companions,
+    judged_together,
+    link_columns,
+)
+from picnc_r.methods.genome.linkage import linked_alleles
+from picnc_r.methods.genome.mutations import Mutations
 from picnc_r.methods.genome.sequences import (
-    BASE_OF_LETTER,
     BASES,
-    COMPLEMENT,
-    PLACE_VALUE,
-    RESIDUE_OF_CODON,
-    UNKNOWN,
     UNKNOWN_RESIDUE,
-    changed_codons,
     sequence_numbers,
 )
 from picnc_r.methods.proteins.amino_acids import STOP
-from picnc_r.methods.proteins.embedder import ProteinChanges
 
-# --- Single-base changes at coding sites, and what they do to proteins.
-
-CONSEQUENCES = ("missense", "stop_gained", "stop_lost", "start_lost")
-_LETTERS = [chr(code) for code in range(128)]
-
-
-def _changes_residue() -> np.ndarray:
-    codon, place, base = np.indices((len(RESIDUE_OF_CODON), 3, 4))
-    before, after = RESIDUE_OF_CODON[codon], RESIDUE_OF_CODON[changed_codons(codon, place, base)]
-    return (before != after) & (before != UNKNOWN_RESIDUE)
-
-
-NONSYNONYMOUS = _changes_residue()  # by codon, place and new base
-
-
-@dataclass(frozen=True, eq=False)
-class Mutations:
-    coding: Coding
-    site: np.ndarray
-    base: np.ndarray  # the new base, on the transcript's strand
-
-    @classmethod
-    def on_forward_strand(cls, coding: Coding, site: np.ndarray, alt: np.ndarray) -> "Mutations":
-        minus = coding.column("minus")[coding.genes_of(site)]
-        return cls(coding, site, np.where(minus, COMPLEMENT[alt], alt))
-
-    @classmethod
-    def all_nonsynonymous(cls, coding: Coding, sites: np.ndarray) -> tuple[np.ndarray, "Mutations"]:
-        """Every nonsynonymous change at the sites, and the index of each one's site."""
-        which, base = np.nonzero(NONSYNONYMOUS[coding.codons[sites // 3], sites % 3])
-        return which, cls(coding, sites[which], base.astype(np.uint8))
-
-    def __len__(self) -> int:
-        return len(self.site)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> "Mutations":
-        return Mutations(self.coding, self.site[rows], self.base[rows])
-
-    @property
-    def gene(self) -> np.ndarray:
-        return self.coding.genes_of(self.site)
-
-    @property
-    def position(self) -> np.ndarray:
-        """In the protein, from 0."""
-        return self.site // 3 - self.coding.column("first_codon")[self.gene]
-
-    @property
-    def residues(self) -> tuple[np.ndarray, np.ndarray]:
-        """Before and after, in ASCII."""
-        codons = self.coding.codons[self.site // 3]
-        changed = changed_codons(codons, self.site % 3, self.base)
-        return RESIDUE_OF_CODON[codons], RESIDUE_OF_CODON[changed]
-
-    @property
-    def consequence(self) -> np.ndarray:
-        """An index into CONSEQUENCES, for nonsynonymous changes."""
-        before, after = self.residues
-        at_start = (self.position == 0) & self.coding.column("has_start")[self.gene]
-        return np.select([after == STOP, before == STOP, at_start], [1, 2, 3], 0)
-
-    def by_gene(self) -> list[tuple[int, slice]]:
-        """Each gene and its rows, for changes in site order."""
-        genes, first_row = np.unique(self.gene, return_index=True)
-        return list(zip(genes, map(slice, first_row, [*first_row[1:], len(self)]), strict=True))
-
-    def protein_changes(self) -> ProteinChanges:
-        gene, (before, after) = self.gene, self.residues
-        genes, protein = np.unique(gene, return_inverse=True)
-        stopless = np.unique(protein[before == STOP]).tolist()
-        return ProteinChanges(
-            self.coding.proteins(genes),
-            protein.astype(np.int32),
-            self.position.astype(np.int32),
-            after,
-            {index: self.coding.read_through(genes[index]) for index in stopless},
-        )
-
-    def table(self) -> pd.DataFrame:
-        """The changes as users see them: 1-based, with alleles on the forward strand."""
-        coding, gene, (before, after) = self.coding, self.gene, self.residues
-        minus, sequence = coding.column("minus")[gene], coding.column("sequence")[gene]
-        ref = coding.codons[self.site // 3] // PLACE_VALUE[self.site % 3] % 5
-        genes = coding.genes[["chrom", "gene", "gene_name", "transcript"]].astype("str")
-        named = genes.take(gene).reset_index(drop=True)
-        return pd.DataFrame(
-            {
-                "chrom": named["chrom"],
-                "pos": coding.coordinates_of(self.site) - coding.genome.offsets[sequence] + 1,
-                "ref": _spelled(np.where(minus, COMPLEMENT[ref], ref), BASES),
-                "alt": _spelled(np.where(minus, COMPLEMENT[self.base], self.base), BASES),
-                **{name: named[name] for name in ("gene", "gene_name", "transcript")},
-                "consequence": _spelled(self.consequence, CONSEQUENCES),
-                "aa_pos": self.position + 1,
-                "ref_aa": _spelled(before, _LETTERS),
-                "alt_aa": _spelled(after, _LETTERS),
-            }
-        )
-
-
-def _spelled(codes: np.ndarray, words: str | tuple[str, ...] | list[str]) -> pd.Series:
-    return pd.Series(pd.array(list(words), dtype="str").take(codes.astype(np.intp)))
-
-
-# --- Tell a few odd REF alleles from a VCF of another assembly.
-
-# Sequencing a reference line again changes well under 1% of REF alleles; another assembly, 75%.
-_MOST_MISMATCHES, _FEWEST_TO_STOP = 0.1, 3
-_FEWEST_ON_A_SEQUENCE = 10
-
-
-class AssemblyCheck:
-    """Stops the run once many REF alleles, overall or on one sequence, are not the genome's."""
-
-    def __init__(self, vcf: Vcf, coding: Coding) -> None:
-        self._vcf, self._genome = vcf, coding.genome
-        self._checked, self._wrong = np.zeros((2, len(coding.genome.names)), np.int64)
-        self._has_genes = np.isin(range(len(self._wrong)), coding.column("sequence")[coding.usable])
-        self._examples: list[str] = []
-
-    def add(self, sequence: np.ndarray, wrong: np.ndarray, alleles: Alleles) -> None:
-        self._checked += np.bincount(sequence[sequence >= 0], minlength=len(self._checked))
-        self._wrong += np.bincount(sequence[wrong], minlength=len(self._checked))
-        for at in np.flatnonzero(wrong)[: 3 - len(self._examples)]:
-            self._examples.append(f"{alleles.chrom[at]}:{alleles.pos[at]} {alleles.ref[at]}")
-        if ((self._wrong > 100) & (self._wrong > _MOST_MISMATCHES * 3 * self._checked)).any():
-            self._stop()
-
-    def conclude(self) -> None:
-        wrong = self._wrong.sum()
-        if wrong >= _FEWEST_TO_STOP and wrong > _MOST_MISMATCHES * self._checked.sum():
-            self._stop()
-        # On such a sequence, the REF alleles that agree do so by chance.
-        foreign = (self._wrong >= _FEWEST_ON_A_SEQUENCE) & (self._wrong > self._checked / 2)
-        if len(names := np.array(self._genome.names)[foreign & self._has_genes]):
-            raise PicncError(
-                f"Most REF alleles of {self._vcf.name} on {first_few(names)} disagree with "
-                f"{self._genome.source}: there the two are of different assemblies. Give the "
-                "genome that the VCF was called on, or choose other --chromosomes."
-            )
-        if wrong:
-            journal.warn(f"{self._message()}; they are in skipped.tsv")
-
-    def _message(self) -> str:
-        return (
-            f"{self._wrong.sum():,} of {self._checked.sum():,} REF alleles in {self._vcf.name} "
-            f"disagree with {self._genome.source} (first {first_few(self._examples)})"
-        )
-
-    def _stop(self) -> None:
-        raise PicncError(
-            f"{self._message()}. The VCF is for another assembly, or its REF and ALT were "
-            "swapped. Give the genome that it was called on, or run `bcftools norm -c s`."
-        )
-
-
-# --- Sort every ALT allele of a VCF into a nonsynonymous change, or a reason why it is not one.
-
-_BASE_OF_LETTER = np.minimum(np.frombuffer(BASE_OF_LETTER, np.uint8), UNKNOWN)
+_SPELLING = ["chrom", "pos", "ref", "alt"]
+_NAMED = ["consequence", "ref_aa", "alt_aa", "hgvs_c", "hgvs_p"]
 
 
 @dataclass(frozen=True, eq=False)
 class CodingVariants:
-    mutations: Mutations  # by site
-    alleles: pd.DataFrame  # for each: chrom pos ref alt id maf, and `allele`, its rank in the VCF
-    polymorphic: np.ndarray  # by site: whether the VCF has any base change there
+    """A row for each allele in each gene that it changes, by site."""
+
+    table: pd.DataFrame  # the alleles and their consequences, as users see them
+    allele: np.ndarray  # each row's rank in the VCF
+    mutations: Mutations  # a row that changes no single residue stands as a stop at its first
+    effects: pd.DataFrame  # those rows, with the fields of `Effect`
+    covered: pd.DataFrame  # in `gene`, the copies of `allele` that are also `by` count there
+    polymorphic: np.ndarray  # by site: whether the VCF has a SNV there
     skipped: StoredTable
     reasons: Counter[str]
 
 
-def read_variants(vcf: Vcf, coding: Coding, *, keep_filtered: bool) -> CodingVariants:
-    names = coding.genome.names_in(vcf.name)
-    skipped = StoredTable(coding.genome.workspace)
-    polymorphic = np.zeros(3 * len(coding.codons), bool)
-    seen = np.zeros(4 * len(polymorphic), bool)
-    kept: list[pd.DataFrame] = []
-    reasons: Counter[str] = Counter()
-    check, total = AssemblyCheck(vcf, coding), 0
+def read_variants(
+    vcf: Vcf,
+    coding: Coding,
+    *,
+    keep_filtered: bool,
+    snvs_alone: bool = False,
+    choice: Choice | None = None,
+) -> CodingVariants:
+    """With `snvs_alone`, as in the paper, only SNVs in codons are kept, each judged alone."""
+    sorter = _Sorter(vcf, coding, keep_filtered, snvs_alone, choice or Choice())
     for block in vcf.blocks():
-        rows = _sort_block(block, coding, names, check, keep_filtered)
-        changed = rows["site"].to_numpy() >= 0
-        polymorphic[rows["site"].to_numpy()[changed]] = True
-        change = (4 * rows["site"] + rows["base"]).where(rows["reason"] == "", -1)
-        repeated = (change >= 0) & (seen[change] | change.duplicated())
-        seen[change[change >= 0]] = True
-        rows = rows.assign(reason=rows["reason"].mask(repeated, "duplicate"))
-        rows["allele"] += total
-        total += len(block.alleles.record)
-        others = rows[rows["reason"] != ""]
-        skipped.append(others[["chrom", "pos", "ref", "alt", "gene", "maf", "reason"]])
-        reasons.update({str(k): n for k, n in others["reason"].value_counts().items()})
-        kept.append(rows[rows["reason"] == ""].drop(columns=["gene", "reason"]))
-    if not total:
-        raise PicncError(f"{vcf.name} has no variant records.")
-    if failed := reasons["failed_filter"]:
-        message = f"{failed:,} of {total:,} alleles in {vcf.name} failed FILTER and are left out"
-        if failed == total:
-            raise PicncError(f"{message}. Add --keep-filtered to use them.")
-        journal.warn(f"{message}; --keep-filtered uses them")
-    names.conclude()
-    check.conclude()
-    alleles = pd.concat(kept).sort_values(["site", "base"], ignore_index=True)
-    journal.count("alleles read", total)
-    journal.count("nonsynonymous changes", len(alleles))
+        sorter.add(block)
+    sorter.conclude()
+    rows, effects = pd.concat(sorter.in_codons), sorter.effects
+    links = linked_alleles(vcf, rows[:0] if snvs_alone else rows)
+    joint, links = judged_together(rows, links, effects, sorter.transcripts)
+    kept, skipped, reasons = sorter.divided(joint)
+    journal.count("alleles read", sorter.alleles_read)
+    journal.count("nonsynonymous changes", len(kept))
     for reason, number in reasons.items():
         journal.count(f"skipped: {reason}", number)
-    mutations = Mutations(coding, alleles.pop("site").to_numpy(), alleles.pop("base").to_numpy())
-    return CodingVariants(mutations, alleles, polymorphic, skipped, reasons)
 
-
-def _sort_block(
-    block: VcfBlock, coding: Coding, names: SequenceNames, check: AssemblyCheck, keep_filtered: bool
-) -> pd.DataFrame:
-    """A row for each allele in each gene, with `reason` '' for a nonsynonymous change."""
-    alleles, genome = block.alleles, coding.genome
-    sequence = sequence_numbers(names, alleles.chrom)
-    offset, ref, alt = _base_changes(alleles)
-    coordinate = genome.coordinates(sequence, alleles.pos - 1 + offset)
-    actual = genome.bases()[coordinate]
-    comparable = (coordinate >= 0) & (ref != UNKNOWN) & (actual != UNKNOWN)
-    failed = block.failed[alleles.record] & (not keep_filtered)
-    faults = {
-        "failed_filter": failed,
-        "unknown_sequence": sequence < 0,
-        "past_sequence_end": coordinate < 0,
-        "ref_mismatch": comparable & (ref != actual),
-        "not_a_snv": alt == UNKNOWN,
-        "unknown_base": ~comparable,
-    }
-    fault = np.select(list(faults.values()), range(1, len(faults) + 1), 0)
-    disagrees = (sequence >= 0) & (faults["past_sequence_end"] | faults["ref_mismatch"])
-    check.add(np.where(failed, -1, sequence), disagrees & ~failed, alleles)
-
-    coded, site = coding.sites_at(np.where(fault == 0, coordinate, -1))
-    mutations = Mutations.on_forward_strand(coding, site, alt[coded])
-    gene, (before, after) = mutations.gene, mutations.residues
-    exclusion, exclusions = pd.factorize(coding.genes["excluded"])
-    words = ["noncoding", *faults, "untranslatable_codon", "synonymous", *exclusions]
-    excluded = len(faults) + 3 + exclusion[gene]
-    conditions = [~coding.usable[gene], before == UNKNOWN_RESIDUE, before == after]
-    reason = np.select(conditions, [excluded, len(faults) + 1, len(faults) + 2], excluded)
-
-    elsewhere = np.flatnonzero(np.bincount(coded, minlength=len(fault)) == 0)
-    order = np.argsort(np.concatenate([coded, elsewhere]), kind="stable")
-
-    def in_file_order(in_genes: np.ndarray, otherwise: np.ndarray | int) -> np.ndarray:
-        rest = np.broadcast_to(otherwise, elsewhere.shape).astype(in_genes.dtype)
-        return np.concatenate([in_genes, rest])[order]
-
-    allele, frequency = in_file_order(coded, elsewhere), block.frequencies()
-    rows = pa.table(
-        {
-            **{name: getattr(alleles, name) for name in ("chrom", "pos", "ref", "alt", "id")},
-            "maf": np.minimum(frequency, 1 - frequency).round(8),
-        }
-    ).take(allele)
-    return rows.to_pandas().assign(
-        allele=allele,
-        site=in_file_order(site, -1),
-        base=in_file_order(mutations.base, 0),
-        gene=coding.genes["gene"].array.take(in_file_order(gene, -1), allow_fill=True),
-        reason=pd.array(words, dtype="str").take(in_file_order(reason, fault[elsewhere])),
+    kept = _with_stand_ins(kept, effects, coding).sort_values(["site", "base", "allele"])
+    mutations = Mutations(coding, *(kept[name].to_numpy() for name in ("site", "base", "new")))
+    described = _effect_table(effects, kept.index)
+    table = mutations.named_table().assign(
+        **{name: kept[name].array for name in (*_SPELLING, "id", "maf", "alt_frequency")}
+    )
+    wider = described[~described["is_single"]]
+    table = _overwritten(table, described[["hgvs_c"]])
+    table = _overwritten(table, wider[_NAMED].assign(aa_pos=wider["first"] + 1))
+    if not snvs_alone:
+        linked = link_columns(rows, links, effects, coding).reindex(kept.index)
+        table = table.join(linked.set_axis(table.index))
+    covered = pd.concat([covered_by_companions(rows, links), _respelled(kept, described)])
+    allele = kept["allele"].to_numpy()
+    return CodingVariants(
+        table, allele, mutations, wider, covered, sorter.polymorphic, skipped, reasons
     )
 
 
-def _base_changes(alleles: Alleles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Offset from POS, REF base and ALT base; ALT is unknown unless just one base changes.
+# --- The first pass: each allele by itself.
 
-    Beside an indel, a SNP is written with spare bases: REF AT, ALT GT,A.
+
+class _Sorter:
+    """Gives each allele a row in each gene, with `reason` '' if it changes the protein.
+
+    Rows are numbered through the file and wait on disk. A SNV in a codon has a `site`, a `base` and
+    a `new` residue. Any other change of a gene has an `Effect`.
     """
-    ref_length, alt_length = alleles.lengths
-    ref, alt = (_BASE_OF_LETTER[first_bytes(side)] for side in (alleles.ref, alleles.alt))
-    alt[(ref_length != 1) | (alt_length != 1) | (alt == ref)] = UNKNOWN
-    offset = np.zeros(len(ref), np.int64)
-    changes = alleles.changes_within
-    row, at, before, after = changes[np.bincount(changes[:, 0])[changes[:, 0]] == 1].T
-    offset[row], ref[row], alt[row] = at, _BASE_OF_LETTER[before], _BASE_OF_LETTER[after]
-    return offset, ref, alt
+
+    def __init__(
+        self, vcf: Vcf, coding: Coding, keep_filtered: bool, snvs_alone: bool, choice: Choice
+    ) -> None:
+        self._vcf, self._coding, self._choice = vcf, coding, choice
+        self._keep_filtered, self._snvs_alone = keep_filtered, snvs_alone
+        self._names, self._check = coding.genome.names_in(vcf.name), AssemblyCheck(vcf, coding)
+        self._rows = StoredTable(coding.genome.workspace)
+        self.transcripts = Transcripts(coding)
+        self.polymorphic = np.zeros(3 * len(coding.codons), bool)
+        self.effects: dict[int, Effect] = {}
+        self.in_codons: list[pd.DataFrame] = []  # as `linked_alleles` takes them
+        self.alleles_read = self._failed = self._far = 0
+        self._seen = np.zeros(4 * len(self.polymorphic), bool)
+        self._seen_spellings: set[tuple] = set()
+        self._wide = choice
+        if choice.region:  # partners of the region's alleles may lie anywhere in its genes
+            genes = choice.overlaps(self.transcripts.low, self.transcripts.high)
+            low = self.transcripts.low[genes].min(initial=choice.region[0])
+            self._wide = Choice((low, self.transcripts.high[genes].max(initial=choice.region[1])))
+
+    def add(self, block: VcfBlock) -> None:
+        alleles, coding = block.alleles, self._coding
+        sequence = sequence_numbers(self._names, alleles.chrom)
+        edits = normalise(block, sequence, coding.genome)
+        failed = block.failed[alleles.record] & (not self._keep_filtered)
+        self._check.add(np.where(failed, -1, sequence), edits.disagrees & ~failed, alleles)
+        is_sound = (edits.fault == 0) & ~failed
+        coded, site = coding.sites_at(np.where(is_sound & edits.is_snv, edits.start, -1))
+        self.polymorphic[site] = True
+
+        span = edits.start - edits.left, np.maximum(edits.end, edits.start + 1) + edits.right
+        is_near = self._wide.overlaps(*span)
+        coded, site = coded[is_near[coded]], site[is_near[coded]]
+        snvs = Mutations.on_forward_strand(coding, site, edits.bases[edits.first[coded]])
+        others = self._other_changes(edits, np.flatnonzero(is_sound & is_near))
+        is_elsewhere = is_near.copy()
+        is_elsewhere[coded] = is_elsewhere[others["allele"]] = False
+        rest = np.flatnonzero(is_elsewhere)
+        words = pd.array(["noncoding", *FAULTS[1:], "failed_filter"], dtype="str")
+        reason = words.take(np.where(failed, len(FAULTS), edits.fault)[rest])
+        parts = [self._snv_rows(coded, snvs), others, _rows(rest, -1, reason)]
+        rows = pd.concat(parts, ignore_index=True)
+        order = np.argsort(rows["allele"].to_numpy(), kind="stable")
+        rows = rows.take(order).set_axis(len(self._rows) + np.arange(len(rows)))
+        allele = rows["allele"].to_numpy()
+        is_other = (order >= len(coded)) & (order < len(coded) + len(others))
+        effects = others["effect"].to_numpy()[order[is_other] - len(coded)]
+        self.effects.update(zip(rows.index[is_other].tolist(), effects, strict=True))
+
+        frequency = block.frequencies()[allele] if len(allele) else np.zeros(0)
+        spelling = pa.table({name: getattr(alleles, name) for name in (*_SPELLING, "id")})
+        rows = (
+            spelling.take(allele)
+            .to_pandas()
+            .set_axis(rows.index)
+            .assign(
+                **rows.drop(columns=["allele", "effect"]),
+                allele=allele + self.alleles_read,
+                alt_frequency=frequency.round(8),
+                maf=np.minimum(frequency, 1 - frequency).round(8),
+                is_snv=edits.is_snv[allele],
+            )
+        )
+        rows["reason"] = rows["reason"].mask(self._repeats(rows, is_other), "duplicate")
+        unchosen = {OUTSIDE: ~self._choice.overlaps(*span)[allele]}
+        unchosen |= self._choice.reasons(block, allele)
+        number = np.select(list(unchosen.values()), range(1, len(unchosen) + 1), 0)
+        self._rows.append(rows.assign(unchosen=pd.array(["", *unchosen], dtype="str").take(number)))
+        self.in_codons.append(self._in_codons(rows, is_other))
+        self.alleles_read += len(failed)
+        self._failed += failed.sum()
+        self._far += (~is_near).sum()
+
+    def _snv_rows(self, alleles: np.ndarray, snvs: Mutations) -> pd.DataFrame:
+        coding, gene, (before, after) = self._coding, snvs.gene, snvs.residues
+        exclusion, exclusions = pd.factorize(coding.genes["excluded"])
+        conditions = [~coding.usable[gene], before == UNKNOWN_RESIDUE, before == after]
+        own = 2 + exclusion[gene]
+        words = pd.array(["untranslatable_codon", "synonymous", *exclusions], dtype="str")
+        reason = words.take(np.select(conditions, [own, 0, 1], own))
+        return _rows(alleles, gene, reason).assign(site=snvs.site, base=snvs.base, new=after)
+
+    def _other_changes(self, edits: GenomeEdits, alleles: np.ndarray) -> pd.DataFrame:
+        alleles, gene = self.transcripts.near(edits, alleles)
+        is_used = self._coding.usable[gene]
+        effects = np.full(len(gene), Effect(""), object)
+        effects[is_used] = self.transcripts.effects(edits, alleles[is_used], gene[is_used])
+        found = effects.astype(bool)
+        alleles, gene, effects = alleles[found], gene[found], effects[found]
+        reason = [
+            effect.consequence if effect.consequence in NO_CHANGE else excluded
+            for effect, excluded in zip(effects, self._coding.column("excluded")[gene], strict=True)
+        ]
+        return _rows(alleles, gene, pd.array(reason, dtype="str")).assign(effect=effects)
+
+    def _repeats(self, rows: pd.DataFrame, is_other: np.ndarray) -> np.ndarray:
+        """Of the same SNV, or of another allele in the same spelling."""
+        changes = (rows["reason"] == "").to_numpy()
+        snv = (4 * rows["site"] + rows["base"]).where(changes & ~is_other, -1)
+        repeats = ((snv >= 0) & (self._seen[snv] | snv.duplicated())).to_numpy(copy=True)
+        self._seen[snv[snv >= 0]] = True
+        others = np.flatnonzero(changes & is_other)
+        keys = (rows[name].iloc[others].tolist() for name in (*_SPELLING, "gene"))
+        for row, key in zip(others, zip(*keys, strict=True), strict=True):
+            repeats[row] = key in self._seen_spellings
+            self._seen_spellings.add(key)
+        return repeats
+
+    def _in_codons(self, rows: pd.DataFrame, is_other: np.ndarray) -> pd.DataFrame:
+        is_judged = rows["reason"].isin(["", "synonymous"]).to_numpy()
+        found = rows[["allele", "gene", "base"]]
+        start, shift = rows["site"].to_numpy(copy=True), np.zeros(len(rows), np.int64)
+        end = start + 1
+        origin = 3 * self._coding.column("first_codon")[rows["gene"]]
+        for row, number in zip(np.flatnonzero(is_other), rows.index[is_other], strict=True):
+            if edit := self.effects[number].edit:
+                start[row], end[row] = origin[row] + edit.start, origin[row] + edit.end
+                shift[row] = edit.shift
+        return found.assign(start=start, end=end, shift=shift)[is_judged & (start >= 0)]
+
+    def conclude(self) -> None:
+        name, total, failed = self._vcf.name, self.alleles_read, self._failed
+        if not total:
+            raise PicncError(f"{name} has no variant records.")
+        if failed:
+            message = f"{failed:,} of {total:,} alleles in {name} failed FILTER and are left out"
+            if failed == total:
+                raise PicncError(f"{message}. Add --keep-filtered to use them.")
+            journal.warn(f"{message}; --keep-filtered uses them")
+        self._names.conclude()
+        self._check.conclude()
+
+    def divided(self, joint: pd.DataFrame) -> tuple[pd.DataFrame, StoredTable, Counter[str]]:
+        """The rows that are kept, and the others with their reasons, after joint judgements."""
+        skipped, kept, before = StoredTable(self._coding.genome.workspace), [], 0
+        reasons, genes = Counter({OUTSIDE: int(self._far)}), self._coding.genes["gene"].array
+        for rows in self._rows.blocks():
+            rows = _overwritten(rows.set_axis(before + np.arange(len(rows))), joint)
+            before += len(rows)
+            reason, unchosen = rows["reason"], rows["unchosen"]
+            columns = [*_SPELLING, "gene", "maf", "reason"]
+            if self._snvs_alone:
+                classes = {n: e.consequence for n, e in self.effects.items() if e.consequence}
+                rows["consequence"] = pd.Series(classes, dtype="str")
+                reason = reason.mask((reason == "") & (rows["site"] < 0), "noncoding")
+                is_sound = ~reason.isin(["failed_filter", *FAULTS[1:4]])
+                reason = reason.mask(is_sound & ~rows["is_snv"], "not_a_snv")
+                columns.append("consequence")
+            is_chosen = (unchosen == "") | (
+                (unchosen != OUTSIDE) & ~reason.isin(["", "synonymous"])
+            )
+            reason = reason.where(is_chosen, unchosen)
+            reasons.update({str(why): n for why, n in reason.value_counts().items() if why})
+            listed = rows.assign(reason=reason).loc[(reason != "") & (reason != OUTSIDE), columns]
+            names = genes.take(listed["gene"].to_numpy(), allow_fill=True)
+            skipped.append(listed.assign(gene=names))
+            kept.append(rows[reason == ""])
+        return pd.concat(kept), skipped, +reasons
+
+
+def _rows(allele: np.ndarray, gene: np.ndarray | int, reason: object) -> pd.DataFrame:
+    blank = np.zeros(len(allele), np.uint8)
+    columns = {"allele": allele, "gene": gene, "reason": reason}
+    return pd.DataFrame({**columns, "site": -1, "base": blank, "new": blank})
+
+
+def _overwritten(table: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
+    """The table with these values, missing ones too, in those of their rows that it has."""
+    source = values.index.get_indexer(table.index)
+    if not (source >= 0).any():
+        return table
+    rows = np.where(source < 0, np.arange(len(table)), len(table) + source)
+    both = {n: pd.concat([table[n], values[n].astype(table[n].dtype)]) for n in values.columns}
+    return table.assign(**{name: column.array.take(rows) for name, column in both.items()})
+
+
+# --- One table for SNVs and all other alleles.
+
+
+def _with_stand_ins(kept: pd.DataFrame, effects: dict[int, Effect], coding: Coding) -> pd.DataFrame:
+    """Give the rows that have an `Effect` a site, a base and a new residue too."""
+    genes = kept.loc[kept.index.isin(effects), "gene"]
+    first, length = (coding.column(name)[genes] for name in ("first_codon", "protein_length"))
+    values = []
+    for number, origin, residues in zip(genes.index, 3 * first, length, strict=True):
+        effect = effects[number]
+        at, base, new = 3 * min(effect.first, residues - 1), -1, STOP
+        if effect.is_single and effect.alt_aa:
+            at, new = 3 * effect.first, ord(effect.alt_aa)
+            if (edit := effect.edit) and not edit.shift and edit.hits(at, at + 3):
+                at = max(at, edit.start)
+                base = BASES.find(edit.bases[at - edit.start])
+        values.append((origin + at, base, new))
+    site, bases, news = np.array(values, np.int64).reshape(-1, 3).T
+    bases = np.where(bases < 0, Mutations(coding, site, bases).old_base % 4, bases)
+    return _overwritten(kept, pd.DataFrame({"site": site, "base": bases, "new": news}, genes.index))
+
+
+def _effect_table(effects: dict[int, Effect], numbers: pd.Index) -> pd.DataFrame:
+    """The effects of those rows that have one, by their place among `numbers`."""
+    rows = np.flatnonzero(numbers.isin(effects))
+    own = [effects[number] for number in numbers[rows].tolist()]
+    kinds = dict.fromkeys([*_NAMED, "new_ending"], "str")
+    kinds |= dict.fromkeys(["first", "end", "added"], "int64")
+    columns = {
+        name: pd.Series([getattr(effect, name) for effect in own], rows, kind)
+        for name, kind in (kinds | {"is_single": "bool"}).items()
+    }
+    return pd.DataFrame(columns)
+
+
+def _respelled(kept: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:
+    """Another spelling of an allele keeps its row, since it may have other carriers."""
+    rows = kept[["gene", "allele"]].iloc[effects.index].assign(name=effects["hgvs_c"].array)
+    by = rows.groupby(["gene", "name"])["allele"].transform("min")
+    return rows[["gene", "allele"]].assign(by=by)[by != rows["allele"]]

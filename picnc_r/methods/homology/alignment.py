@@ -3,7 +3,8 @@
 A row's distance is the share of its aligned residues that differ from the protein's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numba import njit
@@ -31,9 +32,11 @@ _CLOSEST = 3  # rows that give the rate of a gene or a region
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    rows: np.ndarray  # the protein, then its homologs, by residue; UNKNOWN outside a hit
+    residues: np.ndarray  # the protein, then its homologs, by residue; UNKNOWN outside a hit
     distance: np.ndarray  # by row
     weight: np.ndarray  # by row: 1 / the size of its cluster
+    is_same_gene: np.ndarray  # by row
+    file: np.ndarray  # by row: which of the relatives' files it is from
 
     @classmethod
     def of(cls, protein: str, hits: bytes) -> "Alignment":
@@ -43,9 +46,37 @@ class Alignment:
         identity = _identities(rows)
         repeats = np.tril((identity > _SAME_GENE) & (file[:, None] == file), -1).any(axis=1)
         rows, identity = rows[~repeats], identity[np.ix_(~repeats, ~repeats)]
-        # What sets so close a row apart may be the very variant to be judged, in another strain.
-        rows[(identity[0] > _SAME_GENE)[:, None] & (rows != sequence)] = UNKNOWN
-        return cls(rows, 1 - identity[0], 1 / (identity > _SAME_CLUSTER).sum(axis=1))
+        weight = 1 / (identity > _SAME_CLUSTER).sum(axis=1)
+        return cls(rows, 1 - identity[0], weight, identity[0] > _SAME_GENE, file[~repeats])
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """What sets a very close row apart may be the variant to be judged, in another strain."""
+        hidden = self.is_same_gene[:, None] & (self.residues != self.residues[0])
+        return np.where(hidden, np.uint8(UNKNOWN), self.residues)
+
+    @property
+    def closeness(self) -> np.ndarray:
+        """By row: its weight in a profile of close relatives."""
+        return self.weight * np.exp(-self.distance / _CLOSE)
+
+    def support(self, position: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """The new residue's share among the close homologs that have it or the protein's own."""
+        counts = _counts(self.residues[1:], self.closeness[1:])[:, :GAP]
+        counts = np.c_[counts, np.zeros((len(counts), 2))]
+        theirs, ours = counts[position, new], counts[position, self.residues[0, position]]
+        return theirs / np.where(theirs + ours > 0, theirs + ours, np.nan)
+
+    def describe_reversed(self, position: np.ndarray, new: np.ndarray) -> dict[str, np.ndarray]:
+        """As `describe`, for the changes back from a protein that has the new residues."""
+        residues = self.residues.copy()
+        residues[0, position] = new
+        return replace(self, residues=residues).describe(position, self.residues[0, position])
+
+    def ending_support(self, first: int) -> float:
+        """The share of the close homologs that align over most of the protein from `first` on."""
+        covers = (self.residues[1:, first:] < GAP).mean(axis=1) > 0.5
+        return np.average(covers, weights=self.closeness[1:]) if len(covers) else np.nan
 
     def tree_scores(self) -> np.ndarray:
         """By residue, after GERP: the divergence aligned (N), and the part of it unchanged (RS)."""
@@ -67,7 +98,7 @@ class Alignment:
         profile, conservation, _ = _profile(_counts(rows, self.weight * (1 - distance)))
         local_counts, local_identity = _locally_weighted(rows, self.weight)
         _, local_conservation, depth = _profile(local_counts)
-        close, _, close_depth = _profile(_counts(rows, self.weight * np.exp(-distance / _CLOSE)))
+        close, _, close_depth = _profile(_counts(rows, self.closeness))
         close, close_depth = close[position], close_depth[position]
         prior = _PSEUDOCOUNTS * (close @ REPLACED_BY)[each, new_residue]
         expected = (close_depth * close[each, new_residue] + prior) / (close_depth + _PSEUDOCOUNTS)

@@ -23,6 +23,7 @@ from picnc_r.runtime.tasks import run_tasks
 
 Value = TypeVar("Value")
 _PROTEINS_A_TASK = 200
+CLEAR_SUPPORT = 0.8  # the share of close homologs from which their allele counts as ancestral
 
 
 @dataclass(frozen=True)
@@ -53,24 +54,48 @@ class Relatives:
             scores[first : first + len(values)] = values[:, None]
         return wanted.applied_to(scores.reshape(-1, 2), "relatives")
 
-    def describe(self, changes: ProteinChanges) -> pd.DataFrame:
-        """A row a change. A stop loss is described by the last residue."""
+    def search(self, proteins: Sequence[str]) -> None:
+        """Ahead of their use, since one search of all is cheaper than several."""
+        search(self.database, proteins)
+
+    def describe(self, changes: ProteinChanges, *, polarise: bool = False) -> pd.DataFrame:
+        """A row a change. A stop loss is described by the last residue.
+
+        `polarise` adds the new residue's `support` and, where that is clear, the features of the
+        change back to the reference, with names that begin with `back_`.
+        """
         new = RESIDUE_NUMBER[changes.alt]
         tasks = [(protein, position, new[rows]) for protein, position, rows in changes.by_protein()]
-        parts = self._of_each(Alignment.describe, tasks)
+        parts = self._of_each(_polarised if polarise else Alignment.describe, tasks)
         return pd.DataFrame(
             {name: np.concatenate([p[name] for p in parts], dtype=np.float32) for name in parts[0]}
         )
 
+    def ending_support(self, proteins: Sequence[str], firsts: Sequence[int]) -> np.ndarray:
+        """For each protein, as `Alignment.ending_support` gives it."""
+        tasks = list(zip(proteins, firsts, strict=True))
+        return np.array(self._of_each(Alignment.ending_support, tasks) if tasks else [])
+
     def _of_each(self, function: Callable[..., Value], tasks: Sequence[tuple]) -> list[Value]:
         """`function` of each protein's alignment and the rest of its task."""
-        search(self.database, [task[0] for task in tasks])
+        self.search([task[0] for task in tasks])
         blocks = [tasks[block] for block in slices(len(tasks), _PROTEINS_A_TASK)]
         done = run_tasks(partial(self._of_block, function), blocks, "Reading alignments")
         return [value for block in done for value in block]
 
     def _of_block(self, function: Callable[..., Value], tasks: Sequence[tuple]) -> list[Value]:
         return [function(self.alignment(protein), *rest) for protein, *rest in tasks]
+
+
+def _polarised(
+    alignment: Alignment, position: np.ndarray, new: np.ndarray
+) -> dict[str, np.ndarray]:
+    found, support = alignment.describe(position, new), alignment.support(position, new)
+    back = np.full((len(found), len(position)), np.nan)
+    if (is_ancestral := support >= CLEAR_SUPPORT).any():
+        reversal = alignment.describe_reversed(position[is_ancestral], new[is_ancestral])
+        back[:, is_ancestral] = list(reversal.values())
+    return found | {"support": support} | {f"back_{n}": v for n, v in zip(found, back, strict=True)}
 
 
 def _tree_scores(alignment: Alignment) -> np.ndarray:

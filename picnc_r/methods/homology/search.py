@@ -37,6 +37,7 @@ class Database:
     """A folder in the cache: the relatives' proteins, and the hits of each protein searched."""
 
     folder: Path
+    files: tuple[Path, ...] = ()  # in the order that numbers them
 
     @property
     def contents(self) -> dict[str, list[int]]:
@@ -73,8 +74,8 @@ def open_database(files: Sequence[Path], own_proteins: Collection[str]) -> Datab
     by_content = dict(sorted(zip(on_threads(_checksum, files), files, strict=True)))
     key = hashlib.sha256(repr((_FORMAT, _SETTINGS, diamond_version(), list(by_content))).encode())
     key.update(b" ".join(sorted(own)))
-    database = Database(cache_folder(f"relatives/{key.hexdigest()[:24]}"))
-    files = list(by_content.values())
+    files = tuple(by_content.values())
+    database = Database(cache_folder(f"relatives/{key.hexdigest()[:24]}"), files)
     if not all((database.folder / name).exists() for name in ("contents.json", "proteins.dmnd")):
         journal.note(f"Indexing the proteins of {len(files):,} files of relatives")
         _build(database, files, own)

@@ -29,10 +29,12 @@ from picnc_r.methods.genome.annotations import (
     load_sift,
     load_transposons,
 )
+from picnc_r.methods.genome.choice import Choice
 from picnc_r.methods.genome.coding import Coding, translate
+from picnc_r.methods.genome.mutations import CONSEQUENCES, Mutations
 from picnc_r.methods.genome.sequences import load_genome
 from picnc_r.methods.genome.transcripts import choose_transcripts
-from picnc_r.methods.genome.variants import CodingVariants, Mutations, read_variants
+from picnc_r.methods.genome.variants import CodingVariants, read_variants
 from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges
 from picnc_r.runtime.tasks import run_tasks
 
@@ -41,6 +43,7 @@ from picnc_r.runtime.tasks import run_tasks
 ALWAYS_SPLIT = ("mutation_type", "sift_score", "sift_class")
 OPTIONAL_GROUPS = ("sift", "transposons")
 _SIFT_CONSTRAINED = 0.05
+_MUTATION_TYPES = {"missense": 0, "start_lost": 0, "stop_gained": 1, "stop_lost": 2}  # the paper's
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,12 @@ class Reference:
     transposons: Transposons | None
     keep_filtered: bool = False
 
-    def variants(self, vcf: Vcf) -> CodingVariants:
-        return read_variants(vcf, self.coding, keep_filtered=self.keep_filtered)
+    def variants(
+        self, vcf: Vcf, choice: Choice | None = None, *, snvs_alone: bool = False
+    ) -> CodingVariants:
+        return read_variants(
+            vcf, self.coding, keep_filtered=self.keep_filtered, snvs_alone=snvs_alone, choice=choice
+        )
 
     @cached_property
     def _kmer_counts(self) -> np.ndarray:
@@ -108,7 +115,9 @@ def genomic_features(known: dict[str, np.ndarray], consequence: np.ndarray) -> l
     nothing = np.zeros(len(consequence))
     sift = np.nan_to_num(known.get("sift", nothing + 1), nan=1)
     groups: dict[str, dict[str, np.ndarray]] = {
-        "type": {"mutation_type": consequence % 3},  # a start loss is missense
+        "type": {
+            "mutation_type": np.array([_MUTATION_TYPES[c] for c in CONSEQUENCES])[consequence]
+        },
         "sift": {"sift_score": sift, "sift_class": sift <= _SIFT_CONSTRAINED},
         "structure": {name: known[name] for name in ("gc", "kmer")},
         "transposons": {name: known.get(name, nothing) for name in CLASSES},
@@ -279,22 +288,28 @@ class Annotation:
         context = pd.concat(
             map(pd.DataFrame, map(self.reference.annotations, blocks)), ignore_index=True
         )
+        if "sift" in context:
+            context["sift"] = context["sift"].where(self.is_single)
         summary = self.features.select(self.summary_features).take(rows)
-        table = pd.concat(
-            [self.mutations.table(), context, pd.DataFrame(summary, columns=self.summary_features)],
-            axis=1,
+        described = pd.DataFrame(summary, columns=self.summary_features).where(
+            self.is_single, axis=0
         )
-        table.insert(4, "id", ".")
-        if self.variants:
-            alleles = self.variants.alleles.drop(columns="allele")
-            table = table.assign(**{name: alleles[name] for name in alleles.columns})
+        changes = self.variants.table if self.variants else self.mutations.named_table()
+        table = pd.concat([changes.drop(columns="id", errors="ignore"), context, described], axis=1)
+        table.insert(4, "id", changes.get("id", "."))
         return table
+
+    @cached_property
+    def is_single(self) -> pd.Series:
+        """By row: whether it changes one residue, so that its mutation is no mere stand-in."""
+        wider = self.variants.effects.index if self.variants else ()
+        return pd.Series(~pd.RangeIndex(len(self.mutations)).isin(wider))
 
     @cached_property
     def file_order(self) -> np.ndarray:
         """The rows in the VCF's order or, without one, in the genome's."""
         if self.variants:
-            return np.argsort(self.variants.alleles["allele"].to_numpy(), kind="stable")
+            return np.argsort(self.variants.allele, kind="stable")
         return np.argsort(self.reference.coding.coordinates_of(self.mutations.site), kind="stable")
 
     def side_tables(self) -> dict[str, pd.DataFrame | StoredTable]:
@@ -312,7 +327,9 @@ class Annotation:
         self.write_protein_features(folder)
         left_out = ["protein", *self.reference.absent_groups]
         names = [name for name, group in self.features.groups.items() if group not in left_out]
-        self._write_features(folder / "variants.parquet", _KEY, names, np.arange(len(self.table)))
+        self._write_features(
+            folder / "variants.parquet", _KEY, names, np.flatnonzero(self.is_single)
+        )
 
     def _write_features(
         self, path: Path, key: list[str], names: list[str], rows: np.ndarray
@@ -330,11 +347,14 @@ class Annotation:
                 file.write_table(block(rows[part]))
 
 
-def nonsynonymous_variants(vcf: Vcf, reference: Reference) -> CodingVariants:
-    variants = reference.variants(vcf)
+def nonsynonymous_variants(
+    vcf: Vcf, reference: Reference, choice: Choice, *, snvs_alone: bool = False
+) -> CodingVariants:
+    variants = reference.variants(vcf, choice, snvs_alone=snvs_alone)
     if not len(variants.mutations):
         reasons = ", ".join(f"{why}: {number:,}" for why, number in variants.reasons.most_common())
-        raise PicncError(f"{vcf.name} has no nonsynonymous SNP in the chosen genes ({reasons}).")
+        what = "nonsynonymous SNP" if snvs_alone else "allele that changes a protein"
+        raise PicncError(f"{vcf.name} has no {what} in the chosen genes ({reasons}).")
     return variants
 
 

@@ -12,10 +12,11 @@ from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import require_memory
 from picnc_r.core.options import File, Source
 from picnc_r.io.vcf import Vcf
+from picnc_r.methods.genome.choice import Choice
 from picnc_r.methods.genome.coding import Coding
-from picnc_r.methods.genome.conservation import PAPER_CUTOFFS, ConservationFiles, LabelSource
+from picnc_r.methods.genome.conservation import PAPER_CUTOFFS, ConservationFiles
+from picnc_r.methods.genome.mutations import Mutations
 from picnc_r.methods.genome.sequences import expand_intervals
-from picnc_r.methods.genome.variants import Mutations
 from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.proteins.loading import load_embedder
@@ -31,8 +32,9 @@ from picnc_r.workflows.constraint.annotation import (
 from picnc_r.workflows.constraint.evidence import Alignments
 from picnc_r.workflows.constraint.figures import annotation_sections
 from picnc_r.workflows.constraint.forests import announce_embedding
-from picnc_r.workflows.constraint.model import Model, load_model
+from picnc_r.workflows.constraint.model import Model, follows_the_paper, load_model
 from picnc_r.workflows.constraint.options import (
+    Candidates,
     ConservationOption,
     ConservedSites,
     Device,
@@ -43,16 +45,27 @@ from picnc_r.workflows.constraint.options import (
     VcfFile,
 )
 from picnc_r.workflows.constraint.ranking import Scorer, rank
-from picnc_r.workflows.constraint.training import TrainingPlan, fit, prepare_sites, require_labels
+from picnc_r.workflows.constraint.training import (
+    TrainingPlan,
+    fit,
+    label_source,
+    prepare_sites,
+    require_labels,
+)
 
 # --- The `annotate` command.
 
 
 @command
 def annotate(
-    inputs: GenomeInputs, vcf: VcfFile, *, relatives: RelativesFiles = None, embedding: Embedding
+    inputs: GenomeInputs,
+    vcf: VcfFile,
+    *,
+    candidates: Candidates,
+    relatives: RelativesFiles = None,
+    embedding: Embedding,
 ) -> AnnotateResult:
-    """Give each nonsynonymous variant of a VCF its consequence and PICNC's features.
+    """Give each allele that changes a protein its consequence, HGVS names and features.
 
     Example: picnc_r.annotate("genome.fa", "genes.gff3", "snps.vcf", out="annotated")
     Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
@@ -60,7 +73,8 @@ def annotate(
     embedder = embedding.load()
     calls = Vcf(Path(vcf), command_workspace())
     reference = load_reference(inputs, calls, command_workspace())
-    variants = nonsynonymous_variants(calls, reference)
+    choice = candidates.choice(reference.coding.genome, calls)
+    variants = nonsynonymous_variants(calls, reference, choice)
     related = Relatives.open(relatives, reference.coding) if relatives else None
     announce_embedding(embedder, variants.mutations)
     annotation = annotate_changes(reference, embedder, variants.mutations, variants)
@@ -96,12 +110,12 @@ def train(
     engine, embedder = recipe.load_engine_and_embedder()
     calls = Vcf(Path(vcf), command_workspace()) if vcf else None
     reference = load_reference(inputs, None, command_workspace())
-    variants = reference.variants(calls) if calls else None
-    labels: LabelSource
-    if conservation:
-        labels = ConservationFiles(conservation)
-    else:
-        labels = Relatives.open(relatives or (), reference.coding)
+    variants = reference.variants(calls, snvs_alone=True) if calls else None
+    # The relatives are opened only where they give the labels.
+    related = (
+        Relatives.open(relatives, reference.coding) if relatives and not conservation else None
+    )
+    labels = label_source(conservation, related)
     sites = prepare_sites(reference, labels, variants, recipe)
     announce_embedding(embedder, sites.mutations)
     trained = fit(engine, embedder, reference, sites, recipe)
@@ -131,6 +145,7 @@ def score(
     all_sites: Annotated[
         bool, "rank every possible nonsynonymous change, in place of a VCF"
     ] = False,
+    candidates: Candidates,
     relatives: RelativesFiles = None,
     conservation: Annotated[Sequence[Source] | None, "observed conservation, as in train"] = None,
     cutoffs: ConservedSites,
@@ -160,8 +175,11 @@ def score(
     calls = Vcf(Path(vcf), command_workspace()) if vcf else None
     reference = load_reference(inputs, calls, command_workspace())
     coding = reference.coding
-    variants = nonsynonymous_variants(calls, reference) if calls else None
-    mutations = variants.mutations if variants else _every_change(coding)
+    choice, is_paper = candidates.choice(coding.genome, calls), follows_the_paper(model)
+    variants = (
+        nonsynonymous_variants(calls, reference, choice, snvs_alone=is_paper) if calls else None
+    )
+    mutations = variants.mutations if variants else _every_change(coding, choice)
     observed = None
     if conservation:
         usual = model.cutoffs if model and model.cutoffs else PAPER_CUTOFFS
@@ -171,7 +189,7 @@ def score(
     )
     announce_embedding(network, mutations)
     annotation = annotate_changes(reference, network, mutations, variants)
-    return ScoreResult.of(rank(scorer, annotation, calls, shortlist))
+    return ScoreResult.of(rank(scorer, annotation, calls, choice, shortlist))
 
 
 def _embedder_of(model: Model, name: str | None, weights: str | None, device: Any) -> Embedder:
@@ -191,7 +209,7 @@ def _embedder_of(model: Model, name: str | None, weights: str | None, device: An
 
 
 def _warn_of_weak_evidence(model: Model | None, relatives: bool, conservation: bool) -> None:
-    if model and model.protocol == "paper":
+    if follows_the_paper(model):
         if relatives:
             journal.warn(
                 "This model follows the paper, whose score is the forests' alone, so --relatives "
@@ -204,14 +222,22 @@ def _warn_of_weak_evidence(model: Model | None, relatives: bool, conservation: b
         )
 
 
-def _every_change(coding: Coding) -> Mutations:
-    genes = np.flatnonzero(coding.usable)
+def _every_change(coding: Coding, choice: Choice) -> Mutations:
+    gene, start, end = coding.pieces[["gene", "start", "end"]].to_numpy().T
+    genes = np.unique(gene[choice.overlaps(start, end)])
+    genes = genes[coding.usable[genes]]
     sites, _ = expand_intervals(
         3 * coding.column("first_codon")[genes], 3 * coding.column("end_codon")[genes]
     )
+    if choice.region:
+        coordinates = coding.coordinates_of(sites)
+        sites = sites[choice.overlaps(coordinates, coordinates + 1)]
     what = f"Ranking every change at {len(sites):,} sites"
-    require_memory(len(sites) * _BYTES_A_SITE, what, "genes (--transcripts or --chromosomes)")
-    return Mutations.all_nonsynonymous(coding, sites)[1]
+    require_memory(len(sites) * _BYTES_A_SITE, what, "genes (--region or --transcripts)")
+    changes = Mutations.all_nonsynonymous(coding, sites)[1]
+    if not len(changes):
+        raise PicncError("--region holds no codon of the chosen genes. Give a wider region.")
+    return changes
 
 
 # --- The `run` command.
@@ -223,6 +249,7 @@ def run(
     vcf: VcfFile,
     conservation: ConservationOption = None,
     *,
+    candidates: Candidates,
     relatives: RelativesFiles = None,
     recipe: TrainingPlan,
     shortlist: Shortlist = 90.0,
@@ -236,13 +263,14 @@ def run(
     engine, embedder = recipe.load_engine_and_embedder()
     calls = Vcf(Path(vcf), command_workspace())
     reference = load_reference(inputs, calls, command_workspace())
-    variants = nonsynonymous_variants(calls, reference)
+    choice = candidates.choice(reference.coding.genome, calls)
+    is_paper = recipe.design.protocol == "paper"
+    variants = nonsynonymous_variants(calls, reference, choice, snvs_alone=is_paper)
     related = Relatives.open(relatives, reference.coding) if relatives else None
-    labels = ConservationFiles(conservation) if conservation else related
-    assert labels
+    labels = label_source(conservation, related)
     sites = prepare_sites(reference, labels, variants, recipe)
     announce_embedding(embedder, sites.mutations, variants.mutations)
     trained = fit(engine, embedder, reference, sites, recipe)
     annotation = annotate_changes(reference, embedder, variants.mutations, variants)
     scorer = Scorer(embedder, trained.model, related, sites.conservation if conservation else None)
-    return RunResult.of(rank(scorer, annotation, calls, shortlist).followed_by(trained))
+    return RunResult.of(rank(scorer, annotation, calls, choice, shortlist).followed_by(trained))

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from picnc_r.methods.genome.consequences import LOSSES_OF_FUNCTION
 from picnc_r.methods.genome.conservation import Conservation, SiteClass
-from picnc_r.methods.homology.relatives import Relatives
+from picnc_r.methods.homology.relatives import CLEAR_SUPPORT, Relatives
 from picnc_r.methods.proteins.amino_acids import (
     BLOSUM62,
     GAP,
     RESIDUE_NUMBER,
+    STOP,
     chemistry,
     letters,
     own_profile,
@@ -21,9 +23,10 @@ from picnc_r.methods.proteins.amino_acids import (
 )
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.workflows.constraint.annotation import Annotation
-from picnc_r.workflows.constraint.model import Model
+from picnc_r.workflows.constraint.model import Model, follows_the_paper
 
 _HALF_A_VOTE = 3  # homologs at a site
+_LONGER_ENDING = 20  # residues by which ALT's protein must exceed REF's to be searched too
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,7 @@ class Evidence:
     features: Mapping[str, np.ndarray] | pd.DataFrame
     reliability: np.ndarray | float = 1.0  # the share of its vote that it casts
     columns: Mapping[str, Any] = field(default_factory=dict)  # for scores.tsv
+    restored: pd.Series | None = None  # by row: the share of a protein that only ALT has
 
 
 class EvidenceSource(Protocol):
@@ -64,15 +68,54 @@ class Alignments:
     relatives: Relatives
 
     def evidence(self, changes: Annotation) -> list[Evidence]:
-        found = self.relatives.describe(changes.mutations.protein_changes())
+        changed, longer = changes.mutations.protein_changes(), _longer_proteins(changes)
+        self.relatives.search([*changed.proteins, *longer["protein"]])
+        found = self.relatives.describe(changed, polarise=changes.variants is not None)
         homologs = found["homologs"].to_numpy()
         columns = {
             "homologs": homologs.astype(np.int64),
-            **{name: found[name].astype(float).round(4) for name in ("same_as_ref", "same_as_alt")},
+            "same_as_ref": found["same_as_ref"].astype(float).round(4),
+            "same_as_alt": found["same_as_alt"].astype(float).round(4).where(changes.is_single),
         }
+        restored = None
+        if changes.variants:
+            ending = self.relatives.ending_support(list(longer["protein"]), list(longer["length"]))
+            support = found["support"].astype(float)
+            kind = changes.table["consequence"]
+            support = support.where(changes.is_single & (kind == "missense"))
+            support = support.mask(kind.isin(LOSSES_OF_FUNCTION) & (homologs > 0), 0)
+            support[longer.index] = ending
+            sides = [support >= CLEAR_SUPPORT, support <= 1 - CLEAR_SUPPORT]
+            columns["derived"] = pd.Series(np.select(sides, ["ref", "alt"], "")).replace("", None)
+            restored = 1 - longer["length"] / longer["protein"].str.len()
+            restored = restored[ending >= CLEAR_SUPPORT]
         # That nothing aligns is weak evidence too, so the vote never falls quite to nothing.
         reliability = (homologs + 0.25) / (homologs + _HALF_A_VOTE)
-        return [Evidence("alignments", found, reliability, columns)]
+        return [Evidence("alignments", found, reliability, columns, restored)]
+
+
+def _longer_proteins(changes: Annotation) -> pd.DataFrame:
+    """By row, each much longer `protein` of an ALT allele, and the `length` of the reference's.
+
+    If the relatives have its ending too, it is the reference's gene that is broken.
+    """
+    mutations, coding, endings = changes.mutations, changes.reference.coding, {}
+    if changes.variants:
+        before, after = mutations.residues
+        for row in np.flatnonzero(before == STOP).tolist():
+            ending = chr(after[row]) + coding.read_through(mutations.gene[row])
+            endings[row] = coding.column("protein_length")[mutations.gene[row]], ending
+        effects = changes.variants.effects.query("new_ending != ''")
+        endings |= {
+            row: (first, new) for row, first, new in effects[["first", "new_ending"]].itertuples()
+        }
+    lengths, longer = coding.column("protein_length"), {}
+    for row, (first, ending) in endings.items():
+        gene = mutations.gene[[row]]
+        if first + len(ending) >= lengths[gene[0]] + _LONGER_ENDING:
+            longer[row] = coding.proteins(gene)[0][:first] + ending, lengths[gene[0]]
+    table = pd.DataFrame(list(longer.values()), pd.Index(longer, int), ["protein", "length"])
+    return table.astype({"protein": "str", "length": int})
 
 
 @dataclass(frozen=True)
@@ -138,11 +181,11 @@ def sources_of(
     relatives: Relatives | None,
     conservation: Conservation | None,
 ) -> list[EvidenceSource]:
-    """A source for each input that is present."""
+    """A source for each input that is present and, unless the forests alone count, the rest."""
+    by_sequence: list[EvidenceSource] = [LanguageModel(embedder), Substitution()]
     return [
         *([TrainedForests(model)] if model else []),
         *([Alignments(relatives)] if relatives else []),
         *([ObservedConservation(conservation)] if conservation else []),
-        LanguageModel(embedder),
-        Substitution(),
+        *([] if follows_the_paper(model) else by_sequence),
     ]

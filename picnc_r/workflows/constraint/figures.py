@@ -1,5 +1,6 @@
 """Figures and report sections: on annotated and ranked variants, then on a trained model."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from picnc_r.methods.genome.choice import OUTSIDE
 from picnc_r.methods.genome.conservation import SiteClass
 from picnc_r.runtime.report import COLOURS, GREY, Section, name_ticks
 
@@ -19,8 +21,9 @@ if TYPE_CHECKING:
 
 _SCORE = (
     "A score is the chance that the allele harms its gene, were harmful and harmless changes "
-    "equally common. A stop or a lost start is scored by its gene's constraint and by how much "
-    "of the protein goes."
+    "equally common. Only missense scores are fitted to data. By reasoned rules, a stop, "
+    "frameshift or splice change is scored by its gene's constraint and by how much of the protein "
+    "goes, and an in-frame insertion or deletion by the residues that it touches."
 )
 _PAPERS_SCORE = (
     "A score is the forest's probability that the site is conserved across species, were "
@@ -30,6 +33,7 @@ _PAPERS_SCORE = (
 
 def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) -> list[Section]:
     kept, skipped = variants["consequence"].value_counts(), pd.Series(reasons or {}, dtype=int)
+    skipped = skipped.drop(OUTSIDE, errors="ignore")
 
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
@@ -48,28 +52,20 @@ def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) ->
     return [Section("What the alleles do", text, draw)]
 
 
-def score_sections(
-    tables: Mapping[str, pd.DataFrame], shortlist: float, is_paper: bool
-) -> list[Section]:
+def score_sections(tables: Mapping[str, pd.DataFrame], is_paper: bool) -> list[Section]:
     scores = tables["scores"]
-    change = (
-        scores["ref_aa"].head(25)
-        + scores["aa_pos"].head(25).astype(str)
-        + scores["alt_aa"].head(25)
-    )
-    shown = ["chrom", "pos", "ref", "alt", "gene_name", "consequence", "change", "picnc"]
-    shown += ["homologs", "same_as_ref", "maf"]
-    top = scores.head(25).assign(change=change).filter(shown)
+    genes = tables["gene_scores"].drop(columns=["transcript", "hgvs_c", "hgvs_p", "mean"])
     sections = [
-        Section("Scores", _PAPERS_SCORE if is_paper else _SCORE, partial(_distribution, scores)),
-        _evidence_section(scores, tables["evidence"]),
-        Section("Top variants", "The first rows of scores.tsv.", table=top),
         Section(
             "Top genes",
-            f"Genes by their highest score, with their variants from percentile {shortlist:g} up.",
-            table=_top_genes(scores, shortlist),
+            "The first rows of gene_scores.tsv: each gene's highest-scoring variant, then how many "
+            "of its variants are harmful and derived, and how many of those are losses of function "
+            "(lof).",
+            table=genes.rename(columns={"harmful_in_reference": "in reference"}),
             rows=15,
         ),
+        Section("Scores", _PAPERS_SCORE if is_paper else _SCORE, partial(_distribution, scores)),
+        _evidence_section(scores, tables["evidence"]),
     ]
     if "sift" in scores and scores["sift"].nunique() > 1:
         both = scores[["sift", "picnc"]].dropna()
@@ -78,17 +74,37 @@ def score_sections(
             f"Low SIFT scores mean harm. Spearman's correlation is {rho:.2f} over {len(both):,} "
             "variants; darker cells hold more of them."
         )
-        sections.insert(2, Section("Score against SIFT", text, partial(_against_sift, both)))
+        sections.insert(3, Section("Score against SIFT", text, partial(_against_sift, both)))
     if len(tables["edits"]):
         text = (
             "Top variants within reach of a cytosine (CBE) or adenine (ABE) base editor, from "
             "edits.tsv. Guides and PAM sites are not checked."
         )
-        edits = tables["edits"].drop(columns=["id", "percentile"])
+        shown = [
+            "chrom",
+            "pos",
+            "gene",
+            "gene_name",
+            "hgvs_p",
+            "picnc",
+            "ref_harm",
+            "alt_frequency",
+        ]
+        edits = tables["edits"].filter([*shown, "edit", "editor", "strand"])
+        edits = edits.dropna(axis=1, how="all")
         sections.append(Section("Base-editing targets", text, table=edits, rows=10))
     if "load" in tables:
-        text = "Scores summed over each sample's ALT alleles, and over its minor alleles."
-        loads = tables["load"].sort_values("minor_load", ascending=False)
+        text = (
+            "The harmful derived alleles (a score of 0.5 or more) for which each sample is "
+            "homozygous or heterozygous, and the losses of function (lof) among them. "
+            + (
+                "The load is the sum of the scores of its ALT alleles."
+                if is_paper
+                else "The load counts their copies; burden.tsv divides it among the genes."
+            )
+        )
+        loads = tables["load"].sort_values("minor_load" if is_paper else "load", ascending=False)
+        loads = loads.drop(columns=["alt_load", "top_minor_copies"])
         sections.append(Section("Predicted load", text, table=loads, rows=10))
     return sections
 
@@ -107,29 +123,23 @@ def _evidence_section(scores: pd.DataFrame, evidence: pd.DataFrame) -> Section:
     return Section("What the score rests on", text, table=evidence)
 
 
-def _top_genes(scores: pd.DataFrame, shortlist: float) -> pd.DataFrame:
-    genes = scores.assign(top=scores["percentile"] >= shortlist).groupby("gene", sort=False)
-    columns = {
-        "gene_name": ("gene_name", "first"),
-        "chrom": ("chrom", "first"),
-        "highest": ("picnc", "max"),
-        "mean": ("picnc", "mean"),
-        "variants": ("picnc", "size"),
-        "top_variants": ("top", "sum"),
-    }
-    return genes.agg(**columns).reset_index()
-
-
 def _distribution(scores: pd.DataFrame, figure: "Figure") -> None:
     missense, others = figure.subplots(1, 2)
-    edges = np.linspace(0, 1, 41)
-    for consequence, values in scores["picnc"].groupby(scores["consequence"]):
-        axes = missense if consequence == "missense" else others
-        label = f"{consequence.replace('_', ' ')} ({len(values):,})"
-        axes.stairs(np.histogram(values, edges)[0], edges, label=label, fill=axes is missense)
-        axes.legend()
+    edges, counts = np.linspace(0, 1, 26), scores["consequence"].value_counts()
+    colours, stacked = itertools.cycle([*COLOURS[1:], "#000000"]), np.zeros(len(edges) - 1)
+    for consequence, count in counts.items():
+        heights = np.histogram(scores["picnc"][scores["consequence"] == consequence], edges)[0]
+        label = f"{str(consequence).replace('_', ' ')} ({count:,})"
+        if consequence == "missense":
+            missense.stairs(heights, edges, label=label, fill=True, color=COLOURS[0])
+        else:
+            style = {"label": label, "fill": True, "color": next(colours)}
+            others.stairs(stacked + heights, edges, baseline=stacked, **style)
+            stacked = stacked + heights
     for axes in (missense, others):
-        axes.set(xlabel="Score", ylabel="Variants")
+        axes.set(xlabel="Score", ylabel="Variants", xlim=(0, 1))
+        axes.yaxis.get_major_locator().set_params(integer=True)
+    figure.legend(loc="outside upper center", ncols=4)
 
 
 def _against_sift(both: pd.DataFrame, figure: "Figure") -> None:

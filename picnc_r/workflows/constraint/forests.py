@@ -25,7 +25,7 @@ from picnc_r.methods.forest.random_forest import (
 )
 from picnc_r.methods.forest.trees import TreeRules, Trees
 from picnc_r.methods.genome.conservation import SiteClass
-from picnc_r.methods.genome.variants import Mutations
+from picnc_r.methods.genome.mutations import Mutations
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.resampling import generator
 from picnc_r.runtime.costs import announce

@@ -136,6 +136,10 @@ class Model:
         ]
 
 
+def follows_the_paper(model: Model | None) -> bool:
+    return model is not None and model.protocol == "paper"
+
+
 def _averaged(
     forest: Trees, stand_ins: list[tuple[float, dict[int, float]]], x: np.ndarray
 ) -> np.ndarray:

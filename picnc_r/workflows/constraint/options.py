@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
+from picnc_r.core.errors import PicncError
 from picnc_r.core.options import AtLeast, File, Source
+from picnc_r.io.vcf import Vcf
+from picnc_r.methods.genome.choice import Choice, find_samples, parse_region
 from picnc_r.methods.genome.conservation import Cutoffs, WantedCutoffs
+from picnc_r.methods.genome.sequences import Genome
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.proteins.loading import load_embedder
 
@@ -19,12 +23,30 @@ RelativesFiles = Annotated[
     Sequence[File] | None, "protein FASTA of other species: files, or folders of them"
 ]
 Shortlist = Annotated[
-    float, "percentile from which variants count as edit targets and as load", AtLeast(0, 100)
+    float, "percentile from which variants count as edit targets", AtLeast(0, 100)
 ]
 EmbedderName = Literal["esm2", "unirep", "none"]
 Device = Annotated[Literal["cpu", "cuda"], "where the embedder runs"]
 ProtocolName = Literal["default", "paper"]
 Negatives = Literal["unaligned", "unconserved", "variable"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidates:
+    """A choice of the alleles."""
+
+    region: Annotated[str | None, "only the alleles in CHROM:START-END, or on CHROM"] = None
+    between: Annotated[
+        Sequence[str] | None, "only the alleles in which two samples of the VCF differ: A,B"
+    ] = None
+
+    def choice(self, genome: Genome, vcf: Vcf | None) -> Choice:
+        if self.between and vcf is None:
+            raise PicncError("--between compares two samples of a VCF. Give --vcf.")
+        return Choice(
+            None if self.region is None else parse_region(self.region, genome),
+            find_samples(self.between, vcf) if self.between and vcf else None,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

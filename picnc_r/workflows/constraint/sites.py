@@ -10,7 +10,7 @@ from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
 from picnc_r.methods.genome.coding import Coding
 from picnc_r.methods.genome.conservation import Conservation, SiteClass
-from picnc_r.methods.genome.variants import NONSYNONYMOUS, Mutations
+from picnc_r.methods.genome.mutations import NONSYNONYMOUS, Mutations
 from picnc_r.methods.resampling import generator
 from picnc_r.workflows.constraint.options import Design
 

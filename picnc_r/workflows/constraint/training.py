@@ -1,5 +1,6 @@
 """From training sites to a model, its held-out accuracy and the analyses that were asked for."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -9,11 +10,17 @@ import pandas as pd
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
-from picnc_r.core.options import Common
+from picnc_r.core.options import Common, Source
 from picnc_r.io.tsv import StoredTable
 from picnc_r.methods.forest.random_forest import ForestEngine
-from picnc_r.methods.genome.conservation import PAPER_CUTOFFS, LabelSource, SiteClass
+from picnc_r.methods.genome.conservation import (
+    PAPER_CUTOFFS,
+    ConservationFiles,
+    LabelSource,
+    SiteClass,
+)
 from picnc_r.methods.genome.variants import CodingVariants
+from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.proteins.loading import lasting_weights
 from picnc_r.results import TrainResult
@@ -84,6 +91,11 @@ def require_labels(conservation: object, relatives: object) -> None:
         )
 
 
+def label_source(conservation: Sequence[Source] | None, relatives: Relatives | None) -> LabelSource:
+    """Given conservation wins. `require_labels` has seen to it that there is one of the two."""
+    return relatives if relatives and not conservation else ConservationFiles(conservation or ())
+
+
 def prepare_sites(
     reference: Reference, labels: LabelSource, variants: CodingVariants | None, recipe: TrainingPlan
 ) -> TrainingSites:
@@ -149,10 +161,14 @@ def fit(
     for caveat in model.caveats:
         journal.warn(caveat)
     overall = accuracy.iloc[-1]
-    return TrainResult(
+    summary = (
         f"On left-out chromosomes the forests classify {overall['n']:,} sites with a weighted "
-        f"accuracy of {overall['accuracy']:.1%} and an AUC of {overall['auc']:.3f}. Among aligned "
-        f"sites alone, the AUC is {overall['auc_aligned']:.3f}.",
+        f"accuracy of {overall['accuracy']:.1%} and an AUC of {overall['auc']:.3f}."
+    )
+    if recipe.design.negatives != "variable":  # those labels are all of aligned sites
+        summary += f" Among aligned sites alone, the AUC is {overall['auc_aligned']:.3f}."
+    return TrainResult(
+        summary,
         {**tables, "held_out": _held_out_table(sites, training, scores)},
         training_sections(tables, scores, training.site_class, sites.survey),
         {"model": partial(save_model, model)},

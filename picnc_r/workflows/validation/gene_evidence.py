@@ -17,6 +17,7 @@ from picnc_r.io.files import file_labels, flags
 from picnc_r.io.gene_sets import Ontology, read_go, read_obo, read_pathways
 from picnc_r.io.table import Table, holds_row_numbers, holds_words, numeric_columns
 from picnc_r.io.table_formats import read_table, table_blocks
+from picnc_r.methods.genome.consequences import IN_FRAME, SPLICE_SITES
 from picnc_r.workflows.validation.inputs import GeneEvidence, GeneNames, Scores
 
 # --- Each gene's level and breadth of expression.
@@ -104,7 +105,10 @@ def polymorphism(scores: Scores) -> pd.DataFrame:
     if not ps.any():
         return table
     is_rare = scores.sites.get("maf", pd.Series(np.nan, scores.sites.index)) < LEAST_MAF
-    pn, ps = np.bincount(scores.gene_of_site, ~is_rare), ps.where(ps >= LEAST_SYNONYMOUS)
+    # Indels and splice changes have no synonymous counterpart.
+    kinds = scores.sites.get("consequence", pd.Series("", scores.sites.index))
+    counts = ~is_rare & ~kinds.isin(["frameshift", *IN_FRAME, *SPLICE_SITES])
+    pn, ps = np.bincount(scores.gene_of_site, counts), ps.where(ps >= LEAST_SYNONYMOUS)
     journal.count("genes with enough synonymous SNPs", ps.count())
     ratios = {"Pn/Ps": pn / ps, "Pn/(Pn+Ps)": pn / (pn + ps)}
     return table.assign(**ratios).dropna(axis=1, how="all")

@@ -93,7 +93,7 @@ class Scores:
 def read_scores(source: Source, further: Sequence[str], with_positions: bool) -> Scores:
     """Only the columns in use are kept, since there may be tens of millions of rows."""
     source, folder = _located(source)
-    text = (*_TEXT, *(("ref", "alt", "alt_aa") if with_positions else ()))
+    text = (*_TEXT, "consequence", *(("ref", "alt", "alt_aa") if with_positions else ()))
     numbers = (*_NUMBERS, *further, *(("pos", "aa_pos") if with_positions else ()))
     blocks = []
     for block in table_blocks(source):

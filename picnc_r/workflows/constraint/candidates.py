@@ -1,0 +1,269 @@
+"""The reasons for a variant's score: in words for scores.tsv, and in pictures for the report."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from picnc_r.io.files import constant_text, file_labels, joined_text
+from picnc_r.methods.genome.consequences import IN_FRAME, SPLICE_SITES
+from picnc_r.methods.genome.hgvs import UNKNOWN_PROTEIN
+from picnc_r.methods.homology.alignment import Alignment
+from picnc_r.methods.homology.relatives import Relatives
+from picnc_r.methods.proteins.amino_acids import (
+    AMINO_ACIDS,
+    BLOSUM62,
+    GAP,
+    RESIDUE_NUMBER,
+    UNKNOWN,
+    smoothed,
+)
+from picnc_r.runtime.report import COLOURS, GREY, Section
+from picnc_r.workflows.constraint.annotation import Annotation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# --- In words.
+
+_PHASES = {
+    "together": "judged with {}, which every carrier has on the same chromosome",
+    "likely_together": "judged with {}, which is on the same chromosome wherever that is known",
+    "partly": "judged alone, but some carriers have {} on the same chromosome",
+    "unknown": "judged alone, since its phase with {} is unknown",
+}
+
+
+def evidence_in_words(table: pd.DataFrame, annotation: Annotation, is_paper: bool) -> pd.Series:
+    """Each row's clauses, joined. A clause is left out where one of its values is missing."""
+    assert annotation.variants
+    names = ["gene_harm", "share_lost", "homologs", "same_as_ref", "same_as_alt", "ref_harm"]
+    names += ["constraint", "esm_llr", "sift", "conserved"]
+    value = table.reindex(columns=names).astype(float)
+    words = table.reindex(
+        columns=["consequence", "ref_aa", "alt_aa", "derived", "phase", "linked_to"]
+    )
+    kind, effects = words["consequence"], annotation.variants.effects.reindex(table.index)
+    is_missense = (kind == "missense") & annotation.is_single
+    is_spared = kind.isin(SPLICE_SITES) & (effects["first"] == effects["end"])
+    is_loss, is_aligned = value["share_lost"].notna(), value["homologs"] > 0
+    old, new = (RESIDUE_NUMBER[side].clip(max=GAP - 1) for side in annotation.mutations.residues)
+    lost, gene_harm = (100 * value["share_lost"]).round(), value["gene_harm"].round(3)
+    same, changed = ((100 * value[name]).round() for name in ("same_as_ref", "same_as_alt"))
+    homologs, ref_aa, alt_aa = value["homologs"], words["ref_aa"], words["alt_aa"]
+    clauses: list[tuple] = [
+        (is_loss & ~is_spared & (kind != "stop_lost"), "loses {}% of the protein", lost),
+        (kind == "stop_lost", "reads on past the stop"),
+        (is_spared, "the intron is outside the CDS, or gains the usual GT or AG"),
+        (is_loss, "losing this gene scores {}", gene_harm),
+        (is_loss & is_aligned, "{} homologs align here", homologs),
+        (kind.isin(IN_FRAME), "keeps the frame, and is scored by the residues that it touches"),
+        ((kind == "missense") & ~is_missense, "scored by the worst of its changed residues"),
+        (
+            is_missense,
+            "of {} homologs, {}% have {} and {}% have {}",
+            homologs,
+            same,
+            ref_aa,
+            changed,
+            alt_aa,
+        ),
+        (
+            ~is_missense & ~is_loss & kind.isin(["missense", *IN_FRAME]),
+            "{}% of {} homologs have the reference's first residue",
+            same,
+            homologs,
+        ),
+        (homologs == 0, "no homolog aligns here"),
+        (is_missense & (not is_paper), "BLOSUM62 {}", pd.Series(BLOSUM62[old, new])),
+        (is_missense, "ESM-2 log ratio {}", value["esm_llr"].round(1)),
+        (is_missense & is_paper, "SIFT {}", value["sift"].round(2)),
+        (is_missense | is_paper, "forests {}", value["constraint"].round(2)),
+        (value["conserved"] == 1, "the site is observed to be conserved"),
+        (
+            words["derived"] == "ref",
+            "close relatives have ALT, so the reference's allele is derived",
+        ),
+        (words["derived"] == "ref", "the reference's allele scores {}", value["ref_harm"].round(2)),
+        *((words["phase"] == phase, text, words["linked_to"]) for phase, text in _PHASES.items()),
+    ]
+    parts = (_clause(*clause) for clause in clauses if clause[0].any())
+    # Each clause brings its own separator, since Arrow drops the rows in which all are missing.
+    text = joined_text(pa.array([""] * len(table), pa.large_string()), *parts)
+    return pc.utf8_rtrim(text, "; ").to_pandas().replace("", None)
+
+
+def _clause(holds: pd.Series, text: str, *values: pd.Series) -> pa.Array:
+    fixed = f"{text}; ".split("{}")
+    columns = (pa.array(v, from_pandas=True).cast(pa.large_string()) for v in values)
+    mixed = [part for pair in zip(columns, fixed[1:], strict=True) for part in pair]
+    filled = pc.if_else(holds.to_numpy(), joined_text(fixed[0], *mixed), constant_text(""))
+    return filled.fill_null("")
+
+
+# --- In the report.
+
+_LISTED, _DRAWN_OF_A_CHOICE, _DRAWN_OF_ALL = 25, 10, 3
+_FLANK, _HOMOLOGS_DRAWN = 10, 10
+_HOW_TO_READ = (
+    "Left: the protein, with the score of each of its variants in this run. This variant is red, "
+    "and so is the part that it removes or disturbs."
+)
+_HOW_TO_READ_RELATIVES = (
+    " Grey shows the share of homologs that have the reference's residue. Right: the alignment "
+    "around the site, with the closest homolog of each of up to ten files, from near to far, and "
+    "its identity. Blue residues are the reference's."
+)
+
+
+def candidate_sections(
+    ranked: pd.DataFrame, annotation: Annotation, relatives: Relatives | None, is_chosen: bool
+) -> list[Section]:
+    """`ranked` is indexed by the annotation's rows."""
+    top = ranked.head(_LISTED)
+    listed = pd.DataFrame(
+        {
+            "rank": np.arange(len(top)) + 1,
+            "place": top["chrom"] + ":" + top["pos"].astype("str"),
+            "gene": top["gene_name"].fillna(top["gene"]),
+            "consequence": top["consequence"].str.replace("_", " "),
+            **{name: top[name].map(_shortened) for name in ("hgvs_c", "hgvs_p")},
+            **top.filter(["picnc", "derived"]).round(3),
+            **top.filter(["carriers"]).map(partial(_shortened, width=22), na_action="ignore"),
+        }
+    )
+    text = "The first rows of scores.tsv, whose column `evidence` gives the reasons for each score."
+    if "derived" in top:
+        text += " The derived allele is the one that the close relatives lack."
+    sections = [
+        Section(
+            "Top variants",
+            text if annotation.variants else "The first rows of scores.tsv.",
+            table=listed,
+        )
+    ]
+    drawn = (_DRAWN_OF_A_CHOICE if is_chosen else _DRAWN_OF_ALL) if annotation.variants else 0
+    for number, row in enumerate(top.index[:drawn], 1):
+        title, text = _described(top.loc[row])
+        if number == 1:
+            text += f" {_HOW_TO_READ}{_HOW_TO_READ_RELATIVES if relatives else ''}"
+        picture = _picture(ranked, row, annotation, relatives)
+        sections.append(Section(f"{number}. {title}", text, picture))
+    return sections
+
+
+def _shortened(text: str, width: int = 30) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _described(row: pd.Series) -> tuple[str, str]:
+    """A title and a text."""
+    gene = row["gene"] if pd.isna(row["gene_name"]) else row["gene_name"]
+    ref, alt, hgvs_c, hgvs_p = map(_shortened, row[["ref", "alt", "hgvs_c", "hgvs_p"]])
+    text = f"{row['chrom']}:{row['pos']} {ref}>{alt} is {hgvs_c} in {row['transcript']}. "
+    text += f"It scores {row['picnc']:.3f}"
+    text += f": {row['evidence']}." if pd.notna(row["evidence"]) else "."
+    if count := row.get("n_carriers"):
+        names = row["carriers"].replace(",...", " and others").replace(",", ", ")
+        text += f" Carriers ({count:,}): {names}."
+    elif count == 0:
+        text += " No sample carries it."
+    name = hgvs_c if hgvs_p == UNKNOWN_PROTEIN else hgvs_p
+    return f"{gene} {name} ({row['consequence'].replace('_', ' ')})", text
+
+
+def _picture(
+    ranked: pd.DataFrame, row: int, annotation: Annotation, relatives: Relatives | None
+) -> "partial[None]":
+    """All is read now, since a result can be saved after the cache of hits has gone."""
+    assert annotation.variants
+    gene, (variant,) = annotation.mutations.gene, ranked.loc[[row]].to_dict("records")
+    (protein,) = annotation.reference.coding.proteins(gene[[row]])
+    first = min(variant["aa_pos"], len(protein)) - 1
+    ends = {"stop_gained": len(protein), "start_lost": (protein + "M").find("M", 1)}
+    usual = ends.get(variant["consequence"], first + 1)
+    end = int(annotation.variants.effects["end"].get(row, usual))
+    others = ranked.loc[np.flatnonzero(gene == gene[row]), ["aa_pos", "picnc"]]
+    alignment = relatives.alignment(protein) if relatives else None
+    labels = file_labels(relatives.database.files, "") if relatives else []
+
+    def draw(figure: "Figure") -> None:
+        figure.set_figheight(2.3 if alignment else 1.8)
+        panels = figure.subplots(
+            1, 2 if alignment else 1, squeeze=False, width_ratios=[1, 0.95][: 1 + bool(alignment)]
+        )[0]
+        _draw_protein(panels[0], len(protein), others, row, (first, end), alignment)
+        if alignment:
+            _draw_alignment(panels[1], alignment, labels, first)
+
+    return partial(draw)
+
+
+def _draw_protein(
+    axes: "Axes",
+    length: int,
+    variants: pd.DataFrame,
+    row: int,
+    span: tuple[int, int],
+    alignment: Alignment | None,
+) -> None:
+    if alignment and len(alignment.residues) > 1:
+        same = (alignment.residues[1:] == alignment.residues[0]).mean(axis=0)
+        track = smoothed(same, max(1, length / 150))
+        axes.fill_between(np.arange(length) + 1, track, color="#dddddd", linewidth=0)
+    axes.barh(-0.08, length, 0.07, 0.5, color=GREY)
+    axes.barh(-0.08, span[1] - span[0], 0.07, span[0] + 0.5, color=COLOURS[1])
+    for some, colour, size in (
+        (variants.drop(row), COLOURS[0], 3),
+        (variants.loc[[row]], COLOURS[1], 6),
+    ):
+        axes.vlines(some["aa_pos"], 0, some["picnc"], color=colour, linewidth=size / 5)
+        axes.plot(some["aa_pos"], some["picnc"], "o", color=colour, markersize=size)
+    axes.set(xlabel="Residue", ylabel="Score", ylim=(-0.14, 1.06), yticks=[0, 0.5, 1])
+
+
+def _draw_alignment(axes: "Axes", alignment: Alignment, labels: list[str], site: int) -> None:
+    from matplotlib.collections import PathCollection
+    from matplotlib.colors import ListedColormap
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import TextPath
+    from matplotlib.transforms import Affine2D
+
+    start, end = max(site - _FLANK, 0), min(site + _FLANK + 1, alignment.residues.shape[1])
+    window = alignment.residues[:, start:end]
+    by_distance = 1 + np.argsort(alignment.distance[1:], kind="stable")
+    rows = by_distance[(window[by_distance] < GAP).any(axis=1)]
+    closest = rows[np.sort(np.unique(alignment.file[rows], return_index=True)[1])]
+    rows = closest if len(closest) >= 3 else rows  # one file may hold many species
+    steps = np.linspace(0, 1, min(len(rows), _HOMOLOGS_DRAWN)) ** 2 * (len(rows) - 1)
+    picks = np.maximum(steps.round(), np.arange(len(steps))).astype(int)
+    rows = np.append(0, rows[picks])
+    window = window[rows]
+    shades = ListedColormap(["#ffffff", "#cfe5f3"])
+    edges = np.arange(start, end + 1) + 0.5, np.arange(len(rows) + 1) - 0.5
+    axes.pcolormesh(*edges, window == window[0], cmap=shades, vmin=0, vmax=1)
+    font = FontProperties("DejaVu Sans Mono")
+    # One collection of outlines draws far faster than hundreds of texts.
+    glyphs = [TextPath((-2.3, -2.7), letter, 7.5, font) for letter in AMINO_ACIDS + "-"]
+    y, x = np.nonzero(window != UNKNOWN)
+    letters = PathCollection(
+        [glyphs[residue] for residue in window[y, x]],
+        offsets=np.c_[x + start + 1, y],
+        offset_transform=axes.transData,
+        facecolors="#1c2329",
+        linewidths=0,
+    )
+    letters.set_transform(Affine2D())
+    axes.add_collection(letters)
+    axes.axvspan(site + 0.5, site + 1.5, fill=False, edgecolor=COLOURS[1], linewidth=1.3)
+    species = (_shortened(labels[file].replace("_", " "), 24) for file in alignment.file[rows[1:]])
+    names = map("{} {:.0%}".format, species, 1 - alignment.distance[rows[1:]])
+    axes.set_yticks(range(len(rows)), ["Reference", *names], fontsize=7.5)
+    axes.set(xlim=(start + 0.5, start + 2 * _FLANK + 1.5), ylim=(_HOMOLOGS_DRAWN + 0.5, -0.5))
+    axes.set_xticks([site + 1])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
