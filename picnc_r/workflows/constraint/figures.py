@@ -32,24 +32,14 @@ _PAPERS_SCORE = (
 
 
 def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) -> list[Section]:
-    kept, skipped = variants["consequence"].value_counts(), pd.Series(reasons or {}, dtype=int)
-    skipped = skipped.drop(OUTSIDE, errors="ignore")
-
-    def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
-        for counts, colour in ((kept, COLOURS[0]), (skipped.sort_values(ascending=False), GREY)):
-            bars = axes.barh(
-                counts.index.str.replace("_", " ") if len(counts) else [], counts, color=colour
-            )
-            axes.bar_label(bars, [f"{n:,}" for n in counts], padding=3)
-        axes.invert_yaxis()
-        axes.set_xlabel("Alleles")
-        figure.set_figheight(1 + 0.25 * (len(kept) + len(skipped)))
-
-    text = "Blue changes alter a protein and are annotated."
-    if reasons:
-        text += " Each grey allele is in skipped.tsv, with this reason."
-    return [Section("What the alleles do", text, draw)]
+    skipped = [pair for pair in (reasons or Counter()).most_common() if pair[0] != OUTSIDE]
+    rows = [(kind, "yes", count) for kind, count in variants["consequence"].value_counts().items()]
+    rows += [(reason, "no", count) for reason, count in skipped]
+    table = pd.DataFrame(rows, columns=["class", "annotated", "alleles"])
+    text = "The alleles that change a protein are annotated."
+    if skipped:
+        text += " Each other allele is in skipped.tsv, with this reason."
+    return [Section("What the alleles do", text, table=table)]
 
 
 def score_sections(tables: Mapping[str, pd.DataFrame], is_paper: bool) -> list[Section]:
