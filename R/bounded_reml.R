@@ -78,19 +78,12 @@ bounded_step <- function(state, lower) {
 reml_state <- function(data, theta) {
   v <- diag(theta[length(theta)], length(data$y))
   for (k in which(utils::head(theta, -1) > 0)) v <- v + theta[k] * data$kernels[[k]]
-  root <- chol(v)
-  inverse <- chol2inv(root)
-  vx <- inverse %*% data$x
-  fixed_root <- chol(crossprod(data$x, vx))
-  to_effects <- tcrossprod(chol2inv(fixed_root), vx)
-  p <- inverse - vx %*% to_effects
-  py <- drop(p %*% data$y)
+  state <- dense_projection(data$y, data$x, v)
+  py <- state$py
   images <- cbind(vapply(data$kernels, function(k) drop(k %*% py), py), py)
-  traces <- c(vapply(data$kernels, function(k) sum(k * p), 0), sum(diag(p)))
-  list(
-    theta = theta, py = py, effects = drop(to_effects %*% data$y),
-    loglik = -sum(log(diag(root))) - sum(log(diag(fixed_root))) - sum(data$y * py) / 2,
-    score = unname(colSums(images * py) - traces) / 2,
-    information = unname(crossprod(images, p %*% images)) / 2
-  )
+  traces <- c(vapply(data$kernels, function(k) sum(k * state$p), 0), sum(diag(state$p)))
+  c(state[c("py", "effects", "loglik")], list(
+    theta = theta, score = unname(colSums(images * py) - traces) / 2,
+    information = unname(crossprod(images, state$p %*% images)) / 2
+  ))
 }

@@ -48,3 +48,17 @@ kinship_sums <- function(dosages, method, heterozygosity = NULL, keep_fit = FALS
   if (!keep_fit) fit <- NULL
   list(products = products, scale = sum(scales), whole_markers = sum(whole), fit = fit)
 }
+
+# The relationship matrix A of a pedigree, from AGHmatrix. An unknown parent is NA.
+picnc_pedigree <- function(id, mother, father) {
+  need_package("AGHmatrix")
+  parents <- cbind(match(mother, id), match(father, id))
+  if (anyDuplicated(id) || any(is.na(parents) != is.na(cbind(mother, father)))) {
+    stop("Every individual and every parent needs exactly one row.", call. = FALSE)
+  }
+  # AGHmatrix reads the name 0 as unknown, so it gets the rows' numbers for names.
+  numbered <- data.frame(seq_along(id), replace(parents, is.na(parents), 0L))
+  utils::capture.output(fit <- AGHmatrix::Amatrix(numbered))
+  order <- match(seq_along(id), as.integer(rownames(fit)))
+  list(kinship = matrix(fit[order, order], length(id), dimnames = list(id, id)), fit = fit)
+}

@@ -24,14 +24,18 @@ def balanced(hybrids, envs):
 
 
 def our_fit(y, individual, env, kernels):
-    from picnc_r.methods.mixed.model import Model, Term
-    from picnc_r.methods.mixed.reml import FastReml
+    from picnc_r.methods.mixed.engines import FastReml
+    from picnc_r.methods.mixed.model import Design, Model, Term
+    from picnc_r.methods.mixed.structures import Kinship
 
-    terms = [Term("", kernel, within) for kernel in kernels for within in (False, True)]
-    model = Model(y, np.eye(env.max() + 1)[env], individual, env, terms, np.ones(len(y)))
+    terms = [
+        Term("", k, across) for k in map(Kinship, kernels) for across in ("same", "independent")
+    ]
+    fixed = Design.of([env], np.empty((len(y), 0)))
+    model = Model(y, fixed, individual, env, terms, np.ones(len(y)))
     threadpool_limits(1)  # as `met` does at this size
     FastReml().fit(model)
-    return lambda: [FastReml().fit(model, reported=True).variances for _ in range(10)]
+    return lambda: [FastReml().fit(model, reported=True).theta for _ in range(10)]
 
 
 def one_fit(folder):

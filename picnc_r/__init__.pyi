@@ -554,6 +554,7 @@ def gblup(
     se: _Name | None = None,
     record_weights: _Name | None = None,
     kinship: Source | None = None,
+    pedigree: Source | None = None,
     dominance: bool = False,
     dominance_kinship: Source | None = None,
     kernel: Literal["additive", "gaussian"] = "additive",
@@ -613,9 +614,10 @@ def gblup(
         covariates: fixed effects: numbers are slopes, text is levels
         factors: fixed effects whose numbers name levels
         pcs: principal components of the kinship to fit as fixed
-        se: column of standard errors: weight records by 1 / se^2
+        se: column of standard errors, whose squares are the error variances
         record_weights: column of ready weights for the records
         kinship: a ready additive matrix, in place of genotypes
+        pedigree: table of id, mother and father, in place of genotypes
         dominance: fit dominance too
         dominance_kinship: a ready dominance matrix, with --kinship
         kernel: the genome-wide kernel
@@ -671,6 +673,7 @@ def prioritize(
     se: _Name | None = None,
     record_weights: _Name | None = None,
     kinship: Source | None = None,
+    pedigree: Source | None = None,
     dominance: bool = False,
     dominance_kinship: Source | None = None,
     kernel: Literal["additive", "gaussian"] = "additive",
@@ -722,9 +725,10 @@ def prioritize(
         covariates: fixed effects: numbers are slopes, text is levels
         factors: fixed effects whose numbers name levels
         pcs: principal components of the kinship to fit as fixed
-        se: column of standard errors: weight records by 1 / se^2
+        se: column of standard errors, whose squares are the error variances
         record_weights: column of ready weights for the records
         kinship: a ready additive matrix, in place of genotypes
+        pedigree: table of id, mother and father, in place of genotypes
         dominance: fit dominance too
         dominance_kinship: a ready dominance matrix, with --kinship
         kernel: the genome-wide kernel
@@ -765,10 +769,18 @@ def blues(
     trait: _OneOrMore[_Name],
     id: _Name | None = None,
     env: _Name | None = None,
-    design: _OneOrMore[_Name] = (),
     only: _Name | None = None,
     drop_outliers: bool = False,
     keep_fillers: bool = False,
+    protocol: Literal["default", "paper"] = "default",
+    design: _OneOrMore[_Name] = (),
+    blocks: _OneOrMore[_Name] = (),
+    covariates: _OneOrMore[_Name] = (),
+    factors: _OneOrMore[_Name] = (),
+    row: _Name | None = None,
+    col: _Name | None = None,
+    spatial: Literal["auto", "ar1", "ar1-nugget", "none"] = "auto",
+    lower: _OneOrMore[_Name] = (),
     missing: _OneOrMore[_Name] = (),
     decimal: Literal["auto", "point", "comma"] = "auto",
     letter_case: Literal["auto", "ignore", "keep"] = "auto",
@@ -783,9 +795,10 @@ def blues(
     keep_r: bool = False,
     quiet: bool = False,
 ) -> results.BluesResult:
-    """Each genotype's adjusted mean (eBLUE) and its standard error, in each environment.
+    """Each genotype's adjusted mean (BLUE) and predicted value (BLUP), in each environment.
 
-    Example: picnc_r.blues("plots.tsv", trait="yield", env="trial", design="rep", out="means")
+    Example: picnc_r.blues("plots.tsv", trait="yield", design="rep", blocks="rep:block",
+        out="means")
     Reference: Barreto and others (2024), doi:10.1038/s41598-024-51792-3.
 
     Args:
@@ -793,15 +806,26 @@ def blues(
         trait: columns of the traits
         id: column that names the individuals (default: id)
         env: column of the environments (default: env); several as site:year; or none
-        design: design factors, such as rep,set; nest one as rep:block
         only: COLUMN=VALUE: analyse only those rows
-        drop_outliers: leave out plots beyond 1.5 interquartile ranges
+        drop_outliers: leave out plots that their replicates contradict
         keep_fillers: take plots named filler, border and the like as entries
+        protocol: the best-supported analysis, or the trial paper's
+        design: fixed factors, such as rep,set; nest one as rep:block
+        blocks: random factors, such as rep:block
+        covariates: numbers to fit as slopes, such as a stand count
+        factors: as --design, for numbers that look like measurements
+        row: column of the plots' rows in the field
+        col: column of the plots' columns in the field
+        spatial: AR1 x AR1 residuals; auto takes the model of lowest AIC
+        lower: traits in which less is better
         missing: further codes for a missing value, such as -9; NA for no further ones
         decimal: the decimal mark, where 1.287 could be 1287
         letter_case: whether names that differ only in letter case are one
         out: folder for the results: new or empty
         overwrite: replace an earlier picnc run in that folder
+        engine: R's packages, our fast solvers, or R's where installed
+        threads: cores to use (default: all)
+        keep_r: save each R fit as rds, with a script that replays them
         quiet: print only warnings and errors
     """
 
@@ -819,8 +843,14 @@ def met(
     se: _Name | None = None,
     record_weights: _Name | None = None,
     env: _Name = "env",
-    env_residuals: bool = False,
+    gxe: Literal[
+        "cs", "diag", "fa1", "fa2", "fa3", "fa4", "fa5", "fa6", "fa7", "fa8", "auto"
+    ] = "cs",
+    env_residuals: bool | None = None,
+    line: bool | None = None,
+    protocol: Literal["default", "paper"] = "default",
     kinship: Source | None = None,
+    pedigree: Source | None = None,
     dominance: bool = False,
     dominance_kinship: Source | None = None,
     kernel: Literal["additive", "gaussian"] = "additive",
@@ -828,7 +858,7 @@ def met(
     marker_weights: Source | None = None,
     scores: _OneOrMore[_Name] = (),
     percentile: float = 0.0,
-    cv: _OneOrMore[Literal["cv1", "cv2-50", "cv2-25"]] = (),
+    cv: _OneOrMore[Literal["cv1", "cv2-50", "cv2-25", "cv0", "cv00"]] = (),
     models: _OneOrMore[
         Literal["gblup", "additive", "gaussian", "bagging", "random-forest", "boosting"]
     ] = (),
@@ -873,7 +903,7 @@ def met(
     keep_r: bool = False,
     quiet: bool = False,
 ) -> results.MetResult:
-    """Genomic prediction in multi-environment trials, from adjusted means to ranked crosses.
+    """Multi-environment trials, with markers, a pedigree or neither: from means to a ranking.
 
     Example: picnc_r.met("means/blues.tsv", "parents.vcf", trait="blue",
         parents=("line", "tester"), dominance=True, cv="cv1", out="met")
@@ -890,11 +920,15 @@ def met(
         covariates: fixed effects: numbers are slopes, text is levels
         factors: fixed effects whose numbers name levels
         pcs: principal components of the kinship to fit as fixed
-        se: column of standard errors: weight records by 1 / se^2
+        se: column of standard errors, whose squares are the error variances
         record_weights: column of ready weights for the records
         env: column of the environments; join several as site:year
-        env_residuals: a residual variance for each environment
+        gxe: compound symmetry, a variance for each environment, so many factors, or the best by AIC
+        env_residuals: a residual variance for each environment (default: unless --gxe is cs)
+        line: fit each genotype's own effect, as by default; --no-line leaves it out
+        protocol: the best-supported analysis, or the trial paper's
         kinship: a ready additive matrix, in place of genotypes
+        pedigree: table of id, mother and father, in place of genotypes
         dominance: fit dominance too
         dominance_kinship: a ready dominance matrix, with --kinship
         kernel: the genome-wide kernel
@@ -902,7 +936,7 @@ def met(
         marker_weights: scores.tsv, or a table of marker and weight
         scores: its columns to weight by (default: weight or picnc); high:COL, low:COL rank
         percentile: marker weights below this percentile become 0
-        cv: validate by hiding hybrids everywhere, or in half or a quarter of their environments
+        cv: hide genotypes everywhere, or in 50 or 25% of their environments; environments; or both
         models: models to compare (default: gblup and, with --dominance, additive)
         folds: folds of hybrids
         repeats: times the folds are drawn

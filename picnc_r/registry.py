@@ -17,8 +17,8 @@ COMMANDS = {
     "kinship": ("breeding.kinship", "additive and dominance relationship matrices"),
     "gblup": ("breeding.gblup", "genomic prediction, with or without marker weights"),
     "prioritize": ("breeding.prioritize", "test whether marker weights improve prediction"),
-    "blues": ("breeding.blues", "adjusted means from plots, in each environment"),
-    "met": ("breeding.met", "genomic prediction in multi-environment trials"),
+    "blues": ("breeding.blues", "field trials: BLUEs and BLUPs in each environment"),
+    "met": ("breeding.met", "multi-environment trials, with or without markers"),
     "predict": ("breeding.predict", "predict new candidates and their crosses from a saved model"),
     "diallel normalise": ("diallel.commands", "remove batch, outlier and sample effects"),
     "diallel classify": ("diallel.commands", "inheritance class of each feature in each hybrid"),
@@ -35,11 +35,11 @@ _DRAWING = {"train", "run", "validate", "prioritize", "met", *_DIALLEL_FITS}
 _AFFECTED = {
     "seed": _DRAWING,
     "forest_seed": {"train", "run", "met"},
-    "engine": {*_DRAWING, "kinship", "gblup"},
-    "keep_r": {*_DRAWING, "kinship", "gblup", "diallel classify", "import-forest"},
+    "engine": {*_DRAWING, "kinship", "gblup", "blues"},
+    "keep_r": {*_DRAWING, "kinship", "gblup", "blues", "diallel classify", "import-forest"},
     "scheduler": {*_DRAWING, "annotate", "score", "gblup", "crosscheck"},
     "memory": {"train", "run", "prioritize"},
-    "threads": COMMANDS.keys() - {"blues", "import-forest"},
+    "threads": COMMANDS.keys() - {"import-forest"},
     "device": {"annotate", "train", "score", "run"},
 }
 

@@ -98,6 +98,11 @@ class MetResult(MixedModelResult):
     hybrids: DataFrame
     environments: DataFrame
     env_correlations: DataFrame
+    winners: DataFrame
+    symmetry: DataFrame  # under compound symmetry
+    genetic_correlations: DataFrame  # under any other structure
+    loadings: DataFrame  # with factors
+    gxe_models: DataFrame  # with `gxe="auto"`
     held_out: DataFrame  # with `cv`, as are the rest
     mean_accuracy: DataFrame
     differences: DataFrame
@@ -121,6 +126,9 @@ class BluesResult(Result):
     blues: DataFrame
     outliers: DataFrame
     environments: DataFrame
+    variances: DataFrame
+    models: DataFrame
+    residuals: DataFrame
 
 
 class NormaliseResult(Result):

@@ -1,4 +1,4 @@
-"""A function for each R package: ranger, randomForest, gbm, AGHmatrix, qgg, mgcv and limma."""
+"""A function for each R package: ranger, randomForest, gbm, AGHmatrix, qgg, lme4, mgcv, limma."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -70,6 +70,34 @@ def qgg_greml(
     """What picnc_greml returns. With `uncorrected`, plain qgg's answer comes too."""
     arguments = {"y": y, "x": x, "kernels": kernels, "start": start, "uncorrected": uncorrected}
     return session.call("picnc_greml", **arguments).value
+
+
+def lme4_reml(
+    y: np.ndarray, x: np.ndarray, factors: Mapping[str, np.ndarray], weights: np.ndarray
+) -> dict[str, Any]:
+    """What picnc_lmer returns."""
+    return session.call("picnc_lmer", y=y, x=x, factors=factors, weights=weights).value
+
+
+def dense_reml(
+    y: np.ndarray,
+    x: np.ndarray,
+    terms: Mapping[str, Mapping[str, Any]],
+    env: np.ndarray,
+    residual: str,
+    scale: np.ndarray,
+    start: np.ndarray,
+) -> dict[str, Any]:
+    """What picnc_reml returns."""
+    model = {"y": y, "x": x, "terms": terms, "env": env, "residual": residual, "scale": scale}
+    return session.call("picnc_reml", **model, start=start).value
+
+
+def aghmatrix_pedigree(parents: np.ndarray) -> np.ndarray:
+    """A, from each individual's two parents as positions, or -1 where one is unknown."""
+    mother, father = np.where(parents < 0, np.nan, parents).T
+    own = np.arange(len(parents))
+    return session.call("picnc_pedigree", id=own, mother=mother, father=father).value["kinship"]
 
 
 def mgcv_gam(

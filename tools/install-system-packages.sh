@@ -12,7 +12,8 @@ has_r_package() {
 command -v Rscript >/dev/null || missing="r-base-core r-base-dev libopenblas0-pthread"
 command -v diamond >/dev/null || missing="$missing diamond-aligner"
 for pair in ranger:r-cran-ranger mgcv:r-cran-mgcv limma:r-bioc-limma gbm:r-cran-gbm \
-  randomForest:r-cran-randomforest testthat:r-cran-testthat jsonlite:r-cran-jsonlite; do
+  lme4:r-cran-lme4 randomForest:r-cran-randomforest \
+  testthat:r-cran-testthat jsonlite:r-cran-jsonlite; do
   has_r_package "${pair%:*}" || missing="$missing ${pair#*:}"
 done
 "$python" -c 'import ensurepip, pathlib, sysconfig

@@ -101,7 +101,7 @@ def _add(parser: argparse._ArgumentGroup, option: Option) -> None:
             settings["help"] = "the same"
             parser.add_argument("--out", dest=option.name, **settings)
         return
-    if option.kinds == (bool,):
+    if option.kinds[0] is bool:
         action = argparse.BooleanOptionalAction if default else "store_true"
         parser.add_argument(option.flag, action=action, default=None, **settings)
         if not default:  # R passes FALSE this way, without knowing the default

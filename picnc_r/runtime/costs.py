@@ -27,8 +27,10 @@ RATES = {
     # REML.
     "inversion": 4e-11,  # of a matrix, for each cube of its size
     "REML block": 2e-4,  # a step's overhead
+    "REML record": 3e-8,  # in a step, for each parameter
     "qgg cell": 1e-8,  # of a kernel, in a step
-    "qgg call": 0.01,
+    "lme4 record": 1e-5,  # for each variance
+    "R call": 0.01,
     # Kinships, for each marker; then a cross, for each hybrid that it is compared with.
     "dosage": 4e-9,
     "additive cell": 2e-12,
@@ -52,6 +54,7 @@ RATES = {
     "split": 3e-3,  # of hybrids into training and test
 }
 _WORTH_SAYING_SECONDS = 10
+LONG_FOR_R_SECONDS = 300  # beyond this, --engine auto takes the fast engine
 
 
 def announce(

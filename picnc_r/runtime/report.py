@@ -62,6 +62,7 @@ class Section:
     figure: "Callable[[Figure], object] | None" = None  # draws on an empty 8 x 3.4 inch figure
     table: pd.DataFrame | None = None
     rows: int = 25  # of the table to show
+    drawing: Callable[[], str] | None = None  # SVG, for a command that ends before Matplotlib loads
 
 
 def report_page(summary: str, sections: Sequence[Section], record: Mapping[str, Any]) -> str:
@@ -77,7 +78,7 @@ def _templates() -> "jinja2.Environment":
     import jinja2
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("picnc_r.runtime"), autoescape=True)
-    templates.filters.update(image=_image, cell=_cell)
+    templates.filters.update(image=_image, svg=_address, cell=_cell)
     templates.globals.update(corner=lambda table, rows: table.iloc[:rows, :24])
     return templates
 
@@ -100,4 +101,8 @@ def _image(draw: "Callable[[Figure], object]") -> str:
         figure = Figure(figsize=(8, 3.4), layout="constrained")
         draw(figure)
         figure.savefig(drawing, format="svg", dpi=150, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()
+    return _address(drawing.getvalue().decode())
+
+
+def _address(svg: str) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

@@ -43,6 +43,8 @@ def read_record(folder: Path) -> dict[str, Any]:
             "keep_filtered": True,
             **record.get("arguments", {}),
         }
+    if record.get("command") in ("blues", "met"):  # until it was an option, this was their protocol
+        record["arguments"] = {"protocol": "paper", **record.get("arguments", {})}
     return record
 
 

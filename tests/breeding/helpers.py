@@ -107,3 +107,12 @@ def dense_reml(y, x, matrices, variances):
     p = inverse - inverse @ x @ np.linalg.solve(fixed, x.T @ inverse)
     loglik = -(np.linalg.slogdet(v)[1] + np.linalg.slogdet(fixed)[1] + y @ p @ y) / 2
     return loglik, np.array([y @ p @ m @ p @ y - np.sum(p * m) for m in matrices]) / 2, p
+
+
+def tabular_pedigree(parents):
+    """A, row by row. An unknown parent is -1, which points at a row of zeros."""
+    a = np.zeros((len(parents) + 1,) * 2)
+    for i, (mother, father) in enumerate(parents):
+        a[i, :i] = a[:i, i] = (a[mother, :i] + a[father, :i]) / 2
+        a[i, i] = 1 + a[mother, father] / 2
+    return a[:-1, :-1]

@@ -34,7 +34,8 @@ def test_engines_agree(settings):
 
 
 def test_untested_crosses_are_predicted_as_if_they_had_been_in_the_model():
-    result = met()
+    own = np.random.default_rng(2).normal(size=45)[RECORDS["id"].factorize()[0]]
+    result = met(RECORDS.assign(y=RECORDS["y"] + own))
     crosses, parents = result.crosses, PARENTS.set_index("line")
     assert len(crosses) == 14 * 13 / 2
     assert crosses["tested"].sum() == RECORDS["id"].nunique()
@@ -50,10 +51,13 @@ def test_untested_crosses_are_predicted_as_if_they_had_been_in_the_model():
         pd.Index(hybrids["id"]).get_indexer(RECORDS["id"]),
         pd.get_dummies(RECORDS["env"]) * 1.0,
     )
-    x, y, v = x.to_numpy(), RECORDS["y"].to_numpy(), result.variances["variance"].to_numpy()
+    x, y, v = x.to_numpy(), RECORDS["y"].to_numpy() + own, result.variances["variance"].to_numpy()
     matrices = [k[np.ix_(row, row)] * within for k in (a, d) for within in (1, x @ x.T)]
-    p = dense_reml(y, x, [*matrices, np.eye(len(y))], v)[2]
-    main, count = v[0] * a + v[2] * d, len(tested)
+    pairs = np.r_[hybrids[["mother", "father"]], crosses[["parent1", "parent2"]]]
+    pairs = np.array(["/".join(sorted(pair)) for pair in pairs])
+    line = pairs[:, None] == pairs
+    p = dense_reml(y, x, [*matrices, line[np.ix_(row, row)], np.eye(len(y))], v)[2]
+    main, count = v[0] * a + v[2] * d + v[4] * line, len(tested)
     contrast = np.c_[np.full((len(crosses), count), -1 / count), np.eye(len(crosses))]
     shared = contrast @ main[:, row]
     offset = crosses["predicted"] - shared @ p @ y
@@ -61,8 +65,8 @@ def test_untested_crosses_are_predicted_as_if_they_had_been_in_the_model():
     reliability = np.diag(shared @ p @ shared.T) / np.diag(contrast @ main @ contrast.T)
     np.testing.assert_allclose(crosses["reliability"], reliability, atol=1e-5)
     assert offset.iloc[0] == pytest.approx(result.hybrids["predicted"].mean(), abs=1e-5)
-    specific = crosses["sca"] - v[2] * d[count:, row] @ p @ y
-    assert v[2] > 0
+    specific = crosses["sca"] - (v[2] * d + v[4] * line)[count:, row] @ p @ y
+    assert v[2] > 0 and v[4] > 0
     assert np.ptp(specific) < 1e-5
 
 
@@ -72,7 +76,7 @@ def test_parents_tested_counts_only_hybrids_with_records():
     expected = 2 - crosses[["parent1", "parent2"]].isin(["P0", "P1"]).sum(axis=1)
     assert (crosses["parents_tested"] == expected).all()
     assert crosses.groupby("parents_tested")["reliability"].mean().is_monotonic_increasing
-    assert crosses["sca"].abs().max() < 1e-8
+    assert crosses.loc[~crosses["tested"], "sca"].abs().max() < 1e-8
 
 
 def test_a_kinship_of_the_parents_serves_for_markers():
@@ -99,15 +103,15 @@ def test_residual_for_each_environment_and_ratios():
     residuals = v.filter(like="residual")
     assert residuals.idxmax() == "residual:E2"
     ratios = result.heritability.set_index("parameter")["value"]
-    assert ratios["h2"] == pytest.approx(v[:2].sum() / (v[:4].sum() + residuals.mean()))
+    assert ratios["h2"] == pytest.approx(v[:2].sum() / (v[:5].sum() + residuals.mean()))
     assert ratios["correlation:additive"] == pytest.approx(v["additive"] / v[:2].sum())
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.4, 1.0]))
 def test_schemes_hide_what_they_say(seed, kept):
-    individual = np.nonzero(np.random.default_rng(seed).random((40, 4)) < kept)[0]
+    individual, env = np.nonzero(np.random.default_rng(seed).random((40, 4)) < kept)
     counts, stratum, folds = np.bincount(individual), individual % 2, {}
-    for split in validation_folds(individual, stratum, SCHEMES, 5, 2, seed):
+    for split in validation_folds(individual, env, stratum, SCHEMES, 5, 2, seed):
         hidden = np.bincount(individual, split.hidden)
         touched = np.flatnonzero(hidden)
         assert all(folds.setdefault((split.repeat, h), split.fold) == split.fold for h in touched)
@@ -192,7 +196,9 @@ FAULTS = {
     "more than one record of 'H0 in E": {"records": pd.concat([RECORDS, RECORDS[:1]])},
     "For one environment": {"records": RECORDS.query("env == 'E0'")},
     "more than one pair of parents": {"records": RECORDS.assign(id="H")},
-    "single residual variance": {"env_residuals": True, "engine": "r"},
+    "gives every error variance": {"env_residuals": True, "se": "se"},
+    "too few to estimate --gxe fa2": {"gxe": "fa2"},
+    "from their relatives": {"genotypes": None, "parents": None, "dominance": False, "cv": "cv1"},
     "is not positive": {"records": RECORDS.assign(se=0), "se": "se"},
     "Give --cv too": {"models": "gaussian"},
     "more than one location": {"models": "bagging", "location": "mother"},

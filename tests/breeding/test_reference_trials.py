@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import picnc_r
-from picnc_r.methods.mixed.model import Model, Term
-from picnc_r.methods.mixed.reml import reml_engine
+from picnc_r.methods.mixed.engines import reml_engine
+from picnc_r.methods.mixed.model import Design, Model, Term
+from picnc_r.methods.mixed.structures import Kinship
 from tests.breeding.helpers import (
     ENGINES,
     assert_kinship,
@@ -76,7 +77,9 @@ def test_kinships_of_the_trials():
 def test_unbalanced_trial_from_parents_to_crosses():
     files = data(f"{SORGHUM}/eblues.csv.gz"), data(f"{SORGHUM}/parent_genotypes.csv.gz")
     columns = {"id": "gen", "trait": "EBLUE", "parents": ("Aline", "Rline")}
-    result = picnc_r.met(*files, **columns, dominance=True, crosses="factorial", **options())
+    result = picnc_r.met(
+        *files, **columns, dominance=True, crosses="factorial", protocol="paper", **options()
+    )
     expected = reference(f"{SORGHUM}/reference/met_cs_ad_all.json")
     assert_variances(result.variances, expected["full"]["bounded_reml"]["theta"])
     assert result.tests.set_index("term")["lrt"]["dominance"] == pytest.approx(19.9024, abs=1e-3)
@@ -105,7 +108,7 @@ def test_variances_and_held_out_predictions(name, part):
     records, matrices, expected = trial(name)
     hidden = records.get(f"{part}_masked", 0 * records["fold"]) == 1
     training = records.assign(y=records["observed"].mask(hidden))
-    result = picnc_r.met(training, **matrices, trait="y", **options())
+    result = picnc_r.met(training, **matrices, trait="y", protocol="paper", **options())
     assert_variances(result.variances, expected[part]["bounded_reml"]["theta"])
     if hidden.any():
         both = records[hidden].merge(result.predictions, on=["id", "env"])
@@ -118,11 +121,12 @@ def test_variances_and_held_out_predictions(name, part):
 def test_each_engine_reaches_the_bounded_optimum(name, engine):
     records, matrices, expected = trial(name)
     tables = [table.set_index("id") for table in matrices.values()]
-    terms = [Term(f"{k}{w}", t.to_numpy(), w) for k, t in enumerate(tables) for w in (False, True)]
+    kinships, across = [Kinship(t.to_numpy()) for t in tables], ("same", "independent")
+    terms = [Term(f"{k}{w}", kinship, w) for k, kinship in enumerate(kinships) for w in across]
     env, individual = records["env"].factorize()[0], tables[0].index.get_indexer(records["id"])
-    y, fixed = records["observed"].to_numpy(), np.eye(env.max() + 1)[env]
-    solver = reml_engine(options(engine, "qgg")["engine"], len(y))
+    y, fixed = records["observed"].to_numpy(), Design.of([env], np.empty((len(env), 0)))
+    solver = reml_engine(options(engine, "qgg")["engine"], "qgg", len(y))
     fit = solver.fit(Model(y, fixed, individual, env, terms, np.ones(len(y))))
     optimum = expected["full"]["bounded_reml"]
-    np.testing.assert_allclose(fit.variances, list(optimum["theta"].values()), rtol=1e-4)
+    np.testing.assert_allclose(fit.theta, list(optimum["theta"].values()), rtol=1e-4)
     assert fit.loglik == pytest.approx(optimum["reml_loglik"], abs=1e-4)

@@ -1,162 +1,334 @@
-"""Forms of the records' covariance V that invert cheaply: by environment, and spectral."""
+"""Forms of the records' covariance V that invert cheaply where a kinship makes it dense."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from picnc_r.methods.mixed.model import Model, add_multiple, independent_columns, invert, submatrix
+from picnc_r.methods.mixed.dense import (
+    add_multiple,
+    add_to_blocks,
+    invert,
+    invert_general,
+    submatrix,
+    subtract_outer,
+    weighted_blocks,
+)
+from picnc_r.methods.mixed.model import Model, Point, Term, sums
+from picnc_r.methods.mixed.structures import Identity, Kinship
 
-# --- V = Z M Z' + B: main effects M shared by all environments, and B block-diagonal over them.
+# --- The likelihood from any such form.
+
+
+class Inverse(Protocol):
+    """V^-1 at given parameters."""
+
+    log_determinant: float  # of V
+
+    def solve(self, columns: np.ndarray) -> np.ndarray: ...
+
+    def traces(self) -> np.ndarray:
+        """tr(V^-1 dV) for each parameter."""
+
+
+class Covariance(ABC):
+    y: np.ndarray
+    fixed: np.ndarray  # the effects that the form does not absorb
+
+    @abstractmethod
+    def inverse(self, theta: np.ndarray) -> Inverse: ...
+
+    @abstractmethod
+    def slopes_times(self, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """dV columns, stacked over the parameters."""
+
+    def projection(self, theta: np.ndarray) -> "Projection":
+        return Projection(self, self.inverse(theta))
+
+    def evaluate(self, theta: np.ndarray) -> Point:
+        projection = self.projection(theta)
+        py = projection.py
+        products = self.slopes_times(theta, np.column_stack([py, projection.basis]))
+        images = products[:, :, 0].T
+        of_fixed = np.einsum("knf,nf->k", products[:, :, 1:], projection.basis)
+        projected = projection.times(images)
+        return Point(
+            theta,
+            loglik=-(projection.log_determinant + self.y @ py) / 2,
+            score=(py @ images - projection.inverse.traces() + of_fixed) / 2,
+            information=images.T @ projected / 2,
+            py=py,
+            effects=projection.effects(self.y),
+            py_slopes=-projected,
+            effect_slopes=-projection.effects(images),
+        )
+
+
+class Projection:
+    """P = V^-1 - V^-1 X (X'V^-1 X)^-1 X'V^-1."""
+
+    def __init__(self, covariance: Covariance, inverse: Inverse) -> None:
+        self.inverse = inverse
+        solved = inverse.solve(np.column_stack([covariance.y, covariance.fixed]))
+        weighted = solved[:, 1:]
+        root = np.linalg.cholesky(covariance.fixed.T @ weighted)
+        self.whitening = np.linalg.inv(root)
+        self.basis = weighted @ self.whitening.T
+        self.py = solved[:, 0] - self.basis @ (self.basis.T @ covariance.y)
+        self.log_determinant = inverse.log_determinant + 2 * np.log(root.diagonal()).sum()
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        return self.inverse.solve(columns) - self.basis @ (self.basis.T @ columns)
+
+    def effects(self, y: np.ndarray) -> np.ndarray:
+        return self.whitening.T @ (self.basis.T @ y)
+
+
+# --- V = U M U' + B. B is block-diagonal over environments, and M covers what they share: the main
+# effects, and each common factor. U spreads those over the records, times their loadings.
 # By Woodbury's identity the cost grows with the cube of the individuals, not of the records.
-# Environments that hold the same individuals share one block, so a balanced trial, whose V is a
-# sum of Kronecker products, costs one block however many environments it has. With one
-# environment this is the plain dense model.
+# Each block absorbs its environment's mean, so the cost is in proportion to the environments, and
+# those with the same individuals and variances share one block. With one environment this is the
+# plain dense model.
 
 
 @dataclass(frozen=True, eq=False)
 class _Pattern:
-    """Environments with the same individuals and the same residual variances."""
+    """Environments with the same individuals and the same variances."""
 
     members: np.ndarray
     rows: np.ndarray  # the record of each member in each of these environments
+    envs: np.ndarray
     kernels: dict[int, np.ndarray]  # by parameter
-    residual: int  # its parameter
-    scale: np.ndarray
-
-    def times(self, matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Members by environments by columns."""
-        values = columns[self.rows]
-        return (matrix @ values.reshape(len(values), -1)).reshape(values.shape)
 
 
 def alike_environments(model: Model) -> list[np.ndarray]:
     """For each distinct block of B, its records: individuals by environments."""
     order = np.lexsort((model.individual, model.env))
     alike: dict[tuple[bytes, ...], list[np.ndarray]] = {}
-    by_record = (model.individual, model.residual_of_record, model.residual_scale)
+    apart = any(parameter.env is not None for parameter in model.parameters)
+    by_record = (model.individual, model.env * apart, model.residual_scale)
     for rows in np.split(order, np.flatnonzero(np.diff(model.env[order])) + 1):
         alike.setdefault(tuple(values[rows].tobytes() for values in by_record), []).append(rows)
     return [np.column_stack(rows) for rows in alike.values()]
 
 
-class Blocks:
+def among_tested(model: Model) -> Model:
+    """The model without the individuals that have no record."""
+    tested, individual = np.unique(model.individual, return_inverse=True)
+    cut = {
+        structure: Identity(len(tested))
+        if isinstance(structure, Identity)
+        else Kinship(submatrix(structure.matrix, tested))
+        for structure in {term.structure for term in model.terms}
+    }
+    terms = [replace(term, structure=cut[term.structure]) for term in model.terms]
+    return replace(model, individual=individual, terms=terms)
+
+
+class Blocks(Covariance):
     def __init__(self, model: Model) -> None:
-        self.y, self.fixed, self.parameters = model.y, model.fixed, model.parameters
-        present, self.individual = np.unique(model.individual, return_inverse=True)
-        self.individuals = len(present)
-        kernels = {k: submatrix(term.kernel, present) for k, term in enumerate(model.terms)}
-        repeated = len(present) < len(model) or np.ptp(model.env) > 0
-        self.main = {k: m for k, m in kernels.items() if repeated and not model.terms[k].within_env}
-        self.patterns, residuals = [], len(model.terms) + model.residual_of_record
+        self.whole, self.model = model, among_tested(model)
+        model = self.model
+        self.y, self.fixed = model.y - model.env_means(model.y[:, None])[model.env, 0], model.slopes
+        self.individuals = int(model.individual.max()) + 1
+        terms = list(zip(model.terms, model.spans, strict=False))
+        within = [(term, span) for term, span in terms if term.within_env or model.envs == 1]
+        self.main = {span.start: t for t, span in terms if t.across == "same" and model.envs > 1}
+        self.factored = [(term, span) for term, span in terms if term.across == "factors"]
+        self.patterns = []
         for rows in alike_environments(model):
-            members, scale = self.individual[rows[:, 0]], model.residual_scale[rows[:, 0]]
-            within = {k: submatrix(m, members) for k, m in kernels.items() if k not in self.main}
-            self.patterns.append(_Pattern(members, rows, within, residuals[rows[0, 0]], scale))
+            members, envs = model.individual[rows[:, 0]], model.env[rows[0]]
+            kernels = {
+                span.start + term.parameter_of(envs)[0]: submatrix(term.structure.matrix, members)
+                for term, span in within
+            }
+            self.patterns.append(_Pattern(members, rows, envs, kernels))
 
-    def inverse(self, variances: np.ndarray) -> "_BlocksInverse":
-        return _BlocksInverse(self, variances)
+    def inverse(self, theta: np.ndarray) -> "_BlocksInverse":
+        return _BlocksInverse(self, theta)
 
-    def sums(self, columns: np.ndarray) -> np.ndarray:
-        """Z' columns."""
-        totals = np.zeros((self.individuals, columns.shape[1]))
-        for pattern in self.patterns:
-            totals[pattern.members] += columns[pattern.rows].sum(axis=1)
-        return totals
+    def slopes_times(self, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.model.slopes_times(theta, columns)
 
-    def times(self, columns: np.ndarray) -> np.ndarray:
-        products = np.zeros((self.parameters, *columns.shape))
-        totals = self.sums(columns)
-        for k, kernel in self.main.items():
-            products[k] = (kernel @ totals)[self.individual]
-        for pattern in self.patterns:
-            for k, kernel in pattern.kernels.items():
-                products[k, pattern.rows] = pattern.times(kernel, columns)
-            scaled = pattern.scale[:, None, None] * columns[pattern.rows]
-            products[pattern.residual, pattern.rows] = scaled
-        return products
+    def restored(
+        self, theta: np.ndarray, effects: np.ndarray, py: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The blocks absorbed the environments' means, and y = X b + V Py gives them back."""
+        model = self.model
+        degrees = [2 if parameter.kind == "loading" else 1 for parameter in model.parameters]
+        left = (
+            model.y - self.fixed @ effects - (model.residual == "known") * model.residual_scale * py
+        )
+        left -= (theta / degrees) @ model.slopes_times(theta, py[:, None])[:, :, 0]
+        return np.r_[model.env_means(left[:, None])[:, 0], effects], py
 
 
-def _weighted_sum(kernels: dict[int, np.ndarray], variances: np.ndarray, size: int) -> np.ndarray:
+def _weighted_sum(kernels: dict[int, np.ndarray], theta: np.ndarray, size: int) -> np.ndarray:
     total = np.zeros((size, size))
     for k, kernel in kernels.items():
-        if variances[k]:
-            add_multiple(total, variances[k], kernel)
+        if theta[k]:
+            add_multiple(total, theta[k], kernel)
     return total
 
 
-class _BlocksInverse:
-    """V^-1 = B^-1 - B^-1 Z C Z' B^-1, with S = Z'B^-1 Z and C = (M^-1 + S)^-1.
+def _shared_kernels(model: Model, theta: np.ndarray) -> list[np.ndarray]:
+    """The blocks of M: the main effects together, then each factor."""
+    terms = list(zip(model.terms, model.spans, strict=False))
+    main = {span.start: term.structure.matrix for term, span in terms if term.across == "same"}
+    factors = [term.structure.matrix for term in model.terms for _ in range(term.factors)]
+    size = len(model.terms[0].structure)
+    return [_weighted_sum(main, theta, size)] * bool(main) + factors
 
-    M is often singular and S never is, so C = S^-1 - S^-1 T S^-1 with T = (S^-1 + M)^-1.
+
+class _BlocksInverse:
+    """V^-1 = B^-1 - B^-1 U C U' B^-1, with S = U'B^-1 U, T = (I + S M)^-1 and C = M T.
+
+    Here B^-1 has the environments' means projected out. Neither M nor S need have an inverse.
     """
 
-    def __init__(self, blocks: Blocks, variances: np.ndarray) -> None:
-        self._blocks, self._inverses, self.log_determinant = blocks, [], 0.0
+    def __init__(self, blocks: Blocks, theta: np.ndarray) -> None:
+        self._blocks, self._theta, self.log_determinant = blocks, theta, 0.0
+        model, errors = blocks.model, blocks.model.residual_variances(theta)
+        self._inverses, self._to_means = [], []
         for pattern in blocks.patterns:
-            block = _weighted_sum(pattern.kernels, variances, len(pattern.members))
-            block.ravel()[:: len(block) + 1] += variances[pattern.residual] * pattern.scale
+            block = _weighted_sum(pattern.kernels, theta, len(pattern.members))
+            block.ravel()[:: len(block) + 1] += errors[pattern.rows[:, 0]]
             inverse, log_determinant = invert(block)
+            weights = inverse.sum(axis=0)
+            subtract_outer(inverse, weights / np.sqrt(weights.sum()))
             self._inverses.append(inverse)
-            self.log_determinant += log_determinant * pattern.rows.shape[1]
-        if blocks.main:
-            self._absorb_main_effects(variances)
+            self._to_means.append(weights)
+            self.log_determinant += (log_determinant + np.log(weights.sum())) * len(pattern.envs)
+        factors = [term.loadings(theta[span], model.envs) for term, span in blocks.factored]
+        self._loadings = np.hstack([np.ones((model.envs, int(bool(blocks.main)))), *factors])
+        self._parts = self._loadings.shape[1]
+        if self._parts:
+            self._absorb_shared_effects()
 
-    def _absorb_main_effects(self, variances: np.ndarray) -> None:
-        size = self._blocks.individuals
-        s = np.zeros((size, size))
+    def _absorb_shared_effects(self) -> None:
+        size, parts = self._blocks.individuals, self._parts
+        s = np.zeros((parts, size, parts, size))
         for pattern, inverse in zip(self._blocks.patterns, self._inverses, strict=True):
-            everyone = len(pattern.members) == size
-            cells = ... if everyone else np.ix_(pattern.members, pattern.members)
-            s[cells] += inverse * pattern.rows.shape[1]
-        s_inverse, of_s = invert(s)
-        main = _weighted_sum(self._blocks.main, variances, size)
-        self._t, of_sum = invert(s_inverse + main)
-        self._c = s_inverse @ (self._t @ main)
-        self.log_determinant += of_s + of_sum
+            loadings = self._loadings[pattern.envs]
+            add_to_blocks(s, loadings.T @ loadings, pattern.members, inverse)
+        kernels = _shared_kernels(self._blocks.model, self._theta)
+        self._s = s.reshape(parts * size, -1)
+        coupled = np.hstack([self._s[:, k * size :][:, :size] @ m for k, m in enumerate(kernels)])
+        coupled.ravel()[:: len(coupled) + 1] += 1
+        self._t, log_determinant = invert_general(coupled)
+        self.log_determinant += log_determinant
+        rows = self._t.reshape(parts, size, -1)
+        self._c = np.vstack([m @ part for m, part in zip(kernels, rows, strict=True)])
 
     def _solve_blocks(self, columns: np.ndarray) -> np.ndarray:
         solved = np.empty(columns.shape)
         for pattern, inverse in zip(self._blocks.patterns, self._inverses, strict=True):
-            solved[pattern.rows] = pattern.times(inverse, columns)
+            values = columns[pattern.rows]
+            solved[pattern.rows] = (inverse @ values.reshape(len(values), -1)).reshape(values.shape)
         return solved
 
+    def _totals(self, columns: np.ndarray) -> np.ndarray:
+        """U' columns."""
+        model, size = self._blocks.model, self._blocks.individuals
+        weights = self._loadings[model.env].T[:, :, None]
+        return np.vstack([sums(model.individual, each * columns, size) for each in weights])
+
     def solve(self, columns: np.ndarray) -> np.ndarray:
-        solved = self._solve_blocks(columns)
-        if self._blocks.main:
-            shared = self._c @ self._blocks.sums(solved)
-            solved -= self._solve_blocks(shared[self._blocks.individual])
+        solved, model = self._solve_blocks(columns), self._blocks.model
+        if self._parts and columns.size:
+            shared = (self._c @ self._totals(solved)).reshape(self._parts, -1, columns.shape[1])
+            spread = np.einsum("rp,prc->rc", self._loadings[model.env], shared[:, model.individual])
+            solved -= self._solve_blocks(spread)
         return solved
 
     def traces(self) -> np.ndarray:
-        traces = np.zeros(self._blocks.parameters)
-        for k, kernel in self._blocks.main.items():
-            traces[k] = np.vdot(self._t, kernel)
-        for pattern, block in zip(self._blocks.patterns, self._inverses, strict=True):
-            if self._blocks.main:  # this environment's diagonal block of V^-1
-                block = block - block @ submatrix(self._c, pattern.members) @ block
+        blocks, model, size = self._blocks, self._blocks.model, self._blocks.individuals
+        traces, diagonal = np.zeros(len(self._theta)), np.empty(len(model))
+        if blocks.main:
+            of_main = self._t[:size] @ self._s[:, :size]  # Z'V^-1 Z
+            for k, term in blocks.main.items():
+                traces[k] = np.vdot(of_main, term.structure.matrix)
+        of_loadings = np.zeros(self._loadings.shape)
+        for pattern, block in zip(blocks.patterns, self._inverses, strict=True):
+            if self._parts:
+                loadings = self._loadings[pattern.envs[0]]
+                c = self._c.reshape(self._parts, size, self._parts, size)
+                with_each = weighted_blocks(c, loadings, pattern.members)
+                of_loadings[pattern.envs] = 2 * with_each.reshape(self._parts, -1) @ block.ravel()
+                # This environment's diagonal block of V^-1.
+                block = block - block @ np.einsum("p,pij->ij", loadings, with_each) @ block
             for k, kernel in pattern.kernels.items():
-                traces[k] += np.vdot(block, kernel) * pattern.rows.shape[1]
-            traces[pattern.residual] += block.diagonal() @ pattern.scale * pattern.rows.shape[1]
+                traces[k] += np.vdot(block, kernel) * len(pattern.envs)
+            diagonal[pattern.rows] = block.diagonal()[:, None]
+        if places := [np.arange(span.start, span.stop) for _, span in blocks.factored]:
+            traces[np.concatenate(places)] = of_loadings[:, int(bool(blocks.main)) :].T.ravel()
+        if model.residual != "known":
+            by_record = diagonal * model.residual_scale
+            traces[model.spans[-1]] = np.bincount(model.residual_of_record, by_record)
         return traces
 
+    def cell_errors(self, slopes_in: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Individuals by environments: the error variance of mean, slopes and random effects.
 
-def inseparable_terms(model: Model) -> list[str]:
-    """Terms that only repeat the fixed effects, the residual or the terms before them."""
-    probes = np.random.default_rng(0).normal(size=(len(model), 2))
-    products = Blocks(model).times(model.least_squares_residuals(probes))
-    images = [products[len(model.terms) :].sum(axis=0), *products[: len(model.terms)]]
-    columns = np.column_stack([model.least_squares_residuals(image).ravel() for image in images])
-    sizes = [1.0, *(np.abs(term.kernel.diagonal()).mean() for term in model.terms)]
-    columns[:, np.abs(columns).max(axis=0) <= 1e-9 * np.array(sizes)] = 0
-    kept = independent_columns(columns, 1e-5)
-    return [term.name for k, term in enumerate(model.terms) if k + 1 not in kept]
+        Given the shared effects, an environment's own records predict the rest by kriging. So the
+        error is the kriging's, plus those of the shared effects and slopes carried through it.
+        """
+        blocks, whole, parts = self._blocks, self._blocks.whole, self._parts
+        tested, kernels = np.unique(whole.individual), _shared_kernels(whole, self._theta)
+        rows, t = [m[:, tested] for m in kernels], self._t.reshape(parts, len(tested), -1)
+        # The shared effects' errors: everyone's with the tested, and everyone's with their own.
+        with_tested = [row @ part for row, part in zip(rows, t, strict=True)]
+        own = np.zeros((len(rows[0]), parts, parts))
+        for a, errors in enumerate(with_tested):
+            explained = (errors @ self._s).reshape(len(errors), parts, -1)
+            own[:, a] = -np.einsum("ipt,pit->ip", explained, rows)
+            own[:, a, a] += kernels[a].diagonal()
+        by_part = np.reshape(with_tested, (parts, len(own), parts, -1))
+        totals = self._totals(self.solve(blocks.fixed)).reshape(parts, len(tested), -1)
+        of_slopes = np.array([row @ total for row, total in zip(rows, totals, strict=True)])
+        whitening, found = Projection(blocks, self).whitening, np.empty((len(own), whole.envs))
+        each = zip(blocks.patterns, self._inverses, self._to_means, strict=True)
+        for pattern, inverse, to_mean in each:
+            loadings, members = self._loadings[pattern.envs[0]], tested[pattern.members]
+            kriging, error = self._kriging(pattern.envs[0], members, inverse, to_mean)
+            shared = np.einsum("a,aibm,b->im", loadings, by_part[..., pattern.members], loadings)
+            error += own @ loadings @ loadings
+            error += np.einsum("im,im->i", kriging @ shared[members] - 2 * shared, kriging)
+            followed = np.einsum("p,pis->is", loadings, of_slopes)
+            for env, records in zip(pattern.envs, pattern.rows.T, strict=True):
+                predicted = followed + kriging @ (blocks.fixed[records] - followed[members])
+                missed = (slopes_in(env) - predicted) @ whitening.T
+                found[:, env] = error + (missed**2).sum(axis=1)
+        return found
+
+    def _kriging(
+        self, env: int, members: np.ndarray, inverse: np.ndarray, to_mean: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Everyone's weights on an environment's records, and the error variance that is left."""
+        whole = self._blocks.whole
+        within: list[tuple[Term, float]] = [
+            (term, term.variances(own, whole.envs)[env])
+            for term, own in whole.each_term(self._theta)
+            if term.within_env
+        ]
+        rows = np.zeros((len(whole.terms[0].structure), len(members)))
+        error = np.full(len(rows), 1 / to_mean.sum())
+        for term, variance in within:
+            rows += variance * term.structure.matrix[members].T
+            error += variance * term.structure.diagonal
+        weights, to_mean = rows @ inverse, to_mean / to_mean.sum()
+        error -= np.einsum("im,im->i", weights, rows) + 2 * rows @ to_mean
+        return weights + to_mean, error
 
 
 # --- One kernel's eigenvectors make V diagonal; a second kernel of low rank is a small update.
 
 
 @dataclass(frozen=True, eq=False)
-class Spectral:
+class Spectral(Covariance):
     """V = a diag(values) [+ b FF'] + c I, for records multiplied by `rotation`."""
 
     rotation: np.ndarray
@@ -167,21 +339,27 @@ class Spectral:
 
     @staticmethod
     def suits(model: Model) -> bool:
-        one_residual = model.parameters == 2 and bool(np.all(model.residual_scale == 1))
-        return one_residual and np.ptp(model.env) == 0
+        one_residual = model.residual == "one" and bool(np.all(model.residual_scale == 1))
+        return one_residual and len(model.terms) == 1 and model.envs == 1
 
     @classmethod
     def of(cls, model: Model) -> "Spectral":
-        values, vectors = np.linalg.eigh(model.record_kernel(model.terms[0]))
-        return cls(vectors.T, values.clip(0), vectors.T @ model.y, vectors.T @ model.fixed)
+        kernel = submatrix(model.terms[0].structure.matrix, model.individual)
+        values, vectors = np.linalg.eigh(kernel)
+        return cls(vectors.T, values.clip(0), vectors.T @ model.y, vectors.T @ model.fixed.dense())
+
+    def restored(
+        self, theta: np.ndarray, effects: np.ndarray, py: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return effects, self.rotation.T @ py
 
     def with_factor(self, factor: np.ndarray) -> "Spectral":
         return replace(self, factor=self.rotation @ factor)
 
-    def inverse(self, variances: np.ndarray) -> "_SpectralInverse":
-        return _SpectralInverse(self, variances)
+    def inverse(self, theta: np.ndarray) -> "_SpectralInverse":
+        return _SpectralInverse(self, theta)
 
-    def times(self, columns: np.ndarray) -> np.ndarray:
+    def slopes_times(self, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
         update = [] if self.factor is None else [self.factor @ (self.factor.T @ columns)]
         return np.stack([self.values[:, None] * columns, *update, columns])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
@@ -11,6 +12,7 @@ from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.blocks import block_length
 from picnc_r.methods.mixed.kinship import Subjects, add_products, symmetric
+from picnc_r.methods.mixed.structures import Kinship, Structure
 
 # --- Kernels among the subjects, each able to reach crosses that nobody has made.
 
@@ -24,12 +26,29 @@ Dosages = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True, eq=False)
 class Relationship:
-    matrix: np.ndarray
+    covariance: np.ndarray | Structure  # a structure is written out only if that is asked for
     of_crosses: OfCrosses
     of_genotyped: Callable[[], np.ndarray] | None = (
         None  # unless, like dominance, no parent passes it on
     )
     decay: float = 0.0  # of a Gaussian kernel with squared distance
+
+    @cached_property
+    def structure(self) -> Structure:
+        return (
+            self.covariance if isinstance(self.covariance, Structure) else Kinship(self.covariance)
+        )
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.structure.matrix
+
+
+def sparse_relationship(structure: Structure) -> Relationship:
+    def of_crosses(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return linear_of_crosses(structure.matrix, structure.matrix, pairs)
+
+    return Relationship(structure, of_crosses, lambda: structure.matrix)
 
 
 def additive_relationship(
@@ -155,11 +174,11 @@ class PrincipalComponents:
         return (kernel_rows - self.centre) @ self.loadings
 
 
-def principal_components(kinship: np.ndarray, count: int) -> PrincipalComponents:
-    size, means = len(kinship), kinship.mean(axis=0)
+def principal_components(kinship: Structure, count: int) -> PrincipalComponents:
+    size, means = len(kinship), kinship.means
     if not count:
         return PrincipalComponents(np.empty((size, 0)), np.empty(0), np.empty((size, 0)), means)
-    centred = kinship - means - means[:, None] + means.mean()
+    centred = kinship.matrix - means - means[:, None] + means.mean()
     if size <= _LARGEST_DENSE or count > size / 20:
         values, vectors = eigh(centred, subset_by_index=(max(size - count, 0), size - 1))
     else:

@@ -1,227 +1,278 @@
-"""A linear mixed model: dense matrix steps, its terms and fit, and the case of no random term."""
+"""The linear mixed model under every breeding command: fixed effects, random terms, a residual.
 
-import ctypes
-import functools
-from collections.abc import Callable, Sequence
+y = X b + sum over terms of Z u + e. A term's effects have the covariance G x K, where its
+structure gives K among the levels of a factor, and `across` gives G among the environments.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Literal, NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import get_cython_function_address
-from scipy.linalg import qr
 
-from picnc_r.runtime.tasks import RunsIn
+from picnc_r.methods.mixed.structures import Identity, SparseStructure, Structure
 
-# --- Dense matrix steps in place, in one pass, and without the GIL that SciPy's wrappers hold.
+# --- Design matrices.
 
 
-@functools.cache
-def _routine(name: str) -> Callable[..., None]:
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
-
-
-def _run(name: str, matrix: np.ndarray) -> None:
-    size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int(0)
-    _routine(name)(b"L", size, matrix.ctypes.data, size, ctypes.byref(status))
-    if status.value:
-        raise np.linalg.LinAlgError("the matrix is not positive definite")
-
-
-def invert(matrix: np.ndarray) -> tuple[np.ndarray, float]:
-    """The inverse and log-determinant of a positive definite matrix, which is overwritten."""
-    matrix = np.ascontiguousarray(matrix, np.float64)
-    _run("dpotrf", matrix)
-    log_determinant = 2 * float(np.log(matrix.diagonal()).sum())
-    _run("dpotri", matrix)
-    _mirror_upper(matrix)
-    return matrix, log_determinant
-
-
-@numba.njit(cache=True, nogil=True)
-def _mirror_upper(matrix: np.ndarray) -> None:
-    for start in range(0, len(matrix), 32):
-        for row in range(start, len(matrix)):
-            for column in range(start, min(start + 32, row)):
-                matrix[row, column] = matrix[column, row]
-
-
-@numba.njit(cache=True, nogil=True)
-def add_multiple(total: np.ndarray, multiple: float, matrix: np.ndarray) -> None:
-    for row in range(len(total)):
-        for column in range(total.shape[1]):
-            total[row, column] += multiple * matrix[row, column]
-
-
-@numba.njit(cache=True, nogil=True)
-def take_square(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    taken = np.empty((len(rows), len(rows)))
-    for i, row in enumerate(rows):
-        for j, column in enumerate(rows):
-            taken[i, j] = matrix[row, np.uint64(column)]
-    return taken
-
-
-# --- A mixed model, its fit, and what an engine that fits it offers.
+def sums(levels: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
+    """The total of each column within each level."""
+    totals = np.empty((columns.shape[1], size))
+    for total, column in zip(totals, columns.T, strict=True):
+        total[:] = np.bincount(levels, column, size)
+    return totals.T
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
-    """A random effect. Within environments, its values in two environments are independent."""
+class Design:
+    """A sparse matrix in which every row has the same few entries. An unused one is zero."""
 
-    name: str
-    kernel: np.ndarray  # individuals by individuals
-    within_env: bool = False
-    factor: np.ndarray | None = None  # F with kernel = FF', where the rank is low
+    columns: np.ndarray  # rows by entries
+    values: np.ndarray
+    size: int  # of a full row
+    factors: int = 0  # how many of the entries are levels of factors; they come first
 
-    @property
-    def size(self) -> float:
-        """The variance among individuals that one unit of this term's variance gives."""
-        return float(self.kernel.diagonal().mean() - self.kernel.mean())
+    @classmethod
+    def of(cls, factors: Sequence[np.ndarray], slopes: np.ndarray) -> "Design":
+        """A column for each level of each factor, then one for each covariate."""
+        starts = list(accumulate((int(codes.max()) + 1 for codes in factors), initial=0))
+        levels = np.column_stack(factors) + starts[:-1]
+        places = np.broadcast_to(starts[-1] + np.arange(slopes.shape[1]), slopes.shape)
+        values = np.hstack([np.ones(levels.shape), slopes])
+        return cls(np.hstack([levels, places]), values, starts[-1] + slopes.shape[1], len(factors))
 
+    def keeping(self, kept: np.ndarray) -> "Design":
+        """Only these columns, which are in order."""
+        place = np.full(self.size, -1)
+        place[kept] = np.arange(len(kept))
+        columns = place[self.columns]
+        # An unused entry points at a column that its row has anyway, and so links nothing.
+        spare = columns.max(axis=1, keepdims=True).clip(0)
+        values = self.values * (columns >= 0)
+        return Design(np.where(columns < 0, spare, columns), values, len(kept), self.factors)
 
-@dataclass(frozen=True, eq=False)
-class Model:
-    """One record for each observed pair of individual and environment."""
+    def times(self, effects: np.ndarray) -> np.ndarray:
+        return np.einsum("re,re...->r...", self.values, effects[self.columns])
 
-    y: np.ndarray
-    fixed: np.ndarray  # records by fixed effects, of full rank
-    individual: np.ndarray  # each record's row in the kernels
-    env: np.ndarray
-    terms: Sequence[Term]
-    residual_scale: np.ndarray  # a record's residual variance, as a multiple of the estimate
-    residual_by_env: bool = False
+    def transposed_times(self, columns: np.ndarray) -> np.ndarray:
+        terms = self.values[:, :, None] * columns[:, None, :]
+        return sums(self.columns.ravel(), terms.reshape(self.values.size, -1), self.size)
 
-    def __len__(self) -> int:
-        return len(self.y)
-
-    @property
-    def residual_of_record(self) -> np.ndarray:
-        """Which of the residual variances each record has."""
-        return np.unique(self.env * self.residual_by_env, return_inverse=True)[1]
-
-    @property
-    def parameters(self) -> int:
-        return len(self.terms) + int(self.residual_of_record.max()) + 1
-
-    def with_terms(self, terms: Sequence[Term]) -> "Model":
-        return replace(self, terms=terms)
-
-    def subset(self, rows: np.ndarray) -> tuple["Model", np.ndarray]:
-        """The model of these records, and the fixed effects that they can still estimate."""
-        columns = independent_columns(self.fixed[rows])
-        by_record = ("y", "individual", "env", "residual_scale")
-        kept = {name: getattr(self, name)[rows] for name in by_record}
-        return replace(self, fixed=self.fixed[rows][:, columns], **kept), columns
-
-    def record_kernel(self, term: Term) -> np.ndarray:
-        kernel = submatrix(term.kernel, self.individual)
-        return kernel * (self.env[:, None] == self.env) if term.within_env else kernel
-
-    def least_squares_residuals(self, values: np.ndarray) -> np.ndarray:
-        basis = np.linalg.qr(self.fixed)[0]
-        return values - basis @ (basis.T @ values)
-
-
-def submatrix(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    if np.array_equal(rows, np.arange(len(matrix))):
+    def dense(self) -> np.ndarray:
+        matrix = np.zeros((len(self.columns), self.size))
+        np.add.at(matrix, (np.arange(len(matrix))[:, None], self.columns), self.values)
         return matrix
-    return take_square(matrix, rows)
 
 
-def independent_columns(matrix: np.ndarray, tolerance: float = 1e-8) -> np.ndarray:
-    """The columns that add something to those before them."""
-    lengths = np.linalg.norm(matrix, axis=0)
+def independent_columns(
+    matrix: np.ndarray, tolerance: float = 1e-8, lengths: np.ndarray | None = None
+) -> np.ndarray:
+    """The columns that add something to those before them, as a share of their `lengths`."""
+    lengths = np.linalg.norm(matrix, axis=0) if lengths is None else lengths
     kept = np.flatnonzero(lengths > 0)
     while True:
-        triangle = qr(matrix[:, kept] / lengths[kept], mode="r", check_finite=False)[0]
-        aliased = np.flatnonzero(np.abs(triangle.diagonal()) < tolerance)
+        triangle = np.linalg.qr(matrix[:, kept] / lengths[kept], mode="r")
+        aliased = np.flatnonzero(np.abs(np.diagonal(triangle)) < tolerance)
         if not len(aliased):
             return kept[: len(matrix)]
         kept = np.delete(kept, aliased[0])
 
 
+# --- Terms and their parameters.
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: Literal["variance", "residual", "loading", "correlation"]
+    env: int | None = None  # if it belongs to one
+
+
+# In all environments the effects are the same; or they are independent, with one variance or with
+# one each; or they are each environment's loadings times a few common factors.
+Across = Literal["same", "independent", "diagonal", "factors"]
+
+
 @dataclass(frozen=True, eq=False)
-class Fit:
-    variances: np.ndarray  # of the terms, then the residuals
-    covariance: np.ndarray  # of those estimates; NaN for one at its bound
-    at_boundary: np.ndarray
+class Term:
+    """A random effect."""
+
+    name: str
+    structure: Structure
+    across: Across = "same"
+    source: str = ""  # what a main effect and its interaction have in common, such as "additive"
+    factors: int = 0  # how many, where `across` is "factors"
+    design: str | None = None  # the model's factor that gives its levels, if not the individuals
+
+    @property
+    def within_env(self) -> bool:
+        return self.across in ("independent", "diagonal")
+
+    @property
+    def of_single_records(self) -> bool:
+        """Each record has an effect of its own."""
+        return self.within_env and isinstance(self.structure, Identity)
+
+    def parameters(self, envs: int) -> list[Parameter]:
+        if self.across == "factors":
+            return [Parameter(self.name, "loading", env) for env in range(envs)] * self.factors
+        if self.across == "diagonal":
+            return [Parameter(self.name, "variance", env) for env in range(envs)]
+        own = [Parameter(name, "correlation") for name in self.structure.correlations]
+        return [Parameter(self.name, "variance"), *own]
+
+    def rho(self, own: np.ndarray) -> np.ndarray:
+        return own[len(own) - len(self.structure.correlations) :]
+
+    def loadings(self, own: np.ndarray, envs: int) -> np.ndarray:
+        """Environments by factors, for a term whose G is loadings times their transpose."""
+        if self.across == "factors":
+            return own.reshape(self.factors, envs).T
+        return np.full((envs, 1), np.sqrt(own[0]))
+
+    def variances(self, own: np.ndarray, envs: int) -> np.ndarray:
+        """G's diagonal."""
+        if self.across == "factors":
+            return (self.loadings(own, envs) ** 2).sum(axis=1)
+        return own if self.across == "diagonal" else np.full(envs, own[0])
+
+    def parameter_of(self, env: np.ndarray) -> np.ndarray:
+        """Which of its variances holds in these environments."""
+        return env * (self.across == "diagonal")
+
+    def covariance(self, own: np.ndarray, envs: int) -> np.ndarray:
+        """G."""
+        if self.within_env:
+            return np.diag(self.variances(own, envs))
+        return self.loadings(own, envs) @ self.loadings(own, envs).T
+
+
+# --- The model.
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """With a kinship or with several environments, there is one record of an individual in each,
+    and the fixed effects are the environments' means and then slopes."""
+
+    y: np.ndarray
+    fixed: Design  # of full rank
+    individual: np.ndarray
+    env: np.ndarray  # from 0, without gaps
+    terms: Sequence[Term]
+    residual_scale: np.ndarray  # a record's residual variance, as a multiple of the estimate
+    residual: Literal["one", "by env", "known"] = "one"  # if known, the scale is the variance
+    design: Mapping[str, np.ndarray] = field(default_factory=dict)  # levels of further factors
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def envs(self) -> int:
+        return int(self.env.max()) + 1
+
+    @property
+    def is_sparse(self) -> bool:
+        return all(isinstance(term.structure, SparseStructure) for term in self.terms)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        """Those of each term in turn, then the residual's."""
+        residuals = {"one": [None], "by env": range(self.envs), "known": []}[self.residual]
+        of_terms = [each for term in self.terms for each in term.parameters(self.envs)]
+        return of_terms + [Parameter("residual", "residual", env) for env in residuals]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where the parameters of each term are, and last those of the residual."""
+        starts = accumulate((len(term.parameters(self.envs)) for term in self.terms), initial=0)
+        return [slice(*ends) for ends in pairwise([*starts, len(self.parameters)])]
+
+    def each_term(self, theta: np.ndarray) -> Iterator[tuple[Term, np.ndarray]]:
+        return ((term, theta[span]) for term, span in zip(self.terms, self.spans, strict=False))
+
+    def levels(self, term: Term) -> np.ndarray:
+        return self.individual if term.design is None else self.design[term.design]
+
+    @cached_property
+    def residual_of_record(self) -> np.ndarray:
+        """Which of the residual variances each record has."""
+        return self.env * (self.residual == "by env")
+
+    def residual_variances(self, theta: np.ndarray) -> np.ndarray:
+        if self.residual == "known":
+            return self.residual_scale
+        return self.residual_scale * theta[self.spans[-1]][self.residual_of_record]
+
+    def with_terms(self, terms: Sequence[Term]) -> "Model":
+        return replace(self, terms=terms)
+
+    @property
+    def slopes(self) -> np.ndarray:
+        """The covariates, records by effects, where the only fixed factor is the environment."""
+        return self.fixed.values[:, 1:]
+
+    def env_means(self, columns: np.ndarray) -> np.ndarray:
+        return sums(self.env, columns, self.envs) / np.bincount(self.env)[:, None]
+
+    def independent_slopes(self) -> np.ndarray:
+        centred = self.slopes - self.env_means(self.slopes)[self.env]
+        return independent_columns(centred, lengths=np.linalg.norm(self.slopes, axis=0))
+
+    def subset(self, rows: np.ndarray) -> tuple["Model", np.ndarray]:
+        """The model of these records, with their environments numbered anew, and the slopes that
+        they can still estimate."""
+        kept = {name: getattr(self, name)[rows] for name in ("y", "individual", "residual_scale")}
+        env = np.unique(self.env[rows], return_inverse=True)[1]
+        smaller = replace(self, fixed=Design.of([env], self.slopes[rows]), env=env, **kept)
+        slopes = smaller.independent_slopes()
+        return replace(smaller, fixed=Design.of([env], smaller.slopes[:, slopes])), slopes
+
+    def cells(self, term: Term, columns: np.ndarray) -> np.ndarray:
+        """Levels by environments by columns: the totals of the records in each."""
+        size = len(term.structure)
+        totals = sums(self.levels(term) * self.envs + self.env, columns, size * self.envs)
+        return totals.reshape(size, self.envs, -1)
+
+    def slopes_times(self, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The derivative of V columns against each parameter: parameters by records by columns."""
+        products, records = np.zeros((len(theta), *columns.shape)), np.arange(len(self))
+        for term, span in zip(self.terms, self.spans, strict=False):
+            own, levels, structure = theta[span], self.levels(term), term.structure
+            if term.across == "same":
+                totals = sums(levels, columns, len(structure))
+                sloped = [own[0] * each for each in structure.slopes_times(totals, term.rho(own))]
+                products[span] = [
+                    m[levels] for m in (structure.times(totals, term.rho(own)), *sloped)
+                ]
+            elif term.of_single_records:
+                products[span][term.parameter_of(self.env), records] = columns
+            else:
+                cells = self.cells(term, columns)
+                spread = structure.times(cells.reshape(len(cells), -1)).reshape(cells.shape)
+                if term.within_env:
+                    products[span][term.parameter_of(self.env), records] = spread[levels, self.env]
+                    continue
+                by_factor = products[span].reshape(term.factors, self.envs, *columns.shape)
+                for slopes, loading in zip(by_factor, term.loadings(own, self.envs).T, strict=True):
+                    slopes[:] = spread[levels].swapaxes(0, 1) * loading[self.env, None]
+                    slopes[self.env, records] += (loading @ spread)[levels]
+        if self.residual != "known":
+            scaled = self.residual_scale[:, None] * columns
+            products[self.spans[-1]][self.residual_of_record, records] = scaled
+        return products
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The REML likelihood and its derivatives at some parameters."""
+
+    theta: np.ndarray
     loglik: float  # -(log|V| + log|X'V^-1 X| + y'Py) / 2
-    effects: np.ndarray  # fixed
+    score: np.ndarray
+    information: np.ndarray  # the average of the observed and the expected
     py: np.ndarray
-    from_r: dict[str, Any] = field(default_factory=dict)  # uncorrected, own_steps, fit
-
-    def with_null_term(self, position: int) -> "Fit":
-        """The same fit, for a model with one more term whose variance is zero."""
-        rows = np.insert(self.covariance, position, np.nan, axis=0)
-        return replace(
-            self,
-            variances=np.insert(self.variances, position, 0),
-            covariance=np.insert(rows, position, np.nan, axis=1),
-            at_boundary=np.insert(self.at_boundary, position, True),
-        )
-
-    def without(self, positions: np.ndarray) -> "Fit":
-        """The reverse: right only for terms whose variances are zero."""
-        kept = np.delete(np.arange(len(self.variances)), positions)
-        return replace(
-            self,
-            variances=self.variances[kept],
-            covariance=self.covariance[np.ix_(kept, kept)],
-            at_boundary=self.at_boundary[kept],
-        )
-
-
-class WarmStart:
-    """Folds share most of their records, so a first guess misses each by about the same amount."""
-
-    def __init__(self) -> None:
-        self._misses: list[np.ndarray] = []
-
-    def corrected(self, guess: np.ndarray) -> np.ndarray:
-        return (
-            np.maximum(guess + np.mean(self._misses, axis=0), guess / 10) if self._misses else guess
-        )
-
-    def learn(self, guess: np.ndarray, fit: Fit) -> Fit:
-        self._misses.append(fit.variances - guess)
-        return fit
-
-
-class Refitter(Protocol):
-    """A fitted model, ready to be fitted many times with one more term."""
-
-    base: Fit
-
-    def fit_with(self, term: Term, warm: WarmStart) -> Fit: ...
-
-
-class RemlEngine(Protocol):
-    runs_in: RunsIn
-    refit_share: float  # of a fit's time, for a refit with one more term
-
-    def fit(self, model: Model, *, reported: bool = False) -> Fit:
-        """A fit whose variances are `reported` converges further and keeps what R said."""
-
-    def refitter(self, model: Model) -> Refitter: ...
-
-    def seconds(self, model: Model) -> float: ...
-
-    def bytes(self, model: Model) -> float: ...
-
-
-# --- REML for a model without random terms, which has a closed form.
-
-
-def least_squares(model: Model) -> Fit:
-    root = model.residual_scale**-0.5
-    basis, triangle = np.linalg.qr(model.fixed * root[:, None])
-    effects = np.linalg.solve(triangle, basis.T @ (model.y * root))
-    errors, freedom = (model.y - model.fixed @ effects) * root, len(model) - len(effects)
-    variance = errors @ errors / freedom
-    loglik = np.log(root).sum() - np.log(np.abs(triangle.diagonal())).sum()
-    loglik -= freedom * (np.log(variance) + 1) / 2
-    covariance = np.array([[2 * variance**2 / freedom]])
-    py = errors * root / variance
-    return Fit(np.array([variance]), covariance, np.array([False]), loglik, effects, py)
+    effects: np.ndarray  # fixed
+    py_slopes: np.ndarray  # against each parameter
+    effect_slopes: np.ndarray

@@ -1,34 +1,55 @@
-"""The `blues` command, then its report."""
+"""The `blues` command: read the plots, analyse each environment, and tabulate."""
 
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from picnc_r.core import journal
-from picnc_r.core.errors import PicncError, first_few
-from picnc_r.core.options import Source
+from picnc_r.core.errors import PicncError, first_few, require_distinct
+from picnc_r.core.options import Common, Source
 from picnc_r.io import phenotypes as columns
 from picnc_r.io.names import in_one_case
-from picnc_r.io.table import Table, TableOptions
+from picnc_r.io.table import Table, TableOptions, looks_numeric
 from picnc_r.io.table_formats import read_table
-from picnc_r.methods.least_squares import AdjustedMeans, DesignError, adjusted_means
+from picnc_r.methods.mixed.engines import FastReml, RemlEngine, reml_engine
 from picnc_r.results import BluesResult
 from picnc_r.runtime.command import command
-from picnc_r.runtime.report import Section, name_ticks
-from picnc_r.workflows.breeding import figures
-from picnc_r.workflows.breeding.options import IdColumn, Traits
+from picnc_r.runtime.tasks import run_tasks
+from picnc_r.workflows.breeding.field_report import means_sections, means_summary
+from picnc_r.workflows.breeding.field_trial import (
+    DesignError,
+    FieldFit,
+    Plots,
+    Spatial,
+    components,
+    extreme_single_plots,
+    fit_field,
+    studentised_outliers,
+    tukey_outliers,
+)
+from picnc_r.workflows.breeding.goals import Direction
+from picnc_r.workflows.breeding.options import IdColumn, Traits, TrialProtocol
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+_SECONDS_A_PLOT = 1e-4
 
 
-# --- The `blues` command.
+@dataclass(frozen=True, kw_only=True)
+class FieldOptions:
+    """The design and the field."""
 
-_COLUMNS = ["env", "id", "blue", "se", "n_plots", "trait"]
+    design: Annotated[Sequence[str], "fixed factors, such as rep,set; nest one as rep:block"] = ()
+    blocks: Annotated[Sequence[str], "random factors, such as rep:block"] = ()
+    covariates: Annotated[Sequence[str], "numbers to fit as slopes, such as a stand count"] = ()
+    factors: Annotated[Sequence[str], "as --design, for numbers that look like measurements"] = ()
+    row: Annotated[str | None, "column of the plots' rows in the field"] = None
+    col: Annotated[str | None, "column of the plots' columns in the field"] = None
+    spatial: Annotated[Spatial, "AR1 x AR1 residuals; auto takes the model of lowest AIC"] = "auto"
 
 
 @command
@@ -40,35 +61,67 @@ def blues(
     env: Annotated[
         str | None, "column of the environments (default: env); several as site:year; or none"
     ] = None,
-    design: Annotated[Sequence[str], "design factors, such as rep,set; nest one as rep:block"] = (),
     only: Annotated[str | None, "COLUMN=VALUE: analyse only those rows"] = None,
-    drop_outliers: Annotated[bool, "leave out plots beyond 1.5 interquartile ranges"] = False,
+    drop_outliers: Annotated[bool, "leave out plots that their replicates contradict"] = False,
     keep_fillers: Annotated[
         bool, "take plots named filler, border and the like as entries"
     ] = False,
+    protocol: TrialProtocol = "default",
+    field: FieldOptions,
+    direction: Direction,
     reading: TableOptions,
+    common: Common,
 ) -> BluesResult:
-    """Each genotype's adjusted mean (eBLUE) and its standard error, in each environment.
+    """Each genotype's adjusted mean (BLUE) and predicted value (BLUP), in each environment.
 
-    Example: picnc_r.blues("plots.tsv", trait="yield", env="trial", design="rep", out="means")
+    Example: picnc_r.blues("plots.tsv", trait="yield", design="rep", blocks="rep:block",
+        out="means")
     Reference: Barreto and others (2024), doi:10.1038/s41598-024-51792-3.
     """
     table = read_table(phenotypes, options=reading)
-    id, design = columns.id_column(table, id, trait), table.rejoined(design)
+    id = columns.id_column(table, id, trait)
+    design, blocks, covariates, labels = map(
+        table.rejoined, (field.design, field.blocks, field.covariates, field.factors)
+    )
+    factor_names = [*dict.fromkeys([*design, *labels]), *blocks]
+    require_distinct([id, *factor_names, *covariates], "The model", "columns")
     table = table.where(columns.rows_where(table, only))
     table, traits = _measured_plots(table if keep_fillers else _entries(table, id), trait)
-    env_column = _env_column(table, env, design)
+    signs, env_column = direction.signs(traits), _env_column(table, env, factor_names)
     envs = columns.joint_labels(table, [env_column]) if env_column else "all"
     plots = pd.DataFrame({"env": envs, "id": in_one_case(table.labels(id), table, id, envs)})
-    factors = pd.DataFrame({name: _levels(table, name, plots) for name in design}, plots.index)
+    factors = pd.DataFrame(
+        {name: _levels(table, name, plots) for name in factor_names}, plots.index
+    )
     columns.require_one_trait_a_column(table, traits, plots)
+    for name in design:
+        _require_labels(table, name, factors[name])
     _query_pooling(table, plots, factors, env)
-    _warn_of_reused_labels(plots, factors)
-    with threadpool_limits(1):
-        tables = _each_environment(table, traits, plots, factors, drop_outliers)
-    used = {*traits, id, env_column or "", table.row_names or "", *design}
+    _warn_of_reused_labels(plots, factors, blocks)
+    layout = _Layout(
+        table.name,
+        id,
+        plots.assign(data_row=table.data_rows),
+        factors.drop(columns=blocks),
+        factors[blocks],
+        pd.DataFrame({n: _covariate(table, n, plots, traits) for n in covariates}, plots.index),
+        _places(table, plots, field),
+    )
+    trials = list(layout.trials(traits))
+    engine = _engine(common, trials, field)
+    analyse = partial(_analysed, layout.plots, field.spatial, engine, protocol, drop_outliers)
+    seconds = _SECONDS_A_PLOT * sum(len(plots) for *_, plots in trials)
+    parts = run_tasks(
+        analyse, trials, "Environments", engine.runs_in if seconds < 5 else "python", seconds
+    )
+    tables = _stacked(parts)
+    used = {*traits, id, env_column or "", table.row_names or "", *factor_names}
     tables["blues"] = _with_descriptions(tables["blues"], table, plots, used)
-    return BluesResult(means_summary(tables, drop_outliers), tables, means_sections(tables))
+    summary = means_summary(tables, signs)
+    return BluesResult(summary, tables, means_sections(tables, signs, protocol == "paper"))
+
+
+# --- The columns of the table.
 
 
 def _entries(table: Table, id: str) -> Table:
@@ -129,54 +182,16 @@ def _query_pooling(
     journal.warn(f"{finding} {apart}.")
 
 
-def _each_environment(
-    table: Table,
-    traits: dict[str, np.ndarray],
-    plots: pd.DataFrame,
-    factors: pd.DataFrame,
-    drop_outliers: bool,
-) -> dict[str, pd.DataFrame]:
-    """One environment whose design cannot be fitted does not stop the others."""
-    means, outliers, summaries = [], [], []
-    failures: dict[tuple[str, str], DesignError] = {}
-    for name, values in traits.items():
-        measured = plots.assign(data_row=table.data_rows, value=values, trait=name).dropna()
-        for env, rows in measured.groupby("env"):
-            place = str(env)
-            outliers.append(_outliers(rows))
-            kept = rows.drop(outliers[-1].index) if drop_outliers else rows
-            ids, design, y = (
-                kept["id"].to_numpy(),
-                factors.loc[kept.index],
-                kept["value"].to_numpy(),
-            )
-            where = f"{table.name}: for {name} in {place!r}"
-            try:
-                fit = adjusted_means(ids, design, y, where)
-            except DesignError as error:
-                failures[name, place] = error
-                fit = adjusted_means(ids, design[[]], y, where)
-            means.append(fit.table.assign(env=place, trait=name)[_COLUMNS])
-            quality = _quality(fit, len(outliers[-1])) | {"adjusted": (name, place) not in failures}
-            summaries.append({"env": place, **quality, "trait": name})
-    if len(failures) == len(means):
-        raise next(iter(failures.values()))
-    for (name, place), failure in failures.items():
-        journal.warn(f"The means of {name} in {place!r} are plain, not adjusted. {failure}")
-    return {
-        "blues": pd.concat(means, ignore_index=True),
-        "outliers": pd.concat(outliers, ignore_index=True),
-        "environments": pd.DataFrame(summaries),
-    }
-
-
-def _warn_of_reused_labels(plots: pd.DataFrame, factors: pd.DataFrame) -> None:
+def _warn_of_reused_labels(
+    plots: pd.DataFrame, factors: pd.DataFrame, blocks: Sequence[str]
+) -> None:
     """Block 1 of two replicates is usually two blocks; sets, unlike blocks, keep their entries."""
     for outer, inner in itertools.permutations(factors, 2):
         frame = plots.assign(outer=factors[outer], inner=factors[inner])
         complete = frame.duplicated(["env", "id", "outer"]).mean() < 0.1
         recurs = frame.groupby(["env", "inner"])["outer"].nunique().median() > 1
         reshuffled = frame.groupby(["env", "id"])["inner"].nunique().median() > 1
+        reshuffled &= frame.groupby(["env", "inner"])["id"].nunique().median() > 1
         if (
             complete
             and recurs
@@ -185,37 +200,222 @@ def _warn_of_reused_labels(plots: pd.DataFrame, factors: pd.DataFrame) -> None:
         ):
             journal.warn(
                 f"{inner!r} is fitted as the same thing in every {outer!r}, which suits rows or "
-                f"columns. If it numbers the blocks within each, give --design {outer}:{inner}."
+                f"columns. If it numbers the blocks within each, give "
+                f"{'--blocks' if inner in blocks else '--design'} {outer}:{inner}."
             )
 
 
-def _outliers(rows: pd.DataFrame) -> pd.DataFrame:
-    """Beyond Tukey's fences: 1.5 interquartile ranges from the quartiles."""
-    lower, upper = np.quantile(rows["value"], [0.25, 0.75])
-    low, high = lower - 1.5 * (upper - lower), upper + 1.5 * (upper - lower)
-    listed = rows.assign(low=low, high=high)
-    listed = listed[["env", "id", "data_row", "value", "low", "high", "trait"]]
-    return listed[~rows["value"].between(low, high)]
+_DESIGN_WORDS = re.compile(
+    r"(?i)rep|blo|blk|row|col|range|pass|set|group|trial|exp|batch|tier|strip|bed|plot|year|site"
+    r"|loc|env|field|day|date|tray|bench|plate|run|level|code|id$"
+)
 
 
-def _quality(fit: AdjustedMeans, outliers: int) -> dict[str, float]:
-    blue, error = fit.table["blue"], (fit.table["se"] ** 2).mean()
-    return {
-        "genotypes": len(blue),
-        "plots": int(fit.table["n_plots"].sum()),
-        "outliers": outliers,
-        "mean": blue.mean(),
+def _require_labels(table: Table, name: str, levels: pd.Series) -> None:
+    """A design puts about as many plots in each of its levels, and a measurement does not."""
+    counts = levels[levels != ""].value_counts()
+    if len(counts) < 3 or _DESIGN_WORDS.search(name) or not all(map(looks_numeric, counts.index)):
+        return
+    if counts.max() >= 3 * counts.min() or counts.min() == 1:
+        raise PicncError(
+            f"{table.name}: {name!r} looks like a measurement ({first_few(counts.index, 3)}), and "
+            f"--design would make {len(counts):,} levels of it. Give --covariates {name} to fit a "
+            f"slope or, if its numbers do name levels, --factors {name}."
+        )
+
+
+def _where_used(table: Table, name: str, plots: pd.DataFrame) -> pd.Series:
+    """A column of numbers. An environment that did not have it may leave it blank throughout."""
+    values = pd.Series(table.numbers(name))
+    is_used = values.notna().groupby(plots["env"]).transform("any") | bool(values.isna().all())
+    table.require_filled(name, (values.isna() & is_used).to_numpy())
+    return values
+
+
+def _covariate(
+    table: Table, name: str, plots: pd.DataFrame, traits: dict[str, np.ndarray]
+) -> pd.Series:
+    if table.require(name) in traits:
+        raise PicncError(f"{name!r} cannot be both a trait and a covariate.")
+    return _where_used(table, name, plots).fillna(0)
+
+
+def _places(table: Table, plots: pd.DataFrame, field: FieldOptions) -> pd.DataFrame:
+    if not (field.row and field.col):
+        if field.row or field.col or field.spatial.startswith("ar1"):
+            raise PicncError("A spatial model needs both --row and --col.")
+        return plots[[]]
+    named = {"row": field.row, "col": field.col}
+    places = pd.DataFrame({axis: _where_used(table, name, plots) for axis, name in named.items()})
+    for axis, name in named.items():
+        values = places[axis].dropna()
+        if len(unfit := values.index[(values % 1 != 0) | (values - values.min() > 1e6)]):
+            raise PicncError(
+                f"{table.name}: {name!r} is not the number of a row or column in data rows "
+                f"{first_few(table.data_rows[unfit])}. Number them 1, 2, 3 across the field."
+            )
+    return places
+
+
+# --- Each trait in each environment.
+
+_Trial = tuple[str, str, Plots]  # the trait, the environment and their plots
+_Tables = dict[str, pd.DataFrame]
+
+
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    source: str
+    id_column: str
+    plots: pd.DataFrame  # env, id and data_row
+    design: pd.DataFrame
+    blocks: pd.DataFrame
+    covariates: pd.DataFrame
+    places: pd.DataFrame
+
+    def trials(self, traits: dict[str, np.ndarray]) -> Iterator[_Trial]:
+        for trait, values in traits.items():
+            for env, rows in self.plots.assign(value=values).dropna().groupby("env"):
+                where = f"{self.source}: for {trait} in {env!r}"
+                design, blocks, covariates, places = (
+                    part.loc[rows.index]
+                    for part in (self.design, self.blocks, self.covariates, self.places)
+                )
+                places = places if places.notna().all(axis=None) else places[[]]
+                if places.size and (twice := places.duplicated(keep=False)).any():
+                    raise PicncError(
+                        f"{where}, data rows {first_few(rows['data_row'][twice])} share their row "
+                        "and column with another plot. Number them across the whole field, and "
+                        "make separate fields separate environments."
+                    )
+                parts = design, blocks.loc[:, (blocks != "").any()], covariates, places
+                yield (
+                    trait,
+                    str(env),
+                    Plots(where, self.id_column, rows["id"], rows["value"], *parts),
+                )
+
+
+def _engine(common: Common, trials: Sequence[_Trial], field: FieldOptions) -> RemlEngine:
+    is_spatial = field.spatial != "none" and any(plots.places.size for *_, plots in trials)
+    largest = max((plots for *_, plots in trials), key=len)
+    size = len(largest), len(largest.genotypes[1])
+    reason = "lme4 takes longer to load than these fits take; --engine r uses it"
+    return reml_engine(common.engine, "base" if is_spatial else "lme4", *size, reason=reason)
+
+
+def _analysed(
+    about: pd.DataFrame,
+    spatial: Spatial,
+    engine: RemlEngine,
+    protocol: str,
+    drop_outliers: bool,
+    trial: _Trial,
+) -> tuple[_Tables, DesignError | None]:
+    """One environment whose design cannot be fitted does not stop the others."""
+    (trait, env, plots), failure = trial, None
+    if protocol == "paper":
+        outliers = tukey_outliers(plots.y).assign(dropped=drop_outliers)
+        plots = plots.without(outliers.index) if drop_outliers else plots
+    try:
+        fit = fit_field(plots, spatial, engine)
+    except DesignError as error:
+        fit, failure = fit_field(plots.unadjusted(), spatial, engine), error
+    if protocol != "paper":
+        outliers, fit = _screened(fit, spatial, engine, drop_outliers)
+    listed = about.join(trial[2].y).loc[outliers.index.sort_values()].join(outliers)
+    tables = {"outliers": listed.drop(columns="env"), **_tables(fit, about)}
+    tables["environments"].insert(2, "outliers", len(listed))
+    tables["environments"]["adjusted"] = failure is None
+    for table in tables.values():
+        table.insert(0, "env", env)
+        table["trait"] = trait
+    return tables, failure
+
+
+def _screened(
+    fit: FieldFit, spatial: Spatial, engine: RemlEngine, drop: bool
+) -> tuple[pd.DataFrame, FieldFit]:
+    """The outlying plots, and the fit to report. A gross one distorts the variances, and may hide
+    others, so the search is then repeated on a fit without it."""
+    found, clean = [], fit
+    while True:
+        plots, share = studentised_outliers(clean)
+        found.append(plots.assign(dropped=drop))
+        if len(plots) and (drop or share > 0.2):
+            clean = fit_field(
+                clean.plots.without(plots.index), spatial, engine if drop else FastReml()
+            )
+        if share <= 0.2:
+            singles = extreme_single_plots(clean).assign(dropped=False)
+            outliers = pd.concat([*found, singles])
+            return outliers[~outliers.index.duplicated()], clean if drop else fit
+
+
+def _tables(fit: FieldFit, about: pd.DataFrame) -> _Tables:
+    plots, blues, (genotype, names) = fit.plots, fit.blues, fit.plots.genotypes
+    # Without replicates nothing says how large the error is.
+    known, several = 1.0 if fit.freedom else np.nan, len(names) > 1
+    means = {"id": names, "blue": blues.values, "se": np.sqrt(blues.errors.clip(0)) * known}
+    means |= {"n_plots": np.bincount(genotype), "blup": fit.blups, "reliability": fit.reliabilities}
+    relative = blues.relative_errors / (1 - 1 / len(names)) if several else blues.errors
+    means["se_relative"] = np.sqrt(relative) * known
+    variances = components(fit.fixed)
+    spread = blues.values.var(ddof=1) if several else 0
+    quality = {
+        "genotypes": len(names),
+        "plots": len(plots),
+        "mean": blues.values.mean(),
         "df": fit.freedom,
-        "residual_variance": fit.residual_variance,
-        "repeatability": np.clip(1 - error / blue.var(), 0, 1) if blue.var() > 0 else np.nan,
+        "residual_variance": known
+        * sum(v for n, v, *_ in variances if n in ("residual", "nugget")),
+        "repeatability": np.clip(1 - relative.mean() * known / spread, 0, 1) if spread else np.nan,
+        "genetic_variance": fit.genetic_variance,
+        "sed": blues.sed * known if several else np.nan,
+        "heritability": fit.heritability,
+        "spatial": fit.spatial,
     }
+    fits = [("random", name, each) for name, each in fit.candidates.items()]
+    fits += [("fixed", fit.spatial, fit.fixed)] * bool(fit.freedom and not fit.borrows_variances)
+    models = [
+        (kind, name, name == fit.spatial, *row, each.loglik, each.aic)
+        for kind, name, each in fits
+        for row in components(each)
+    ]
+    named = ["component", "variance", "se", "at_boundary"]
+    residuals = about.loc[plots.y.index, ["id", "data_row"]].join(plots.places.astype(int))
+    return {
+        "blues": pd.DataFrame(means),
+        "environments": pd.DataFrame([quality]),
+        "variances": pd.DataFrame(variances, columns=named).assign(
+            variance=lambda t: t.variance * known
+        ),
+        "models": pd.DataFrame(
+            models, columns=["genotypes", "spatial", "chosen", *named, "loglik", "aic"]
+        ),
+        "residuals": residuals.assign(
+            value=plots.y, field_effect=fit.field_effects, residual=fit.residuals
+        ),
+    }
+
+
+def _stacked(parts: Sequence[tuple[_Tables, DesignError | None]]) -> _Tables:
+    failures = [(tables["environments"].iloc[0], error) for tables, error in parts if error]
+    if len(failures) == len(parts):
+        raise failures[0][1]
+    for row, error in failures:
+        journal.warn(
+            f"The means of {row['trait']} in {row['env']!r} are plain, not adjusted. {error}"
+        )
+    names = ("blues", "outliers", "environments", "variances", "models", "residuals")
+    return {name: pd.concat([t[name] for t, _ in parts], ignore_index=True) for name in names}
 
 
 def _with_descriptions(
     means: pd.DataFrame, table: Table, plots: pd.DataFrame, used: set[str]
 ) -> pd.DataFrame:
     """Columns that describe an environment or a genotype, such as parents, go along for `met`."""
-    taken = {name.casefold() for name in (*used, *_COLUMNS, "")}
+    taken = {name.casefold() for name in (*used, *means.columns, "")}
     for position, name in enumerate(table.columns):
         if name.casefold() in taken:
             continue
@@ -228,51 +428,3 @@ def _with_descriptions(
                 means[name] = means[key].map(pairs.set_index("key")["value"])
                 break
     return means
-
-
-# --- What `blues` says of the environments.
-
-
-def means_summary(tables: figures.Tables, dropped: bool) -> str:
-    means, environments, outliers = tables["blues"], tables["environments"], len(tables["outliers"])
-    journal.count("outlying plots dropped" if dropped else "outlying plots kept", outliers)
-    if len(bare := environments.loc[environments["df"] == 0, "env"].unique()):
-        journal.warn(f"No replication is left for standard errors in {first_few(bare)}")
-    fate = "were dropped" if dropped else "were kept; --drop-outliers removes them"
-    plain = environments.loc[~environments["adjusted"], "env"].unique()
-    designs = "each with a connected design"
-    if len(plain):
-        designs = f"but those of {first_few(plain)} are plain means: that design is not connected"
-    return (
-        f"{len(means):,} adjusted means for {means['id'].nunique():,} genotypes in "
-        f"{means['env'].nunique()} environment(s), {designs}."
-        + f" {outliers:,} outlying plots {fate}."
-        * bool(outliers)
-    )
-
-
-def means_sections(tables: figures.Tables) -> list[Section]:
-    def draw(figure: "Figure") -> None:
-        traits = figures.each_analysis(tables["blues"])
-        for axes, rows in figures.panels(figure, traits, height=3.4, across=1):
-            names, values = zip(*rows.groupby("env")["blue"], strict=True)
-            axes.boxplot(values, positions=range(len(names)), flierprops={"markersize": 3})
-            name_ticks(axes, names)
-            axes.set(ylabel="Adjusted mean")
-
-    return [
-        Section(
-            "Environments",
-            "Repeatability is the share of the variance among adjusted means that is not plot "
-            "error. An environment near 0 says little about the genotypes.",
-            draw,
-            figures.shown(tables["environments"]),
-            rows=80,
-        ),
-        Section(
-            "Outlying plots",
-            "Plots beyond 1.5 interquartile ranges of their environment. Check them against the "
-            "field book: an outstanding genotype can land here too.",
-            table=figures.shown(tables["outliers"]),
-        ),
-    ]

@@ -28,8 +28,9 @@ from picnc_r.methods.mixed.kernels import (
 from picnc_r.runtime.tasks import on_threads
 from picnc_r.workflows.breeding.candidate_imputation import imputed_calls
 from picnc_r.workflows.breeding.crosses import Parents
-from picnc_r.workflows.breeding.genetic_values import LINE, NOT_INHERITED
+from picnc_r.workflows.breeding.genetic_values import NOT_INHERITED
 from picnc_r.workflows.breeding.saved_model import MarkerModel
+from picnc_r.workflows.breeding.study import LINE
 
 
 @dataclass(frozen=True, kw_only=True)

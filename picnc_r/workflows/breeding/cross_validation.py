@@ -1,4 +1,4 @@
-"""Cross-validation of a trial: CV1 and CV2, the trees' inputs, the predictions, their accuracy."""
+"""Cross-validation of a trial: its schemes, the trees' inputs, the predictions, their accuracy."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,20 +14,23 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.core.memory import require_memory, slices
 from picnc_r.core.options import AtLeast, Common
 from picnc_r.methods.forest.ensembles import FastTrees, TreeData, TreeModel
-from picnc_r.methods.mixed.model import Model, RemlEngine, Term
-from picnc_r.methods.mixed.reml import announce_reml
+from picnc_r.methods.mixed.engines import RemlEngine, announce_reml
+from picnc_r.methods.mixed.model import Model, Term
 from picnc_r.methods.resampling import generator, stratified_folds
 from picnc_r.runtime.costs import announce
 from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding.fitting import checkpoint_name
+from picnc_r.workflows.breeding.gxe import GxeOptions
 from picnc_r.workflows.breeding.population import Population
 from picnc_r.workflows.breeding.prediction import Split, held_out
-from picnc_r.workflows.breeding.study import Analysis
+from picnc_r.workflows.breeding.study import Analysis, with_separable_lines
 
 # --- Which records each validation scheme hides. Nothing here sees a trait's values.
 
 # The share of a hybrid's environments that is hidden when its fold is held out.
 HIDDEN_SHARES = {"cv1": 1.0, "cv2-50": 0.5, "cv2-25": 0.25}
+NEW_ENVIRONMENTS, NEW_GENOTYPES = {"cv0", "cv00"}, {"cv1", "cv00"}
+_MOST_ENV_GROUPS = 20  # up to so many environments are left out one at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,25 +39,41 @@ class ValidationFold:
     repeat: int
     fold: int
     hidden: np.ndarray  # a mask of the records
+    predicted: np.ndarray  # the same, or a part of it
 
 
 def validation_folds(
     individual: np.ndarray,
+    env: np.ndarray,
     strata: np.ndarray,
     schemes: Sequence[str],
     folds: int,
     repeats: int,
     seed: int,
 ) -> Iterator[ValidationFold]:
-    """`individual` and `strata` have an item for each record. Schemes share a repeat's folds."""
+    """The arrays have an item for each record. Schemes share a repeat's folds."""
     _, first, hybrid = np.unique(individual, return_index=True, return_inverse=True)
     stratum = np.unique(strata[first], return_inverse=True)[1]
+    group = stratified_folds(np.zeros(env.max() + 1), _MOST_ENV_GROUPS, generator(seed, "envs"))[
+        env
+    ]
+    new_envs = [group == number for number in pd.unique(group)]
     for scheme in schemes:
+        if scheme == "cv0":  # it draws no genotypes, so a repeat would be the same
+            yield from (
+                ValidationFold(scheme, 1, k + 1, new, new) for k, new in enumerate(new_envs)
+            )
+            continue
         for repeat in range(1, repeats + 1):
             fold = stratified_folds(stratum, folds, generator(seed, "folds", repeat))[hybrid]
-            chosen = _chosen(hybrid, HIDDEN_SHARES[scheme], generator(seed, scheme, repeat))
+            chosen = _chosen(hybrid, HIDDEN_SHARES.get(scheme, 1), generator(seed, scheme, repeat))
             for number in np.unique(fold[chosen]):
-                yield ValidationFold(scheme, repeat, int(number) + 1, chosen & (fold == number))
+                hidden, name = chosen & (fold == number), (scheme, repeat, int(number) + 1)
+                if scheme != "cv00":
+                    yield ValidationFold(*name, hidden, hidden)
+                    continue
+                met = (new for new in new_envs if (new & hidden).any())
+                yield from (ValidationFold(*name, hidden | new, hidden & new) for new in met)
 
 
 def _chosen(hybrid: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
@@ -88,8 +107,9 @@ class TreeInputs:
     def predict(
         self, trees: TreeModel, training: Model, individual: np.ndarray, env: np.ndarray, seed: int
     ) -> np.ndarray:
-        factors = self.factors.take(np.r_[training.env, env]).reset_index(drop=True)
-        y = np.r_[training.y, np.full(len(env), np.nan)]
+        """`env` is that of each training record, and then of each individual to predict."""
+        factors = self.factors.take(env).reset_index(drop=True)
+        y = np.r_[training.y, np.full(len(individual), np.nan)]
         data = TreeData(self.halves, np.r_[training.individual, individual], factors, y)
         return trees.predict(data, seed)
 
@@ -123,8 +143,8 @@ class ValidationOptions:
     """Cross-validation."""
 
     cv: Annotated[
-        Sequence[Literal["cv1", "cv2-50", "cv2-25"]],
-        "validate by hiding hybrids everywhere, or in half or a quarter of their environments",
+        Sequence[Literal["cv1", "cv2-50", "cv2-25", "cv0", "cv00"]],
+        "hide genotypes everywhere, or in 50 or 25% of their environments; environments; or both",
     ] = ()
     models: Annotated[
         Sequence[ModelName], "models to compare (default: gblup and, with --dominance, additive)"
@@ -136,11 +156,19 @@ class ValidationOptions:
     year: Annotated[str | None, "column of years, for the trees"] = None
     trees: Annotated[int | None, "trees a model (default: 500; boosting 250)", AtLeast(1)] = None
 
+    def fits(self, envs: int) -> int:
+        """Of each model."""
+        groups, folds = min(envs, _MOST_ENV_GROUPS), self.folds * self.repeats
+        return sum(
+            {"cv0": groups, "cv00": groups * folds}.get(name, folds) for name in set(self.cv)
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class ComparedModels:
     engine: RemlEngine
-    models: Mapping[str, Sequence[Term] | TreeModel]
+    gxe: GxeOptions
+    models: Mapping[str, Sequence[Term] | TreeModel]  # the terms have compound symmetry
     inputs: TreeInputs | None  # for the trees
 
 
@@ -152,17 +180,22 @@ def cross_validate(
     options: ValidationOptions,
     common: Common,
 ) -> pd.DataFrame:
-    """A row for each hidden record of each scheme and repeat, with a column for each model."""
+    """A row for each hidden record of each scheme and repeat, with a column for each model.
+
+    The analysis has compound symmetry: any other structure is applied, or chosen, in each fold.
+    """
     model, schemes = analysis.model, list(dict.fromkeys(options.cv))
     plan = options.folds, options.repeats, common.seed
-    every = list(validation_folds(model.individual, strata[analysis.rows], schemes, *plan))
+    every = list(
+        validation_folds(model.individual, model.env, strata[analysis.rows], schemes, *plan)
+    )
     if idle := set(schemes) - {fold.scheme for fold in every}:
         raise PicncError(
             f"{min(idle)} needs hybrids with records in several environments. Use cv1."
         )
     splits, tables = [], []
     for fold in every:
-        train, test = np.flatnonzero(~fold.hidden), np.flatnonzero(fold.hidden)
+        train, test = np.flatnonzero(~fold.hidden), np.flatnonzero(fold.predicted)
         splits.append(Split(model, train, test, f"{analysis.name}: a fold of {fold.scheme}"))
         about = {"scheme": fold.scheme, "repeat": fold.repeat, "fold": fold.fold}
         records = {"id": ids[model.individual[test]], "env": analysis.envs[model.env[test]]}
@@ -180,18 +213,28 @@ def cross_validate(
             predicted = run_tasks(task, pairs, name, candidate.runs_in, seconds, resume)
         else:
             variants = [split.with_terms(candidate) for split in splits]
-            engine = compared.engine
-            seconds = announce_reml(engine, name, [split.training for split in variants])
-            fit = partial(held_out, engine)
+            engine, gxe = compared.engine, compared.gxe
+            usual, times = ("fa2", 3) if gxe.gxe == "auto" else (gxe.gxe, 1)
+            costed = [gxe.applied(split.training, usual) for split in variants]
+            seconds = announce_reml(engine, name, costed, times)
+            fit = partial(_by_reml, engine, gxe)
             predicted = run_tasks(fit, variants, name, engine.runs_in, seconds, resume)
         hidden[name] = np.concatenate(predicted)
-    # An environment without training records has no mean, so no model is judged in it.
-    return hidden[np.concatenate([split.estimable for split in splits])].reset_index(drop=True)
+    # A scheme about known environments is not judged in one that has lost all of its records.
+    is_known = ~np.concatenate([split.in_new_env for split in splits])
+    is_judged = hidden["scheme"].isin(NEW_ENVIRONMENTS) | is_known
+    return hidden[is_judged & np.concatenate([s.estimable for s in splits])].reset_index(drop=True)
+
+
+def _by_reml(engine: RemlEngine, gxe: GxeOptions, split: Split) -> np.ndarray:
+    return held_out(gxe.fit(engine, with_separable_lines(split.training)), split)
 
 
 def _by_trees(trees: TreeModel, inputs: TreeInputs, task: tuple[Split, int]) -> np.ndarray:
     split, seed = task
-    return inputs.predict(trees, split.training, split.individual, split.env, int(seed))
+    return inputs.predict(
+        trees, split.training, split.individual, np.r_[split.training_env, split.env], int(seed)
+    )
 
 
 # --- Accuracy within environments, and paired differences between models, with bootstrap errors.

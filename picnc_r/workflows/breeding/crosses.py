@@ -15,8 +15,9 @@ from picnc_r.methods.mixed.kernels import OfCrosses, PrincipalComponents
 from picnc_r.methods.progeny import Progeny, progeny_variances, selection_intensity
 from picnc_r.runtime.costs import RATES, announce
 from picnc_r.runtime.tasks import on_threads
-from picnc_r.workflows.breeding.genetic_values import LINE, Predictor
+from picnc_r.workflows.breeding.genetic_values import Predictor
 from picnc_r.workflows.breeding.goals import Goal, Index, ranked
+from picnc_r.workflows.breeding.study import LINE
 
 Design = Literal["auto", "all", "factorial", "none"]
 

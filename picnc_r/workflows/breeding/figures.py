@@ -60,7 +60,7 @@ def heritabilities(tables: Tables) -> str:
 
 def variances(tables: Tables) -> list[Section]:
     def draw(figure: "Figure") -> None:
-        parts = each_analysis(tables["variances"])
+        parts = [(name, rows[:40]) for name, rows in each_analysis(tables["variances"])]
         for axes, rows in panels(figure, parts, 0.9 + 0.25 * len(parts[0][1])):
             colours = np.where(rows["component"].str.startswith("residual"), GREY, COLOURS[0])
             axes.barh(rows["component"], rows["variance"], xerr=rows["se"].fillna(0), color=colours)

@@ -1,7 +1,8 @@
 """Fit a study's models: the fits, variance components and tests, and each environment alone."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,15 +14,33 @@ from scipy.special import chdtrc
 from threadpoolctl import threadpool_limits
 
 from picnc_r.core import journal
-from picnc_r.methods.mixed.covariances import inseparable_terms
-from picnc_r.methods.mixed.model import Fit, Model, RemlEngine, least_squares
-from picnc_r.methods.mixed.reml import announce_reml
+from picnc_r.core.options import Engine
+from picnc_r.methods.mixed.engines import RemlEngine, announce_reml, reml_engine
+from picnc_r.methods.mixed.equations import inseparable_terms, is_constant
+from picnc_r.methods.mixed.fit import Fit
+from picnc_r.methods.mixed.model import Model, Term
 from picnc_r.runtime.tasks import run_tasks
-from picnc_r.workflows.breeding.study import Analysis, Study, is_constant
+from picnc_r.workflows.breeding.records import RecordLayout
+from picnc_r.workflows.breeding.study import LINE, Analysis, Study
 
 # --- Run many fits.
 
 _WORTH_ALL_CORES = 4000  # individuals
+
+
+def engine_for(
+    layout: RecordLayout,
+    engine: Engine,
+    fits: float | None,
+    related: bool = True,
+    by_env: bool = False,
+) -> RemlEngine:
+    """qgg and lme4 estimate one residual variance, and one variance for each term."""
+    if layout.known_errors or by_env:
+        return reml_engine(engine, "base", layout.largest)
+    return reml_engine(
+        engine, "qgg" if related else "lme4", layout.largest, len(set(layout.envs)), fits
+    )
 
 
 def reproducible_rounding(individuals: int) -> AbstractContextManager[Any]:
@@ -39,115 +58,132 @@ def fit_all(
 ) -> list[Fit]:
     if not models:
         return []
-    seconds, fit = announce_reml(engine, description, models), partial(_fit, engine, reported)
-    if len(models[0].terms[0].kernel if models[0].terms else ()) >= _WORTH_ALL_CORES:
+    seconds = announce_reml(engine, description, models)
+    fit = partial(engine.fit, reported=reported)
+    if len(np.unique(models[0].individual)) >= _WORTH_ALL_CORES and not models[0].is_sparse:
         return list(map(fit, models))
     # A reported fit stays in this process, so that its R object is within reach.
-    return run_tasks(fit, models, description, engine.runs_in, 0 if reported else seconds)
-
-
-def _fit(engine: RemlEngine, reported: bool, model: Model) -> Fit:
-    if model.terms or model.residual_by_env:
-        return engine.fit(model, reported=reported)
-    return least_squares(model)
+    fits = run_tasks(fit, models, description, engine.runs_in, 0 if reported else seconds)
+    return [replace(fit, model=model) for fit, model in zip(fits, models, strict=True)]
 
 
 # --- Variance components, the ratios made of them, and likelihood-ratio tests.
 
 
-def variance_table(model: Model, fit: Fit, envs: Iterable[str] = ()) -> pd.DataFrame:
-    residuals = [f"residual:{env}" for env in envs] if model.residual_by_env else ["residual"]
-    return pd.DataFrame(
-        {
-            "component": [term.name for term in model.terms] + residuals,
-            "variance": np.where(fit.at_boundary, 0, fit.variances),
-            "se": np.sqrt(fit.covariance.diagonal()),
-            "at_boundary": fit.at_boundary,
-        }
-    )
+def variance_table(fit: Fit, envs: Sequence[str] | pd.Index = ()) -> pd.DataFrame:
+    """Common factors have one row: their mean variance. Known errors have their mean too."""
+    model, rows = fit.model, fit.components(envs)
+    for term, (variance, _) in _moments(fit).items():
+        if term is not None and term.factors:
+            rows.insert(0, (term.name, variance[0], _error(fit, variance[1:]), False))
+    if model.residual == "known":
+        rows.append(("residual", model.residual_scale.mean(), np.nan, False))
+    return pd.DataFrame(rows, columns=["component", "variance", "se", "at_boundary"])
 
 
-def ratio_table(model: Model, fit: Fit) -> pd.DataFrame:
+def _moments(fit: Fit) -> dict[Term | None, np.ndarray]:
+    """For each term, and the residual: the mean variance in an environment and the mean covariance
+    between two. Each is a value followed by its gradient."""
+    model, envs, found = fit.model, fit.model.envs, {}
+    for term, span in zip([*model.terms, None], model.spans, strict=True):
+        found[term] = moments = np.zeros((2, 1 + len(fit.theta)))
+        own, gradients = fit.theta[span], moments[:, 1:][:, span]
+        if term is not None and term.factors:
+            loadings = term.loadings(own, envs)
+            others = (loadings.sum(axis=0) - loadings) / (envs - 1)
+            gradients[:] = 2 * loadings.T.ravel() / envs, 2 * others.T.ravel() / envs
+            moments[:, 0] = gradients @ own / 2
+        elif len(own):
+            gradients[: 1 if term is None or term.within_env else 2] = 1 / len(own)
+            moments[:, 0] = gradients @ own
+        else:
+            moments[0, 0] = model.residual_scale.mean()
+    return found
+
+
+def _error(fit: Fit, gradient: np.ndarray) -> float:
+    return math.sqrt(max(gradient @ np.nan_to_num(fit.covariance) @ gradient, 0))
+
+
+def _ratios(fit: Fit) -> list[tuple[str, float, float, float, float]]:
     """Heritabilities and correlations between environments, with delta-method errors.
 
-    `value` is the plain ratio of the components; `scaled` first multiplies each by its kernel's
-    mean diagonal, which makes it a share of the variance among these individuals.
+    The first value is the plain ratio of the components. The scaled one first multiplies each by
+    its kernel's mean diagonal, which makes it a share of the variance among these individuals.
     """
-    residuals = model.parameters - len(model.terms)
-    effect = np.array([term.name.removesuffix(":env") for term in model.terms] + [""] * residuals)
-    main = np.array([not term.within_env for term in model.terms] + [False] * residuals)
-    plain = np.r_[np.ones(len(model.terms)), np.full(residuals, 1 / residuals)]
-    diagonals = [
-        term.size if term.name.startswith("weighted") else term.kernel.diagonal().mean()
-        for term in model.terms
+    terms, moments = fit.model.terms, np.array(list(_moments(fit).values()))
+    source = np.array([term.source for term in terms] + [""])
+    sizes = [
+        t.structure.spread if t.source == "weighted" else t.structure.diagonal.mean() for t in terms
     ]
-    everything, genetic = np.ones(len(effect), bool), effect != ""
-    shares = {"h2": (np.isin(effect, ["additive", "weighted"]), everything)}
-    shares |= {"d2": (effect == "dominance", everything)}
-    if {"dominance", "gaussian"} & set(effect):
-        shares["H2"] = (genetic, everything)
-    if (genetic & ~main).any():
-        for name in dict.fromkeys(effect[genetic]):
-            shares[f"correlation:{name}"] = (main & (effect == name), effect == name)
-        shares["correlation:genetic"] = (main, genetic)
-    rows = [
+    everything, genetic = np.ones(len(source), bool), source != ""
+    # Each ratio: the terms on top, whether it takes their covariance, and the terms below.
+    shares = {"h2": (np.isin(source, ["additive", "weighted"]), 0, everything)}
+    shares |= {"d2": (source == "dominance", 0, everything)}
+    if {"dominance", "gaussian", LINE} & set(source):
+        shares["H2"] = (genetic, 0, everything)
+    if interacting := dict.fromkeys(term.source for term in terms if term.within_env):
+        shares |= {
+            f"correlation:{name}": (source == name, 1, source == name) for name in interacting
+        }
+        shares["correlation:genetic"] = (genetic, 1, genetic)
+    scaled = moments * np.array([*sizes, 1])[:, None, None]
+    return [
         (
             name,
-            *_ratio(fit, plain * top, plain * bottom),
-            *_ratio(fit, scaled * top, scaled * bottom),
+            *_ratio(fit, top @ moments[:, kind], bottom @ moments[:, 0]),
+            *_ratio(fit, top @ scaled[:, kind], bottom @ scaled[:, 0]),
         )
-        for scaled in [plain * np.r_[diagonals, np.ones(residuals)]]
-        for name, (top, bottom) in shares.items()
+        for name, (top, kind, bottom) in shares.items()
         if top.any()
     ]
-    return pd.DataFrame(rows, columns=["parameter", "value", "se", "scaled", "scaled_se"])
 
 
 def _ratio(fit: Fit, top: np.ndarray, bottom: np.ndarray) -> tuple[float, float]:
-    total = bottom @ fit.variances
-    if not total:
+    if not bottom[0]:
         return np.nan, np.nan
-    ratio = top @ fit.variances / total
-    gradient = (top - ratio * bottom) / total
-    variance = gradient @ np.nan_to_num(fit.covariance) @ gradient
-    return float(ratio), float(np.sqrt(variance)) if variance > 1e-12 else np.nan
+    ratio = float(top[0] / bottom[0])
+    error = _error(fit, (top - ratio * bottom)[1:] / bottom[0])
+    return ratio, error if error > 1e-6 else np.nan
 
 
-def reduced_fits(
-    engine: RemlEngine, fitted: Sequence[tuple[Model, Fit]], description: str
-) -> list[dict[str, tuple[Model, Fit]]]:
+def reduced_fits(engine: RemlEngine, fits: Sequence[Fit], description: str) -> list[dict[str, Fit]]:
     """Each model without each term. An effect takes its interaction with it."""
-    reduced: list[dict[str, tuple[Model, Fit]]] = [{} for _ in fitted]
+    reduced: list[dict[str, Fit]] = [{} for _ in fits]
     pending = []
-    for found, (model, fit) in zip(reduced, fitted, strict=True):
-        for term in model.terms:
-            kept = [t.name not in (term.name, f"{term.name}:env") for t in model.terms]
-            smaller = model.with_terms(
-                [t for t, keep in zip(model.terms, kept, strict=True) if keep]
-            )
-            dropped = np.flatnonzero(np.logical_not(kept))
-            found[term.name] = (smaller, fit.without(dropped))
-            if not fit.at_boundary[dropped].all():
-                pending.append((found, term.name, smaller))
-    fits = fit_all(engine, [model for *_, model in pending], description)
-    for (found, name, model), fit in zip(pending, fits, strict=True):
-        found[name] = (model, fit)
+    for found, fit in zip(reduced, fits, strict=True):
+        terms = fit.model.terms
+        for term in terms:
+            alike = [t for t in terms if t.source == term.source]
+            dropped = [term] if term.within_env else alike
+            found[term.name] = fit.with_terms([t for t in terms if t not in dropped])
+            if not fit.is_zero(dropped):
+                pending.append((found, term.name))
+    refitted = fit_all(engine, [found[name].model for found, name in pending], description)
+    for (found, name), fit in zip(pending, refitted, strict=True):
+        found[name] = fit
     return reduced
 
 
-def likelihood_ratios(
-    model: Model, fit: Fit, reduced: dict[str, tuple[Model, Fit]]
-) -> pd.DataFrame:
+def _likelihood_ratios(
+    fit: Fit, reduced: Mapping[str, Fit]
+) -> list[tuple[str, float, float, float, int]]:
+    def variances(of: Fit) -> int:
+        return sum(parameter.kind == "variance" for parameter in of.model.parameters)
+
     rows = []
-    for name, (smaller, other) in reduced.items():
-        lrt, dropped = (
-            max(2 * (fit.loglik - other.loglik), 0.0),
-            len(model.terms) - len(smaller.terms),
+    for name, other in reduced.items():
+        lrt = max(2 * (fit.loglik - other.loglik), 0.0)
+        dropped, bounded = (
+            fit.free_parameters - other.free_parameters,
+            variances(fit) - variances(other),
         )
         # A variance cannot be negative, so under the null each is zero half of the time.
-        p = chdtrc(1, lrt) / 2 + (chdtrc(2, lrt) / 4 if dropped == 2 else 0)
+        shares = [math.comb(bounded, zeros) / 2**bounded for zeros in range(bounded + 1)]
+        freedom = dropped - np.arange(bounded + 1)
+        p = float(np.dot(shares, chdtrc(freedom.clip(1), lrt) * (freedom > 0)))
         rows.append((name, lrt, p if lrt else 1.0, chdtrc(1, lrt), dropped))
-    return pd.DataFrame(rows, columns=["term", "lrt", "p", "p_chisq1", "variances"])
+    return rows
 
 
 # --- Fit and test a study's models, and tabulate them.
@@ -157,15 +193,14 @@ def fit_study(
     study: Study, engine: RemlEngine
 ) -> tuple[list[Fit], dict[str, pd.DataFrame], dict[str, Any]]:
     """Fit and test every analysis: the fits, their tables, and the R objects behind them."""
-    models = [analysis.model for analysis in study.analyses]
-    fits = fit_all(engine, models, "Fitting", reported=True)
-    fitted = list(zip(models, fits, strict=True))
-    reduced = reduced_fits(engine, fitted, "Testing terms")
-    each = list(zip(study.analyses, fits, reduced, strict=True))
+    fits = fit_all(engine, [a.model for a in study.analyses], "Fitting", reported=True)
+    each = list(zip(study.analyses, fits, reduced_fits(engine, fits, "Testing terms"), strict=True))
+    ratios = ["parameter", "value", "se", "scaled", "scaled_se"]
+    tests = ["term", "lrt", "p", "p_chisq1", "variances"]
     tables = {
-        "variances": [variance_table(a.model, fit, a.envs) for a, fit, _ in each],
-        "heritability": [ratio_table(a.model, fit) for a, fit, _ in each],
-        "tests": [likelihood_ratios(a.model, fit, others) for a, fit, others in each],
+        "variances": [variance_table(fit, a.envs) for a, fit, _ in each],
+        "heritability": [pd.DataFrame(_ratios(fit), columns=ratios) for fit in fits],
+        "tests": [pd.DataFrame(_likelihood_ratios(f, r), columns=tests) for _, f, r in each],
         "fixed_effects": [
             pd.DataFrame({"effect": a.fixed_names, "estimate": fit.effects}) for a, fit, _ in each
         ],
@@ -176,67 +211,60 @@ def fit_study(
     return fits, {name: study.stacked(parts) for name, parts in tables.items()}, _from_r(named)
 
 
-def _model_table(
-    analysis: Analysis, fit: Fit, reduced: Mapping[str, tuple[Any, Fit]]
-) -> pd.DataFrame:
-    models = {"full": (analysis.model, fit)} | {f"without {k}": v for k, v in reduced.items()}
+def _model_table(analysis: Analysis, fit: Fit, reduced: Mapping[str, Fit]) -> pd.DataFrame:
+    fits = {"full": fit} | {f"without {name}": other for name, other in reduced.items()}
     return pd.concat(
-        variance_table(model, fit, analysis.envs).assign(model=name, loglik=fit.loglik)
-        for name, (model, fit) in models.items()
+        variance_table(fit, analysis.envs).assign(model=name, loglik=fit.loglik)
+        for name, fit in fits.items()
     )[["model", "component", "variance", "se", "at_boundary", "loglik"]]
 
 
 def _from_r(fits: Mapping[str, Fit]) -> dict[str, Any]:
-    said = {name: fit.from_r for name, fit in fits.items() if fit.from_r}
-    if not said:
+    objects = {name: fit.from_r["fit"] for name, fit in fits.items() if fit.from_r}
+    if not objects:
         return {}
-    journal.detail("qgg_uncorrected", {name: r["uncorrected"] for name, r in said.items()})
-    journal.detail("steps_after_qgg", {name: r["own_steps"] for name, r in said.items()})
-    objects = {name: r["fit"] for name, r in said.items()}
+    if qgg := {name: fit.from_r for name, fit in fits.items() if "uncorrected" in fit.from_r}:
+        journal.detail("qgg_uncorrected", {name: r["uncorrected"] for name, r in qgg.items()})
+        journal.detail("steps_after_qgg", {name: r["own_steps"] for name, r in qgg.items()})
     return {"r_fit": objects if len(objects) > 1 else next(iter(objects.values()))}
 
 
-# --- Each environment on its own, and how the environments agree.
+# --- Each environment on its own.
 
 _FEWEST_SPARE_RECORDS = 10
 
 
 def fit_each_environment(analysis: Analysis, engine: RemlEngine) -> pd.DataFrame:
     """A row an environment: variances, heritabilities and tests from its records only."""
-    model = analysis.model
-    main = replace(model, terms=[t for t in model.terms if not t.within_env], residual_by_env=False)
-    alone = {e: main.subset(np.flatnonzero(model.env == e))[0] for e in range(len(analysis.envs))}
-    usable = {env: one for env, one in alone.items() if _can_stand_alone(one)}
-    if skipped := len(alone) - len(usable):
+    model, is_known = analysis.model, analysis.model.residual == "known"
+    terms = [
+        replace(term, across="same", factors=0)
+        for term in model.terms
+        if not term.within_env and (is_known or term.source != LINE)
+    ]
+    main = replace(model, terms=terms, residual="known" if is_known else "one")
+    counts, usable = np.bincount(model.env), {}
+    for env in range(model.envs * bool(terms)):
+        if alone := _alone(main.subset(np.flatnonzero(model.env == env))[0]):
+            usable[env] = alone
+    if terms and (skipped := model.envs - len(usable)):
         journal.note(f"{analysis.name}: {skipped} environments have too few records to fit alone")
-    models = list(usable.values())
-    fitted = list(zip(models, fit_all(engine, models, "Each environment"), strict=True))
-    reduced, rows = reduced_fits(engine, fitted, "Tests in each environment"), {}
-    for env, (one, fit), others in zip(usable, fitted, reduced, strict=True):
-        ratios = ratio_table(one, fit).set_index("parameter")
-        rows[env] = pd.concat(
-            [
-                variance_table(one, fit).set_index("component")["variance"],
-                ratios["value"],
-                ratios["scaled"].add_suffix("_scaled"),
-                likelihood_ratios(one, fit, others).set_index("term")["p"].add_prefix("p_"),
-            ]
-        )
-    counts = np.bincount(model.env)
+    fits, rows = fit_all(engine, list(usable.values()), "Each environment"), {}
+    reduced = reduced_fits(engine, fits, "Tests in each environment")
+    for env, fit, others in zip(usable, fits, reduced, strict=True):
+        ratios = _ratios(fit)
+        rows[env] = {name: variance for name, variance, *_ in fit.components()}
+        rows[env] |= {name: value for name, value, *_ in ratios}
+        rows[env] |= {f"{name}_scaled": scaled for name, _, _, scaled, _ in ratios}
+        rows[env] |= {f"p_{name}": p for name, _, p, *_ in _likelihood_ratios(fit, others)}
     table = {"env": analysis.envs, "n": counts, "mean": np.bincount(model.env, model.y) / counts}
-    return pd.DataFrame(table).join(pd.DataFrame(rows).T)
+    return pd.DataFrame(table).join(pd.DataFrame.from_dict(rows, orient="index"))
 
 
-def _can_stand_alone(model: Model) -> bool:
-    enough = len(model) >= model.fixed.shape[1] + _FEWEST_SPARE_RECORDS
-    return enough and not is_constant(model) and not inseparable_terms(model)
-
-
-def observed_correlations(analysis: Analysis) -> pd.DataFrame:
-    """Compound symmetry expects these to be alike; one that stands out may belong in --by."""
-    seen = ~np.isnan(analysis.observed) * 1.0
-    r = pd.DataFrame(analysis.observed).corr(min_periods=5).to_numpy()
-    a, b = np.triu_indices(len(analysis.envs), 1)
-    shared = (seen.T @ seen)[a, b].astype(int)
-    pairs = {"env1": analysis.envs[a], "env2": analysis.envs[b]}
-    return pd.DataFrame({**pairs, "shared": shared, "r": r[a, b]})
+def _alone(model: Model) -> Model | None:
+    if len(model) < model.fixed.size + _FEWEST_SPARE_RECORDS or is_constant(model):
+        return None
+    repeats = inseparable_terms(model)
+    if any(term.source != LINE for term in repeats):
+        return None
+    return model.with_terms([term for term in model.terms if term not in repeats])

@@ -8,14 +8,15 @@ import pandas as pd
 
 from picnc_r.core.options import Common
 from picnc_r.io.table import TableOptions
-from picnc_r.methods.mixed.model import Fit, RemlEngine
-from picnc_r.methods.mixed.reml import announce_reml, reml_engine
+from picnc_r.methods.mixed.engines import RemlEngine, announce_reml
+from picnc_r.methods.mixed.fit import Fit
 from picnc_r.results import GblupResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.results import Result
 from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.fitting import (
+    engine_for,
     fit_study,
     reproducible_rounding,
     variance_table,
@@ -33,10 +34,9 @@ from picnc_r.workflows.breeding.options import (
 from picnc_r.workflows.breeding.population import load_population
 from picnc_r.workflows.breeding.prediction import (
     FoldColumns,
+    Split,
     accuracies,
-    fitted_values,
-    has_no_genetic_variance,
-    held_out_with_fit,
+    held_out,
 )
 from picnc_r.workflows.breeding.records import lay_out, read_records
 from picnc_r.workflows.breeding.selection import Selection, SelectionOptions
@@ -64,7 +64,7 @@ def gblup(
     """
     records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
     layout, folds = lay_out(records, columns), FoldColumns.read(records.table, fold)
-    engine = reml_engine(common.engine, layout.largest)
+    engine = engine_for(layout, common.engine, 3 + folds.count)
     population = load_population(genotypes, records, markers, kernels, common.engine)
     with reproducible_rounding(len(population.ids)):
         study = set_up(layout, population, kernels, columns.pcs, percentile)
@@ -98,7 +98,7 @@ def gblup(
 
 
 def _predictions(study: Study, analysis: Analysis, fit: Fit, values: GeneticValues) -> pd.DataFrame:
-    predicted = fitted_values(analysis, fit, study.components.scores)
+    predicted = analysis.fitted_values(fit)
     named = pd.DataFrame({"id": study.population.ids, "observed": analysis.observed[:, 0]})
     return named.join(values.of_subjects().assign(predicted=predicted[:, 0]))
 
@@ -110,22 +110,26 @@ def _validate(
     folds = columns.folds(analysis)
     splits = [fold.split for fold in folds]
     seconds = announce_reml(engine, "Folds", [split.training for split in splits])
-    done = run_tasks(partial(held_out_with_fit, engine), splits, "Folds", engine.runs_in, seconds)
-    predicted, fits = [values for values, _ in done], [fit for _, fit in done]
+    done = run_tasks(partial(_fit_fold, engine), splits, "Folds", engine.runs_in, seconds)
+    predicted, by_fold, are_zero = map(list, zip(*done, strict=True))
     who = analysis.model.individual[np.concatenate([split.test for split in splits])]
     levels = np.repeat([fold.level for fold in folds], list(map(len, predicted)))
     predictions["fold"] = pd.Series(levels, who)
     predictions["held_out"] = pd.Series(np.concatenate(predicted), who)
     # A fit that does not converge stops the run, so no row says otherwise.
     variances = pd.concat(
-        variance_table(fold.split.training, fit).assign(converged=True, fold=fold.level)
-        for fold, fit in zip(folds, fits, strict=True)
+        table.assign(converged=True, fold=fold.level)
+        for fold, table in zip(folds, by_fold, strict=True)
     )
     accuracy = accuracies(analysis.model.y, folds, predicted).assign(
-        folds=len(folds),
-        folds_at_boundary=sum(has_no_genetic_variance(analysis.model, fit) for fit in fits),
+        folds=len(folds), folds_at_boundary=sum(are_zero)
     )
     return accuracy, variances[["fold", *variances.columns[:-1]]]
+
+
+def _fit_fold(engine: RemlEngine, split: Split) -> tuple[np.ndarray, pd.DataFrame, bool]:
+    fit = engine.fit(split.training)
+    return held_out(fit, split), variance_table(fit), fit.is_zero(fit.model.terms)
 
 
 def _summary(study: Study, tables: dict[str, pd.DataFrame]) -> str:

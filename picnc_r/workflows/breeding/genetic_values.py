@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from picnc_r.methods.mixed.covariances import Blocks
+from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.kernels import PrincipalComponents
-from picnc_r.methods.mixed.model import Fit
-from picnc_r.methods.mixed.reml import Projection
-from picnc_r.workflows.breeding.study import Analysis
+from picnc_r.methods.mixed.model import Design, Term
+from picnc_r.workflows.breeding.study import LINE, Analysis
 
 KernelRows = Mapping[str, tuple[np.ndarray, np.ndarray]]  # by term: against the subjects, and own
-LINE = "line"  # the term whose kernel is the identity
 NOT_INHERITED = ("dominance", LINE)
 
 
@@ -35,21 +33,37 @@ class Solution:
 
 
 def solution_of(analysis: Analysis, fit: Fit, pcs: int) -> tuple[Solution, dict[str, np.ndarray]]:
-    """The solution, and the kernel of each of its terms among the subjects."""
-    model, blocks = analysis.model, Blocks(analysis.model)
-    support = np.unique(model.individual)
-    main = [(t, v) for t, v in zip(model.terms, fit.variances, strict=False) if not t.within_env]
-    projection = Projection(blocks, fit.variances)
+    """The solution, and the kernel of each of its terms among the subjects.
+
+    What is predicted is a term's mean over the environments. Its covariance with a record is the
+    same in all of them for a main effect, and follows the loadings for common factors, which
+    therefore take a further copy of the tested subjects as their support.
+    """
+    model = fit.model
+    shared = [] if model.is_sparse else [pair for pair in fit.each_term() if not pair[0].within_env]
+    tested, place = np.unique(model.individual, return_inverse=True)
+    weights, copies, variances = [np.ones(len(model))] * bool(shared), {}, {}
+    for term, own in shared:
+        loadings = term.loadings(own, model.envs)
+        variances[term.name] = float(loadings.mean(axis=0) @ loadings.mean(axis=0))
+        copies[term.name] = (len(weights), 1.0) if term.factors else (0, own[0])
+        weights += [(loadings @ loadings.mean(axis=0))[model.env]] * bool(term.factors)
+    support, count = np.tile(tested, len(weights)), len(weights)
+    py, precision = np.empty(0), np.empty((0, 0))
+    if shared:
+        places = place[:, None] + len(tested) * np.arange(count)
+        design = Design(places, np.column_stack(weights), len(support))
+        py, precision = design.transposed_times(fit.py[:, None])[:, 0], fit.precision_of(design)
     solution = Solution(
         support,
-        multipliers={term.name: np.full(len(support), variance) for term, variance in main},
-        variances={term.name: float(variance) for term, variance in main},
-        py=blocks.sums(fit.py[:, None])[:, 0],
-        precision=blocks.sums(projection.times(np.eye(len(support))[blocks.individual])),
+        {name: np.eye(count)[k].repeat(len(tested)) * size for name, (k, size) in copies.items()},
+        variances,
+        py,
+        precision,
         intercept=float(analysis.env_means(fit.effects).mean()),
         pc_effects=fit.effects[len(fit.effects) - pcs :],
     )
-    return solution, {term.name: term.kernel for term, _ in main}
+    return solution, {term.name: term.structure.matrix for term, _ in shared}
 
 
 class Predictor:
@@ -125,15 +139,48 @@ class GeneticValues(Predictor):
     """The predictor of a model that has just been fitted, whose kernels are still at hand."""
 
     def __init__(self, analysis: Analysis, fit: Fit, components: PrincipalComponents) -> None:
-        solution, kernels = solution_of(analysis, fit, components.scores.shape[1])
-        means = {name: kernel.mean(axis=0) for name, kernel in kernels.items()}
-        variance = sum(
-            solution.variances[name] * (kernel.diagonal().mean() - means[name].mean())
-            for name, kernel in kernels.items()
-        )
-        super().__init__(analysis.labels, solution, means, float(np.sqrt(variance)))
-        rows = {name: (kernel, kernel.diagonal()) for name, kernel in kernels.items()}
-        self._subjects = self.of(rows, components.scores)
+        self._fit, self._scores = fit, components.scores
+        solution, self._kernels = solution_of(analysis, fit, self._scores.shape[1])
+        self._variances = {}  # of each subject's difference from their mean, by term
+        for term, own in fit.each_term():
+            if not term.within_env:
+                structure, loadings = (
+                    term.structure,
+                    term.loadings(own, fit.model.envs).mean(axis=0),
+                )
+                spread = structure.diagonal - 2 * structure.means + structure.means.mean()
+                self._variances[term] = loadings @ loadings * spread
+        means = {t.name: t.structure.means for t in self._variances if t.name in self._kernels}
+        genetic_sd = float(np.sqrt(sum(each.mean() for each in self._variances.values())))
+        super().__init__(analysis.labels, solution, means, genetic_sd)
+        self._subjects = self._of_terms(list(self._variances))
 
     def of_subjects(self) -> pd.DataFrame:
         return self._subjects.copy()
+
+    def breeding_values(self) -> pd.DataFrame:
+        """The part that progeny inherit, where the model has both that and another part."""
+        inherited = [term for term in self._variances if term.source not in NOT_INHERITED]
+        if not 0 < len(inherited) < len(self._variances):
+            return self._subjects[[]]
+        table = self._of_terms(inherited)[["genetic_value", "reliability"]]
+        return table.set_axis(["breeding_value", "breeding_reliability"], axis=1)
+
+    def _of_terms(self, terms: list[Term]) -> pd.DataFrame:
+        if self._kernels:
+            rows = {term.name: (term.structure.matrix, term.structure.diagonal) for term in terms}
+            return self.of(rows, self._scores)
+        # A sparse model predicts nobody new, and its equations hold all the subjects.
+        effects, variance = (
+            self._fit.main_effects(terms),
+            np.sum([self._variances[t] for t in terms], axis=0),
+        )
+        errors = np.minimum(effects.relative_errors, variance)
+        return pd.DataFrame(
+            {
+                "predicted": self.mean + self._scores @ self.solution.pc_effects + effects.values,
+                "genetic_value": effects.values - effects.values.mean(),
+                "se": np.sqrt(errors),
+                "reliability": (variance - errors) / np.where(variance > 0, variance, 1),
+            }
+        )

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import Common, Source
 from picnc_r.methods.mixed.kernels import principal_components
+from picnc_r.methods.mixed.structures import Kinship
 from picnc_r.results import KinshipResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import Section
@@ -76,7 +77,7 @@ def kinship_sections(population: Population, spectrum: pd.DataFrame) -> list[Sec
         frequencies.set(xlabel="Minor allele frequency", ylabel="Markers kept")
         try:
             with threadpool_limits(1):
-                components = principal_components(matrix, 2)
+                components = principal_components(Kinship(matrix), 2)
         except PicncError:
             structure.remove()  # everyone lies on one line
             return

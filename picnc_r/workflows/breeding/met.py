@@ -1,24 +1,26 @@
-"""The `met` command, then its report."""
+"""The `met` command."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
-from picnc_r.core.errors import PicncError, first_few
+from picnc_r.core.errors import PicncError
 from picnc_r.core.options import Common
 from picnc_r.io.phenotypes import joint_labels
 from picnc_r.io.table import Table, TableOptions
 from picnc_r.methods.forest.ensembles import TREES, TreeModel, tree_model
+from picnc_r.methods.mixed.engines import RemlEngine
+from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.kernels import gaussian_relationship
-from picnc_r.methods.mixed.model import Fit, RemlEngine, Term
-from picnc_r.methods.mixed.reml import reml_engine
+from picnc_r.methods.mixed.model import Term
 from picnc_r.results import MetResult
 from picnc_r.runtime.command import command
-from picnc_r.runtime.report import COLOURS, Section
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.cross_validation import (
+    NEW_GENOTYPES,
     ComparedModels,
     TreeInputs,
     ValidationOptions,
@@ -26,15 +28,16 @@ from picnc_r.workflows.breeding.cross_validation import (
     cross_validate,
     marker_halves,
 )
-from picnc_r.workflows.breeding.figures import Tables, each_analysis, panels, shown
 from picnc_r.workflows.breeding.fitting import (
+    engine_for,
     fit_each_environment,
     fit_study,
-    observed_correlations,
     reproducible_rounding,
 )
 from picnc_r.workflows.breeding.genetic_values import GeneticValues
-from picnc_r.workflows.breeding.goals import Signs, ranked
+from picnc_r.workflows.breeding.goals import ranked
+from picnc_r.workflows.breeding.gxe import GxeOptions, environment_tables, stability, symmetry_tests
+from picnc_r.workflows.breeding.met_report import gxe_sections, trial_sections, trial_summary
 from picnc_r.workflows.breeding.options import (
     GenotypeFiles,
     KernelOptions,
@@ -44,17 +47,11 @@ from picnc_r.workflows.breeding.options import (
     RecordOptions,
 )
 from picnc_r.workflows.breeding.population import load_population
-from picnc_r.workflows.breeding.prediction import fitted_values
 from picnc_r.workflows.breeding.records import lay_out, read_records
 from picnc_r.workflows.breeding.selection import Selection, SelectionOptions
-from picnc_r.workflows.breeding.study import Analysis, Study, set_up, terms_of
+from picnc_r.workflows.breeding.study import LINE, Analysis, Study, set_up, terms_of
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-
-# --- The `met` command.
+_WINNERS = 3  # listed for each environment
 
 
 @command
@@ -64,7 +61,7 @@ def met(
     *,
     columns: RecordOptions,
     env: Annotated[str, "column of the environments; join several as site:year"] = "env",
-    env_residuals: Annotated[bool, "a residual variance for each environment"] = False,
+    structure: GxeOptions,
     kernels: KernelOptions,
     percentile: Percentile = 0.0,
     validation: ValidationOptions,
@@ -73,55 +70,81 @@ def met(
     markers: MarkerOptions,
     common: Common,
 ) -> MetResult:
-    """Genomic prediction in multi-environment trials, from adjusted means to ranked crosses.
+    """Multi-environment trials, with markers, a pedigree or neither: from means to a ranking.
 
     Example: picnc_r.met("means/blues.tsv", "parents.vcf", trait="blue",
         parents=("line", "tester"), dominance=True, cv="cv1", out="met")
     Reference: Barreto and others (2024), doi:10.1038/s41598-024-51792-3.
     """
-    names = _model_names(validation, kernels)
+    sources = (genotypes or None, kernels.kinship, kernels.pedigree, columns.parents)
+    is_related, is_paper = any(s is not None for s in sources), structure.protocol == "paper"
+    names = _model_names(validation, kernels, is_related)
     records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
-    layout, table = lay_out(records, columns, env), records.table
+    layout, table = lay_out(records, columns, env, se_is_relative=is_paper), records.table
     strata = table.text(validation.cross_type) if validation.cross_type else np.zeros(len(table))
     env_factors = _env_factors(table, env, validation)
-    obstacle = "qgg has a single residual variance" if env_residuals else None
-    engine = reml_engine(common.engine, layout.largest, obstacle)
+    count = None if is_paper else 5 + len(names) * validation.fits(len(set(layout.envs)))
+    engine = engine_for(layout, common.engine, count, is_related, structure.by_env)
     trees = {n: tree_model(n, validation.trees, common.engine) for n in names if n in TREES}
-    population = load_population(genotypes, records, markers, kernels, common.engine, bool(trees))
+    population = load_population(
+        genotypes, records, markers, kernels, common.engine, bool(trees), may_be_unrelated=True
+    )
     with reproducible_rounding(len(population.ids)):
-        study = set_up(layout, population, kernels, columns.pcs, percentile, env_residuals)
-        _require_residual_records(study, env_residuals)
-        models = {name: trees.get(name) or _terms(name, study, kernels) for name in names}
-        compared = _compared_models(study, engine, models, env_factors, validation)
-        selection = Selection(study, selecting, columns.parents, percentile)
+        symmetric = set_up(
+            layout, population, kernels, columns.pcs, percentile, structure.with_line
+        )
+        for analysis in symmetric.analyses:
+            structure.require_support(analysis)
+        compared = _compared_models(
+            symmetric, engine, structure, trees, names, kernels, env_factors, validation
+        )
+        selection = Selection(symmetric, selecting, columns.parents, percentile)
+        analyses, parts = zip(*map(structure.chosen, symmetric.analyses), strict=True)
+        study = replace(symmetric, analyses=analyses)
         fits, tables, r_objects = fit_study(study, engine)
-        genetic_values, parts = [], []
-        for analysis, fit, candidates in zip(study.analyses, fits, compared, strict=True):
-            genetic_values.append(GeneticValues(analysis, fit, study.components))
-            part = {
-                "predictions": _predictions(study, analysis, fit, candidates, common.tree_seed),
-                "hybrids": _ranked(study, analysis, genetic_values[-1], selection.signs),
-                "environments": fit_each_environment(analysis, engine),
-                "env_correlations": observed_correlations(analysis),
-            }
+        values = [
+            GeneticValues(*pair, study.components) for pair in zip(analyses, fits, strict=True)
+        ]
+        for k, (analysis, fit, part) in enumerate(zip(analyses, fits, parts, strict=True)):
+            sign = selection.signs[analysis.labels["trait"]]
+            part["predictions"] = _predictions(study, analysis, fit, compared[k], common.tree_seed)
+            part["hybrids"] = _ranked(study, fit, values[k], sign)
+            part["winners"] = _winners(part["predictions"], analysis.model.envs, sign)
+            part["environments"] = fit_each_environment(analysis, engine)
+            part |= environment_tables(analysis, fit)
+            if "genetic_correlations" not in part:
+                part["symmetry"] = symmetry_tests(fit, common.seed)
             if validation.cv:
                 setting = population.ids, strata, validation, common
-                part["held_out"] = cross_validate(analysis, candidates, *setting)
+                part["held_out"] = cross_validate(symmetric.analyses[k], compared[k], *setting)
                 part |= accuracy_tables(part["held_out"], names, common.seed)
-            parts.append(part)
-        tables |= {name: study.stacked(part[name] for part in parts) for name in parts[0]}
-        chosen = selection.findings(genetic_values)
+        for name in dict.fromkeys(name for part in parts for name in part):
+            each = zip(analyses, parts, strict=True)
+            labelled = [analysis.labelled(part[name]) for analysis, part in each if name in part]
+            tables[name] = pd.concat(labelled, ignore_index=True)
+        chosen = selection.findings(values)
     best = figures.best(tables["hybrids"], "genotypes, over environments", selection.signs)
     summary = f"{trial_summary(tables)} {chosen.summary}"
-    report = [best, *chosen.sections, *trial_sections(tables)]
+    report = [
+        best,
+        *gxe_sections(tables, selection.signs),
+        *chosen.sections,
+        *trial_sections(tables),
+    ]
     return MetResult(summary, {**tables, **chosen.tables}, report, chosen.files, r_objects)
 
 
-def _model_names(options: ValidationOptions, kernels: KernelOptions) -> list[str]:
-    if not options.cv and {"additive", "gaussian"} & set(options.models):
+def _model_names(options: ValidationOptions, kernels: KernelOptions, is_related: bool) -> list[str]:
+    rivals = {"additive", "gaussian"} & set(options.models)
+    if rivals and not options.cv:
         raise PicncError(
             "--models compares models under --cv. Give --cv too or, to fit a Gaussian kernel "
             "alone, --kernel gaussian."
+        )
+    if not is_related and (needy := rivals | (NEW_GENOTYPES & set(options.cv))):
+        raise PicncError(
+            f"{min(needy)} predicts genotypes from their relatives. Give --genotypes, --kinship or "
+            "--pedigree, or validate with cv2-50, cv2-25 or cv0."
         )
     return list(
         dict.fromkeys(options.models or ["gblup", "additive"][: 1 + kernels.with_dominance])
@@ -135,41 +158,38 @@ def _env_factors(table: Table, env: str, options: ValidationOptions) -> pd.DataF
     return pd.DataFrame({role: joint_labels(table, [column]) for role, column in columns.items()})
 
 
-def _require_residual_records(study: Study, env_residuals: bool) -> None:
-    for analysis in study.analyses:
-        if env_residuals and len(small := analysis.envs[np.bincount(analysis.model.env) < 5]):
-            raise PicncError(
-                f"{analysis.name}: {first_few(small)} have under 5 records, too few for a residual "
-                "variance of their own. Remove them, or drop --env-residuals."
-            )
-
-
-def _terms(name: str, study: Study, options: KernelOptions) -> list[Term]:
-    kernels, additive = study.kernels, study.population.additive
-    if name == "additive":
-        kernels = {name: additive}
-    elif name == "gaussian":
-        kernels = {name: gaussian_relationship(additive, options.bandwidth)}
-    return terms_of(kernels, with_interactions=True)
+def _terms(name: str, study: Study, analysis: Analysis, options: KernelOptions) -> Sequence[Term]:
+    """A rival has one kernel in place of the fitted model's, and the same line effects."""
+    if name == "gblup":
+        return analysis.model.terms
+    kernel = study.population.additive
+    if name == "gaussian":
+        kernel = gaussian_relationship(kernel, options.bandwidth)
+    lines = [term for term in analysis.model.terms if term.source == LINE]
+    return terms_of({name: kernel}, with_interactions=True) + lines
 
 
 def _compared_models(
     study: Study,
     engine: RemlEngine,
-    models: Mapping[str, Sequence[Term] | TreeModel],
+    structure: GxeOptions,
+    trees: Mapping[str, TreeModel],
+    names: Sequence[str],
+    kernels: KernelOptions,
     env_factors: pd.DataFrame,
     options: ValidationOptions,
 ) -> list[ComparedModels]:
     """The models of each analysis. Trees are slow, so their cost is given before any fit."""
-    trees = [model for model in models.values() if isinstance(model, TreeModel)]
-    if not trees:
-        return [ComparedModels(engine, models, None)] * len(study.analyses)
-    halves = marker_halves(study.population)
-    inputs = [TreeInputs.of(halves, analysis, env_factors) for analysis in study.analyses]
-    fits = len(inputs) * (1 + len(set(options.cv)) * options.folds * options.repeats)
-    for model in trees:
-        inputs[0].announce(model, max(len(analysis.model) for analysis in study.analyses), fits)
-    return [ComparedModels(engine, models, each) for each in inputs]
+    halves, compared = marker_halves(study.population) if trees else None, []
+    for analysis in study.analyses:
+        models = {name: trees.get(name) or _terms(name, study, analysis, kernels) for name in names}
+        inputs = None if halves is None else TreeInputs.of(halves, analysis, env_factors)
+        compared.append(ComparedModels(engine, structure, models, inputs))
+    if inputs:
+        fits = sum(1 + options.fits(analysis.model.envs) for analysis in study.analyses)
+        for model in trees.values():
+            inputs.announce(model, max(len(analysis.model) for analysis in study.analyses), fits)
+    return compared
 
 
 def _predictions(
@@ -179,113 +199,28 @@ def _predictions(
     individual, env = np.indices(analysis.observed.shape).reshape(2, -1)
     table = pd.DataFrame({"id": study.population.ids[individual], "env": analysis.envs[env]})
     table["observed"] = analysis.observed.ravel()
-    table["predicted"] = fitted_values(analysis, fit, study.components.scores).ravel()
+    table["predicted"] = analysis.fitted_values(fit).ravel()
+    table["se"] = np.sqrt(fit.cell_errors(analysis.slopes_in).clip(0)).ravel()
     for name, model in compared.models.items():
         if isinstance(model, TreeModel) and compared.inputs:
-            table[name] = compared.inputs.predict(model, analysis.model, individual, env, seed)
+            envs = np.r_[analysis.model.env, env]
+            table[name] = compared.inputs.predict(model, analysis.model, individual, envs, seed)
     return table
 
 
-def _ranked(study: Study, analysis: Analysis, values: GeneticValues, signs: Signs) -> pd.DataFrame:
+def _ranked(study: Study, fit: Fit, values: GeneticValues, sign: int) -> pd.DataFrame:
     table = pd.DataFrame({"id": study.population.ids}).join(values.of_subjects())
-    table["environments"] = np.bincount(analysis.model.individual, minlength=len(table))
-    return ranked(table, signs[analysis.labels["trait"]])
+    table = table.join(values.breeding_values())
+    table["environments"] = np.bincount(fit.model.individual, minlength=len(table))
+    if any(term.across != "same" for term in fit.model.terms):
+        table["stability"] = stability(fit)
+    return ranked(table, sign)
 
 
-# --- What `met` says of a trial.
-
-
-def trial_summary(tables: Tables) -> str:
-    cells = tables["predictions"]
-    text = (
-        f"Predicted {cells['id'].nunique():,} genotypes in {cells['env'].nunique()} environments "
-        f"from {cells['observed'].count():,} records. {figures.heritabilities(tables)}"
-    )
-    if "mean_accuracy" in tables:
-        first = tables["mean_accuracy"].iloc[0]
-        text += (
-            f" Accuracy within environments ({first['model']}, {first['scheme']}): "
-            f"{figures.listed(tables['mean_accuracy'], 'r')}."
-        )
-    return text
-
-
-def trial_sections(tables: Tables) -> list[Section]:
-    return [
-        *_accuracy(tables),
-        *figures.variances(tables),
-        Section(
-            "Each environment alone",
-            "Variances, heritabilities and tests from one environment's records. Blank rows have "
-            "too few.",
-            table=shown(tables["environments"]).filter(regex="^(?!.*_scaled$)"),
-        ),
-        _pattern(tables["predictions"]),
-    ]
-
-
-def _accuracy(tables: Tables) -> list[Section]:
-    if "accuracy" not in tables:
-        return []
-
-    def draw(figure: "Figure") -> None:
-        parts = each_analysis(tables["accuracy"], "scheme")
-        r, se = tables["accuracy"]["r"], tables["accuracy"]["se"]
-        for axes, rows in panels(figure, parts, across=3 if len(parts[0][1]) <= 18 else 1):
-            _draw_accuracy(axes, rows)
-            axes.set_ylim(min((r - se).min(), 0) - 0.02, min((r + se).max(), 1) + 0.02)
-        handles = figure.axes[0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=6)
-
-    found = [
-        Section(
-            "Accuracy by model and environment",
-            "The correlation of predicted and observed values within each environment, for hidden "
-            "records, with one standard error. cv1 predicts hybrids that were never tested; cv2 "
-            "predicts hybrids that were tested elsewhere. The table gives means over environments.",
-            draw,
-            shown(tables["mean_accuracy"]),
-            rows=72,
-        )
-    ]
-    if "differences" in tables:
-        means = tables["differences"].query("env == 'mean'").drop(columns="env")
-        text = (
-            "Each model's accuracy less its rival's, on the same hidden records. Where low to "
-            "high, a 95% interval, spans zero, these data do not tell the two apart."
-        )
-        found.append(Section("Is one model better?", text, table=shown(means), rows=60))
-    return found
-
-
-def _draw_accuracy(axes: "Axes", rows: pd.DataFrame) -> None:
-    envs, models = pd.Index(rows["env"].unique()), rows["model"].unique()
-    for k, model in enumerate(models):
-        own = rows[rows["model"] == model]
-        at = envs.get_indexer(own["env"]) + (k - (len(models) - 1) / 2) * 0.6 / len(models)
-        axes.errorbar(at, own["r"], own["se"], fmt="o", ms=4, lw=1, color=COLOURS[k], label=model)
-    axes.set_xticks(range(len(envs)), envs, rotation=90, fontsize=8)
-    axes.set(ylabel="Accuracy (r)")
-
-
-def _pattern(cells: pd.DataFrame) -> Section:
-    def draw(figure: "Figure") -> None:
-        from matplotlib.colors import ListedColormap
-
-        parts, colours = each_analysis(cells), ListedColormap(["#eef1f4", COLOURS[0]])
-        height = 1.2 + 0.14 * min(parts[0][1]["env"].nunique(), 40)
-        for axes, rows in panels(figure, parts, height, across=1):
-            envs = rows["env"].unique()
-            seen = rows["observed"].notna().to_numpy().reshape(-1, len(envs)).T
-            order = np.lexsort((*~seen[::-1], -seen.sum(axis=0)))
-            axes.imshow(
-                seen[:, order], colours, vmin=0, vmax=1, aspect="auto", interpolation="nearest"
-            )
-            axes.set_yticks(range(len(envs)), envs, fontsize=8 if len(envs) <= 40 else 5)
-            axes.set(xlabel="Genotypes, the most widely tested first")
-
-    text = (
-        f"Blue cells have a record: {cells['observed'].notna().mean():.0%} of them. The others "
-        "are predicted from relatives and from other environments."
-    )
-    return Section("What was grown where", text, draw)
+def _winners(cells: pd.DataFrame, envs: int, sign: int) -> pd.DataFrame:
+    """The best few predicted in each environment."""
+    merit = sign * cells["predicted"].to_numpy().reshape(-1, envs).T
+    best = np.argsort(-merit, axis=1, kind="stable")[:, :_WINNERS]
+    table = cells.iloc[(best * envs + np.arange(envs)[:, None]).ravel()]
+    table = table.assign(rank=np.tile(np.arange(1, best.shape[1] + 1), envs))
+    return table[["env", "rank", "id", "predicted", "se", "observed"]]

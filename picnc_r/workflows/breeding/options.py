@@ -55,7 +55,9 @@ class RecordOptions:
     covariates: Annotated[Sequence[str], "fixed effects: numbers are slopes, text is levels"] = ()
     factors: Annotated[Sequence[str], "fixed effects whose numbers name levels"] = ()
     pcs: Annotated[int, "principal components of the kinship to fit as fixed", AtLeast(0)] = 0
-    se: Annotated[str | None, "column of standard errors: weight records by 1 / se^2"] = None
+    se: Annotated[
+        str | None, "column of standard errors, whose squares are the error variances"
+    ] = None
     record_weights: Annotated[str | None, "column of ready weights for the records"] = None
 
 
@@ -64,6 +66,9 @@ class KernelOptions:
     """Kernels and marker weights."""
 
     kinship: Annotated[Source | None, "a ready additive matrix, in place of genotypes"] = None
+    pedigree: Annotated[Source | None, "table of id, mother and father, in place of genotypes"] = (
+        None
+    )
     dominance: Annotated[bool, "fit dominance too"] = False
     dominance_kinship: Annotated[Source | None, "a ready dominance matrix, with --kinship"] = None
     kernel: Annotated[Literal["additive", "gaussian"], "the genome-wide kernel"] = "additive"
@@ -80,4 +85,7 @@ class KernelOptions:
         return self.dominance or self.dominance_kinship is not None
 
 
+TrialProtocol = Annotated[
+    Literal["default", "paper"], "the best-supported analysis, or the trial paper's"
+]
 Percentile = Annotated[float, "marker weights below this percentile become 0", AtLeast(0, 100)]

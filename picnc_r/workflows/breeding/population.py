@@ -15,14 +15,19 @@ from picnc_r.io.genotypes.blocks import Block, Genotypes, RowStore
 from picnc_r.io.genotypes.matching import of_individuals
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.io.kinship_matrix import read_kinship
+from picnc_r.io.pedigree import read_pedigree
 from picnc_r.methods.mixed.kernels import (
     Relationship,
     additive_relationship,
     dominance_from_kinship,
     dominance_of_crosses,
+    sparse_relationship,
 )
 from picnc_r.methods.mixed.kinship import CentredProducts, FastSums, Subjects, kinship_engine
+from picnc_r.methods.mixed.pedigree import Pedigree
+from picnc_r.methods.mixed.structures import Identity, Structure
 from picnc_r.runtime.costs import announce
+from picnc_r.runtime.engines import uses_r
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers, WeightMatcher
 from picnc_r.workflows.breeding.markers import (
     FittedMarkers,
@@ -36,6 +41,9 @@ from picnc_r.workflows.breeding.markers import (
 )
 from picnc_r.workflows.breeding.options import KernelOptions, MarkerOptions
 from picnc_r.workflows.breeding.records import Records
+from r_bridge.packages import aghmatrix_pedigree
+
+_LARGEST_DENSE_PEDIGREE = 3000  # individuals; beyond it the sparse equations are cheaper
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +66,19 @@ def load_population(
     kernels: KernelOptions,
     engine: Engine,
     keep_dosages: bool = False,
+    may_be_unrelated: bool = False,
 ) -> Population:
-    if bool(genotypes) == (kernels.kinship is not None):
-        raise PicncError("Give --genotypes or --kinship: one of them, and not both.")
+    given = bool(genotypes) + (kernels.kinship is not None) + (kernels.pedigree is not None)
+    if given > 1 or not (given or may_be_unrelated):
+        raise PicncError("Give --genotypes or --kinship, and not both; or else --pedigree alone.")
     if kernels.scores and kernels.marker_weights is None:
         raise PicncError("--scores names columns of --marker-weights. Give that file too.")
     if not genotypes:
         if kernels.marker_weights is not None or keep_dosages:
-            raise PicncError(
-                "Marker weights and trees need markers. Give --genotypes, not --kinship."
-            )
-        return _from_kinship(records, kernels)
+            raise PicncError("Marker weights and trees need markers. Give --genotypes.")
+        if kernels.kinship is not None:
+            return _from_kinship(records, kernels, *read_kinship(kernels.kinship), "kinship matrix")
+        return _without_markers(records, kernels, engine)
     if kernels.dominance_kinship is not None:
         raise PicncError(
             "--dominance-kinship goes with --kinship. With genotypes, give --dominance."
@@ -195,10 +205,32 @@ def _announce(seconds_a_marker: Sequence[float], markers: int | None, size: int)
     announce(what, seconds, over=over, memory=4e8 + 32 * size**2, fast=fast)
 
 
-def _from_kinship(records: Records, kernels: KernelOptions) -> Population:
-    assert kernels.kinship is not None
-    genotyped, matrix = read_kinship(kernels.kinship)
-    subjects, ids = records.subjects(genotyped, "the kinship matrix")
+def _without_markers(records: Records, kernels: KernelOptions, engine: Engine) -> Population:
+    """Relatives by a pedigree. Whoever is not in one is taken as unrelated to everyone."""
+    named = pd.Index(sorted(records.genotyped_names - {""}))
+    structure: Structure = Identity(len(named))
+    if kernels.pedigree is not None:
+        named, parents = read_pedigree(kernels.pedigree, named, records.table.name)
+        structure = Pedigree(parents)
+    needs_matrix = (
+        records.parents is not None or kernels.with_dominance or kernels.kernel != "additive"
+    )
+    if isinstance(structure, Identity) and records.parents is None:
+        if needs_matrix:
+            raise PicncError("Dominance and Gaussian kernels need --genotypes or --kinship.")
+    elif needs_matrix or engine == "r" or len(named) <= _LARGEST_DENSE_PEDIGREE:
+        require_memory(32 * len(named) ** 2, f"The kinship of {len(named):,} individuals")
+        in_r = isinstance(structure, Pedigree) and uses_r("Pedigree", "AGHmatrix", engine)
+        matrix = aghmatrix_pedigree(parents) if in_r else structure.matrix
+        return _from_kinship(records, kernels, named, matrix, "pedigree")
+    subjects, ids = records.subjects(named, "the pedigree")
+    return Population(named, subjects, ids, sparse_relationship(structure), None)
+
+
+def _from_kinship(
+    records: Records, kernels: KernelOptions, genotyped: pd.Index, matrix: np.ndarray, source: str
+) -> Population:
+    subjects, ids = records.subjects(genotyped, f"the {source}")
     dominance = None
     if subjects.parents is not None and kernels.with_dominance:
         if kernels.dominance_kinship is not None:

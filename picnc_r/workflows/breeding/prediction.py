@@ -12,84 +12,64 @@ from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
 from picnc_r.io.phenotypes import joint_labels, named_levels
 from picnc_r.io.table import Table
-from picnc_r.methods.mixed.model import Fit, Model, RemlEngine, Term
+from picnc_r.methods.mixed.equations import is_constant
+from picnc_r.methods.mixed.fit import Fit
+from picnc_r.methods.mixed.model import Model, Term
+from picnc_r.methods.mixed.reml import least_squares
 from picnc_r.methods.resampling import correlation
-from picnc_r.workflows.breeding.study import FEWEST_SPARE_RECORDS, Analysis, is_constant
+from picnc_r.workflows.breeding.study import FEWEST_SPARE_RECORDS, Analysis
 
-# --- Predict from a fit: every subject, or the records that it did not see.
-
-
-def _py_by_cell(model: Model, fit: Fit, envs: int) -> np.ndarray:
-    """Py as individuals by environments, 0 where there is no record."""
-    cells = np.zeros((len(model.terms[0].kernel), envs))
-    cells[model.individual, model.env] = fit.py
-    return cells
-
-
-def _genetic_values(
-    terms: Sequence[Term], fit: Fit, py: np.ndarray, who: np.ndarray | slice = slice(None)
-) -> np.ndarray:
-    """Individuals by environments: the sum over terms of variance times K Py."""
-    values = np.zeros(py[who].shape)
-    for term, variance in zip(terms, fit.variances, strict=False):
-        if variance:
-            weights = py if term.within_env else py.sum(axis=1, keepdims=True)
-            values += variance * (term.kernel[who] @ weights)
-    return values
-
-
-def fitted_values(analysis: Analysis, fit: Fit, components: np.ndarray) -> np.ndarray:
-    """Every subject in every environment."""
-    py = _py_by_cell(analysis.model, fit, len(analysis.envs))
-    genetic = _genetic_values(analysis.model.terms, fit, py)
-    return analysis.fixed_part(fit.effects, components) + genetic
+# --- Predict the records that a fit did not see.
 
 
 class Split:
     """A model without its hidden records, and what predicting them takes. No hidden y is kept."""
 
     def __init__(self, model: Model, train: np.ndarray, test: np.ndarray, name: str) -> None:
-        self.training, columns = model.subset(train)
-        if len(train) < len(columns) + FEWEST_SPARE_RECORDS or is_constant(self.training):
+        self.training, kept = model.subset(train)
+        training = self.training
+        if len(train) < training.fixed.size + FEWEST_SPARE_RECORDS or is_constant(training):
             raise PicncError(
                 f"{name} leaves {len(train)} records to train on, too few or all alike."
             )
-        self.test, self._envs = test, int(model.env.max()) + 1
-        self.individual, self.env = model.individual[test], model.env[test]
-        self._fixed = model.fixed[test][:, columns]
-        # A dropped effect does no harm if, in the hidden records too, it follows from the others.
-        dropped = np.delete(model.fixed, columns, axis=1)
-        implied = self._fixed @ np.linalg.lstsq(self.training.fixed, dropped[train])[0]
-        self.estimable = np.isclose(implied, dropped[test], atol=1e-6).all(axis=1)
+        self.test, self.individual, self.env = test, model.individual[test], model.env[test]
+        self.training_env = model.env[train]  # as the whole model numbers them
+        # An environment without training records is -1, and is predicted as an average one.
+        self._env = pd.Index(np.unique(self.training_env)).get_indexer(self.env)
+        self.in_new_env, self._slopes = self._env < 0, model.slopes[test][:, kept]
+        # A dropped slope does no harm if, in the hidden records too, it follows from the others.
+        dropped = np.delete(model.slopes, kept, axis=1)
+        self.estimable = np.ones(len(test), bool)
+        for column in dropped.T:
+            implied = self._fixed_part(least_squares(_plain(training, column[train])).effects)
+            self.estimable &= np.isclose(implied, column[test], atol=1e-6)
 
     def with_terms(self, terms: Sequence[Term]) -> "Split":
         other = copy.copy(self)
         other.training = self.training.with_terms(terms)
         return other
 
-    def predict(self, fit: Fit, terms: Sequence[Term]) -> np.ndarray:
-        py = _py_by_cell(self.training, fit, self._envs)
-        genetic = _genetic_values(terms, fit, py, self.individual)
-        predicted = self._fixed @ fit.effects + genetic[np.arange(len(self.test)), self.env]
+    def _fixed_part(self, effects: np.ndarray) -> np.ndarray:
+        means, slopes = np.split(effects, [self.training.envs])
+        return np.append(means, means.mean())[self._env] + self._slopes @ slopes
+
+    def predict(self, fit: Fit) -> np.ndarray:
+        who, place = np.unique(self.individual, return_inverse=True)
+        predicted = self._fixed_part(fit.effects) + fit.blups(levels=who)[place, self._env]
         return np.where(self.estimable, predicted, np.nan)
 
 
-def held_out(engine: RemlEngine, split: Split) -> np.ndarray:
-    return held_out_with_fit(engine, split)[0]
+def _plain(model: Model, y: np.ndarray) -> Model:
+    return replace(model, y=y, terms=[], residual="one")
 
 
-def held_out_with_fit(engine: RemlEngine, split: Split) -> tuple[np.ndarray, Fit]:
-    fit = engine.fit(split.training)
-    if has_no_genetic_variance(split.training, fit):
+def held_out(fit: Fit, split: Split) -> np.ndarray:
+    if fit.is_zero(fit.model.terms):
         journal.warn(
             "The genetic variance is zero in some training folds. They predict only their fixed "
             "effects, and their accuracy within the fold counts as 0."
         )
-    return split.predict(fit, split.training.terms), replace(fit, from_r={})
-
-
-def has_no_genetic_variance(model: Model, fit: Fit) -> bool:
-    return bool(fit.at_boundary[: len(model.terms)].all())
+    return split.predict(fit)
 
 
 # --- Validation by columns of the table: leave each level out, or predict one panel from another.
@@ -113,6 +93,14 @@ class FoldColumns:
         blank = np.full(len(table), "", object)
         levels = named_levels(table, fold) if fold else blank
         return cls(fold, levels, joint_labels(table, [across]) if across else blank)
+
+    @property
+    def count(self) -> int:
+        """About how many folds an analysis has."""
+        panels = len(set(self.panels))
+        return len(set(zip(self.panels, self.levels, strict=True))) * bool(self.name) + panels * (
+            panels - 1
+        )
 
     def folds(self, analysis: Analysis) -> list[Fold]:
         folds = []

@@ -13,17 +13,19 @@ from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
 from picnc_r.core.options import AtLeast, Common
 from picnc_r.io.table import TableOptions
+from picnc_r.methods.mixed.engines import RemlEngine, announce_reml
 from picnc_r.methods.mixed.kernels import prioritised, scaled_dosages, weighted_kernels
 from picnc_r.methods.mixed.kinship import Subjects
-from picnc_r.methods.mixed.model import Refitter, RemlEngine, Term, WarmStart
-from picnc_r.methods.mixed.reml import announce_reml, reml_engine
+from picnc_r.methods.mixed.model import Term
+from picnc_r.methods.mixed.refits import Refitter, WarmStart
+from picnc_r.methods.mixed.structures import Kinship
 from picnc_r.methods.resampling import generator, permutation_p
 from picnc_r.results import PrioritizeResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import COLOURS, Section
 from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding import figures
-from picnc_r.workflows.breeding.fitting import checkpoint_name, reproducible_rounding
+from picnc_r.workflows.breeding.fitting import checkpoint_name, engine_for, reproducible_rounding
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers
 from picnc_r.workflows.breeding.options import (
     GenotypeFiles,
@@ -38,7 +40,6 @@ from picnc_r.workflows.breeding.records import lay_out, read_records
 from picnc_r.workflows.breeding.study import Analysis, set_up
 
 if TYPE_CHECKING:
-    pass
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -97,7 +98,7 @@ def held_out_accuracy(
             engine.refitter, models[batch], "Folds", engine.runs_in, seconds / (1 + kernels)
         )
         ready = list(zip(folds[batch], refitters, strict=True))
-        base += [fold.split.predict(r.base, analysis.model.terms) for fold, r in ready]
+        base += [fold.split.predict(r.base) for fold, r in ready]
         task, resume = (
             partial(_predict, ready, subjects, dosages),
             checkpoint_name(analysis, batch.start),
@@ -136,14 +137,7 @@ def _predict(
             predicted.append(predicted[-1])
             continue
         warm = WarmStart()
-        predicted.append(
-            [
-                fold.split.predict(
-                    refitter.fit_with(term, warm), [*fold.split.training.terms, term]
-                )
-                for fold, refitter in folds
-            ]
-        )
+        predicted.append([fold.split.predict(each.fit_with(term, warm)) for fold, each in folds])
     return predicted
 
 
@@ -164,7 +158,7 @@ def _terms(
         elif subjects.genotyped <= low_rank:  # many hybrids of few parents
             values, vectors = np.linalg.eigh(kernel)
             factor = subjects.dosages((vectors * np.sqrt(values.clip(0))).T).T
-        yield Term("weighted", subjects.expand(kernel), factor=factor)
+        yield Term("weighted", Kinship(subjects.expand(kernel), factor), source="weighted")
 
 
 # --- The `prioritize` command.
@@ -203,7 +197,8 @@ def prioritize(
         raise PicncError(f"{EQUAL!r} and {GENOME_ONLY!r} name the baselines. Rename that score.")
     records = read_records(phenotypes, columns.id, columns.parents, columns.trait, reading)
     layout, folds = lay_out(records, columns), FoldColumns.read(records.table, fold, across)
-    engine = reml_engine(common.engine, layout.largest)
+    weighted = max(len(kernels.scores), 1) * len(percentile) * (1 + permutations)
+    engine = engine_for(layout, common.engine, folds.count * (2 + weighted))
     population = load_population(genotypes, records, markers, kernels, common.engine)
     assert population.weighted
     if 0 < permutations < 20:

@@ -127,6 +127,7 @@ class RecordLayout:
     envs: np.ndarray
     covariates: pd.DataFrame  # numbers or text; NaN where missing
     weights: np.ndarray
+    known_errors: bool  # the weights are one over each record's error variance
 
     @property
     def largest(self) -> int:
@@ -135,7 +136,9 @@ class RecordLayout:
         return max(int(count.max()) for count in counts)
 
 
-def lay_out(records: Records, options: RecordOptions, env: str | None = None) -> RecordLayout:
+def lay_out(
+    records: Records, options: RecordOptions, env: str | None = None, se_is_relative: bool = False
+) -> RecordLayout:
     table, nothing = records.table, np.full(len(records.ids), "", object)
     traits = read_traits(table, options.trait)
     covariates = {name: _covariate(table, name) for name in table.rejoined(options.covariates)}
@@ -145,7 +148,8 @@ def lay_out(records: Records, options: RecordOptions, env: str | None = None) ->
     groups = joint_labels(table, options.by) if options.by else nothing
     envs = joint_labels(table, [env]) if env else nothing
     frame = pd.DataFrame(covariates, index=range(len(nothing)))
-    return RecordLayout(records, traits, groups, envs, frame, _record_weights(table, options))
+    weights, known = _record_weights(table, options), bool(options.se) and not se_is_relative
+    return RecordLayout(records, traits, groups, envs, frame, weights, known)
 
 
 def _levels(table: Table, name: str) -> pd.Series:

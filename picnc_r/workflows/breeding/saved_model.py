@@ -18,9 +18,10 @@ from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.packed import PackedCalls
 from picnc_r.methods.mixed.kernels import PrincipalComponents
 from picnc_r.methods.mixed.kinship import Subjects
-from picnc_r.workflows.breeding.genetic_values import LINE, Predictor, Solution
+from picnc_r.workflows.breeding.genetic_values import Predictor, Solution
 from picnc_r.workflows.breeding.goals import Goal
 from picnc_r.workflows.breeding.markers import FittedMarkers
+from picnc_r.workflows.breeding.study import LINE
 
 # --- A fitted model with its markers.
 

@@ -24,11 +24,11 @@ from picnc_r.workflows.breeding.crosses import (
     merits,
     require_memory_for_crosses,
 )
-from picnc_r.workflows.breeding.genetic_values import LINE, GeneticValues
+from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.goals import Direction, Goal, IndexOptions, best_ends, index_table
 from picnc_r.workflows.breeding.markers import FittedMarkers
 from picnc_r.workflows.breeding.saved_model import MARKER_TERMS, MarkerModel, UnsavedModel
-from picnc_r.workflows.breeding.study import Study
+from picnc_r.workflows.breeding.study import LINE, Study
 
 NO_GAUSSIAN_PROGENY = (
     "A Gaussian kernel has no marker effects, which the variance of progeny needs. Drop --map and "
@@ -107,6 +107,11 @@ class Selection:
             require_memory_for_crosses(count * (count - 1) // 2, analyses)
         elif self._design == "factorial" or not self._options.asks_for_crosses:
             self._design = "none"
+        if self._design != "none" and study.analyses[0].model.is_sparse:
+            raise PicncError(
+                "Crosses of lines need --genotypes, --kinship or a pedigree of at most a few "
+                "thousand. Drop --crosses and --top-parents."
+            )
 
     @cached_property
     def _parents(self) -> Parents:

@@ -1,23 +1,27 @@
 """Set up a study: a mixed model for each trait and group, then the kernels that they share."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError, first_few
-from picnc_r.methods.mixed.covariances import inseparable_terms
+from picnc_r.methods.mixed.equations import inseparable_terms, is_constant
+from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.kernels import (
     PrincipalComponents,
     Relationship,
     additive_relationship,
     gaussian_relationship,
     principal_components,
+    sparse_relationship,
     weighted_kernels,
 )
-from picnc_r.methods.mixed.model import Model, Term, independent_columns
+from picnc_r.methods.mixed.model import Design, Model, Term
+from picnc_r.methods.mixed.structures import Identity
 from picnc_r.workflows.breeding.options import KernelOptions
 from picnc_r.workflows.breeding.population import Population
 from picnc_r.workflows.breeding.records import RecordLayout
@@ -25,6 +29,7 @@ from picnc_r.workflows.breeding.records import RecordLayout
 # --- One mixed model for each trait and group, with records aligned to genotypes by name.
 
 FEWEST_SPARE_RECORDS = 5  # beyond the fixed effects
+LINE = "line"  # a genotype's own effect, independent of markers and pedigree
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,7 @@ class Analysis:
     # Covariates of the table's rows that have them all, whether or not they have the trait.
     known_cells: tuple[np.ndarray, np.ndarray]
     known_covariates: np.ndarray
+    components: np.ndarray  # the subjects' principal components
 
     @property
     def name(self) -> str:
@@ -46,22 +52,27 @@ class Analysis:
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(**self.labels)
 
-    def fixed_part(self, effects: np.ndarray, components: np.ndarray) -> np.ndarray:
-        """Subjects by environments. Unknown covariates stand at their environment's mean."""
-        part = np.tile(self.env_means(effects), (len(components), 1))
-        count, env = len(self.envs), self.known_cells[1]
-        slopes = effects[count : count + self.known_covariates.shape[1]]
-        part[self.known_cells] = effects[env] + self.known_covariates @ slopes
-        return part + self.structure_part(effects, components)[:, None]
+    def slopes_in(self, env: int) -> np.ndarray:
+        """Subjects by slopes. Unknown covariates stand at their environment's mean."""
+        (individual, envs), count = self.known_cells, self.known_covariates.shape[1]
+        values = np.tile(self._usual_covariates[env], (len(self.components), 1))
+        if count:
+            values[individual[envs == env]] = self.known_covariates[envs == env]
+        return np.hstack([values, self.components])
+
+    @cached_property
+    def _usual_covariates(self) -> np.ndarray:
+        return self.model.env_means(self.model.slopes[:, : self.known_covariates.shape[1]])
 
     def env_means(self, effects: np.ndarray) -> np.ndarray:
-        columns = len(self.envs) + self.known_covariates.shape[1]
-        fitted, env = self.model.fixed[:, :columns] @ effects[:columns], self.model.env
-        return np.bincount(env, fitted) / np.bincount(env)
+        means, slopes = np.split(effects, [len(self.envs)])
+        return means + self._usual_covariates @ slopes[: self.known_covariates.shape[1]]
 
-    @staticmethod
-    def structure_part(effects: np.ndarray, components: np.ndarray) -> np.ndarray:
-        return components @ effects[len(effects) - components.shape[1] :]
+    def fitted_values(self, fit: Fit) -> np.ndarray:
+        """Every subject in every environment."""
+        means, slopes = np.split(fit.effects, [len(self.envs)])
+        of_slopes = np.column_stack([self.slopes_in(env) @ slopes for env in range(len(means))])
+        return means + of_slopes + fit.blups()[:, :-1]
 
 
 def analyses(
@@ -69,7 +80,6 @@ def analyses(
     ids: pd.Index,
     terms: Sequence[Term],
     components: np.ndarray,
-    residual_by_env: bool = False,
 ) -> list[Analysis]:
     individual = layout.records.positions(ids)
     found = []
@@ -77,9 +87,7 @@ def analyses(
         for group in np.unique(layout.groups[(individual >= 0) & ~np.isnan(y)]):
             labels = {"trait": trait, "group": group} if group else {"trait": trait}
             rows = np.flatnonzero((layout.groups == group) & (individual >= 0))
-            found.append(
-                _analysis(layout, labels, rows, individual, components, terms, residual_by_env)
-            )
+            found.append(_analysis(layout, labels, rows, individual, components, terms))
         if not found or found[-1].labels["trait"] != trait:
             raise PicncError(f"No genotyped individual has a value of {trait!r}.")
     return found
@@ -92,7 +100,6 @@ def _analysis(
     individual: np.ndarray,
     components: np.ndarray,
     terms: Sequence[Term],
-    residual_by_env: bool,
 ) -> Analysis:
     y, name = layout.traits[labels["trait"]], ", ".join(labels.values())
     measured = rows[~np.isnan(y[rows])]
@@ -115,18 +122,21 @@ def _analysis(
     env = envs.get_indexer(layout.envs)
     covariates = pd.DataFrame(dict(_coded(layout.covariates, used)), index=layout.covariates.index)
     coded = covariates.to_numpy(float)
-    fixed = np.c_[np.eye(len(envs))[env[used]], coded[used], components[individual[used]]]
+    slopes = np.c_[coded[used], components[individual[used]]]
     names = [f"env {e}" if e else "mean" for e in envs] + list(covariates.columns)
     names += [f"PC{k + 1}" for k in range(components.shape[1])]
     _require_enough(name, len(used), len(names))
-    scale = layout.weights[used].mean() / layout.weights[used]
-    model = Model(y[used], fixed, individual[used], env[used], terms, scale, residual_by_env)
+    fixed, weights = Design.of([env[used]], slopes), layout.weights[used]
+    model = Model(y[used], fixed, individual[used], env[used], terms, weights.mean() / weights)
+    if layout.known_errors:
+        model = replace(model, residual_scale=1 / weights, residual="known")
     _require_estimable(model, name, names)
+    model = _with_separable_terms(model, name)
     observed, seen = np.full((len(components), len(envs)), np.nan), measured[env[measured] >= 0]
     observed[individual[seen], env[seen]] = y[seen]
     known = np.r_[rows[(env[rows] >= 0) & ~np.isnan(coded[rows]).any(axis=1)], used]
     cells = individual[known], env[known]
-    return Analysis(labels, model, used, envs, names, observed, cells, coded[known])
+    return Analysis(labels, model, used, envs, names, observed, cells, coded[known], components)
 
 
 def _coded(covariates: pd.DataFrame, used: np.ndarray) -> Iterator[tuple[str, pd.Series]]:
@@ -162,7 +172,7 @@ def _require_enough(name: str, records: int, fixed_effects: int) -> None:
 
 
 def _require_estimable(model: Model, name: str, fixed_names: Sequence[str]) -> None:
-    if aliased := list(np.delete(fixed_names, independent_columns(model.fixed))):
+    if aliased := list(np.delete(fixed_names[model.envs :], model.independent_slopes())):
         raise PicncError(
             f"{name}: the fixed effects {first_few(aliased)} are constant, or follow from the "
             "environments and the covariates before them. Drop them."
@@ -171,29 +181,44 @@ def _require_estimable(model: Model, name: str, fixed_names: Sequence[str]) -> N
         raise PicncError(
             f"{name} does not vary beyond its fixed effects: there is nothing to predict."
         )
-    if repeats := inseparable_terms(model):
+
+
+def _with_separable_terms(model: Model, name: str) -> Model:
+    """The line's own effects are fitted wherever they can be. Any other term was asked for."""
+    repeats = inseparable_terms(model)
+    if needed := [term for term in repeats if term.source != LINE]:
         raise PicncError(
-            f"{name}: the {first_few(repeats)} kernel cannot be told from the other kernels, the "
-            f"fixed effects or the residual in these records. {_remedy(repeats[0])}"
+            f"{name}: the {first_few(term.name for term in needed)} kernel cannot be told from the "
+            "other kernels, the fixed effects or the residual in these records. "
+            + _remedy(needed[0])
         )
+    if len(repeats) == len(model.terms):
+        raise PicncError(
+            f"{name}: no genotype has records in two environments, so genotypes cannot be told "
+            "from error. Give --genotypes, --pedigree or --se."
+        )
+    return model.with_terms([term for term in model.terms if term not in repeats])
 
 
-def _remedy(term: str) -> str:
-    if term.startswith("weighted"):
+def with_separable_lines(model: Model) -> Model:
+    """For a part of the records, in which the lines may no longer recur."""
+    lines = [term for term in model.terms[1:] if term.source == LINE]
+    repeats = set(lines) & set(inseparable_terms(model) if lines else ())
+    return model.with_terms([term for term in model.terms if term not in repeats])
+
+
+def _remedy(term: Term) -> str:
+    if term.source == "weighted":
         return "Raise --percentile, or drop --marker-weights."
-    if term.startswith("dominance"):
+    if term.source == "dominance":
         return "Drop --dominance and --dominance-kinship."
-    if term.endswith(":env"):
-        return "If the genotypes are unrelated, compare their means from `picnc blues` instead."
+    if term.within_env:
+        return "If the genotypes are unrelated, leave out the kinship."
     return (
         "Like an identity matrix, it relates nobody beyond the fixed effects, so it could only "
         "predict their mean: a baseline whose accuracy is 0. Give --genotypes, or a --kinship "
         "made from markers or a pedigree."
     )
-
-
-def is_constant(model: Model) -> bool:
-    return bool(model.least_squares_residuals(model.y).std() <= 1e-11 * np.abs(model.y).max())
 
 
 # --- The kernels and analyses that gblup, prioritize and met set up alike.
@@ -218,7 +243,7 @@ def set_up(
     options: KernelOptions,
     pcs: int,
     percentile: float | None,
-    residual_by_env: bool = False,
+    line: bool = True,
 ) -> Study:
     """Without a `percentile`, marker weights are left for the caller to add."""
     kernels = {"additive": population.additive}
@@ -230,19 +255,30 @@ def set_up(
         kernels["weighted"] = _weighted(population, percentile)
     elif percentile:
         raise PicncError("--percentile applies to --marker-weights. Give that file too.")
-    components = principal_components(population.additive.matrix, pcs)
-    terms = terms_of(kernels, with_interactions=bool(layout.envs[0]))
-    found = analyses(layout, population.ids, terms, components.scores, residual_by_env)
+    is_unrelated = isinstance(population.additive.structure, Identity)
+    if is_unrelated and pcs:
+        raise PicncError("--pcs needs --genotypes, --kinship or --pedigree.")
+    components, several = (
+        principal_components(population.additive.structure, pcs),
+        bool(layout.envs[0]),
+    )
+    terms = [] if is_unrelated else terms_of(kernels, several)
+    # A line's own effect differs from error if the line recurs, or if the error's size is known.
+    if is_unrelated or (line and (several or layout.known_errors)):
+        own = {LINE: sparse_relationship(Identity(len(population.ids)))}
+        terms += terms_of(own, several and layout.known_errors)
+    found = analyses(layout, population.ids, terms, components.scores)
     return Study(population, kernels, components, found)
 
 
 def terms_of(kernels: Mapping[str, Relationship], with_interactions: bool) -> list[Term]:
     """Compound symmetry is a main effect plus an effect within each environment."""
-    return [
-        Term(f"{name}:env" if within else name, kernel.matrix, within)
-        for name, kernel in kernels.items()
-        for within in (False, True)[: 1 + with_interactions]
-    ]
+    terms = []
+    for name, kernel in kernels.items():
+        terms.append(Term(name, kernel.structure, "same", name))
+        if with_interactions:
+            terms.append(Term(f"{name}:env", kernel.structure, "independent", name))
+    return terms
 
 
 def _weighted(population: Population, percentile: float) -> Relationship:

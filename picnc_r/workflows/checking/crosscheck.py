@@ -35,6 +35,7 @@ class Compared:
     columns: Sequence[str] = ()  # none: every number
     each_row: bool = True  # else one line for a column
     least: float = 0.0  # a further tolerance: absolute for a row, in SDs for a whole column
+    relative: float = _RELATIVE
 
 
 _FORESTS = [
@@ -42,8 +43,10 @@ _FORESTS = [
     Compared("held_out", ["picnc"], each_row=False),
     Compared("scores", ["picnc"], each_row=False),
 ]
+_VARIANCES = [Compared("variances", ["variance"]), Compared("models", ["loglik"], True, 1e-4, 0)]
 _MIXED_MODELS = [
-    Compared("variances", ["variance"]),
+    *_VARIANCES,
+    Compared("genetic_correlations", ["covariance"], each_row=False, least=1e-3),
     Compared("tests", ["lrt"], least=1e-3),
     Compared("predictions", ["predicted", *TREES], each_row=False),
     # The many fits of a cross-validation stop within 0.003 standard errors of the optimum.
@@ -57,6 +60,7 @@ QUANTITIES = {
     "gblup": _MIXED_MODELS,
     "prioritize": _MIXED_MODELS,
     "met": _MIXED_MODELS,
+    "blues": [*_VARIANCES, Compared("blues", ["blue", "blup"], each_row=False)],
 }
 
 
@@ -83,7 +87,7 @@ def compare(
         for scope, part in _scopes(refit):
             if what.each_row:
                 arrays = theirs[part, 0], ours[part, 0], spread[part, 0]
-                rows += _row_by_row(name, labels[part], *arrays, what.least)
+                rows += _row_by_row(name, labels[part], *arrays, what)
             else:
                 arrays = theirs[part], ours[part], spread[part]
                 rows.append(_as_a_whole(name, scope, *arrays, what.least))
@@ -119,10 +123,10 @@ def _row_by_row(
     stored: np.ndarray,
     refit: np.ndarray,
     spread: np.ndarray,
-    least: float,
+    what: Compared,
 ) -> list[dict[str, object]]:
     size = np.abs(np.nan_to_num(refit))
-    tolerance = _RELATIVE * (size + 0.01 * size.max()) + least
+    tolerance = what.relative * (size + 0.01 * size.max()) + what.least
     if (random := spread > 1e-20).any():
         # A few seeds give a poor estimate for one row, so no row gets less than the rows' mean.
         variance = np.maximum(spread, spread[random].mean())
@@ -184,7 +188,7 @@ def crosscheck(
         reseeded = [_again(record, common, engine="fast", forest_seed=seed) for seed in seeds]
     rows = []
     for what in QUANTITIES[record["command"]]:
-        if what.table in refit.tables:
+        if what.table in refit.tables and (Path(folder) / f"{what.table}.tsv").exists():
             stored = read_table(Path(folder) / f"{what.table}.tsv")
             others = [getattr(result, what.table) for result in reseeded]
             rows += compare(what, stored, getattr(refit, what.table), others)

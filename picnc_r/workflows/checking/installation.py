@@ -26,7 +26,8 @@ R_PACKAGES = {
     "mgcv": ("the additive model of validate", False),
     "limma": ("diallel classes", False),
     "qgg": ("REML", True),
-    "AGHmatrix": ("kinships", True),
+    "lme4": ("REML without kinships", True),
+    "AGHmatrix": ("kinships and pedigrees", True),
     "randomForest": ("bagging and forests in trials", True),
     "gbm": ("boosting in trials", True),
 }

@@ -1,0 +1,214 @@
+"""The REML engines: our own solvers or R's packages, what each costs, and the choice of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+
+from picnc_r.core import journal
+from picnc_r.core.memory import machine_bytes, require_memory
+from picnc_r.core.options import Engine
+from picnc_r.methods.mixed.fit import Fit
+from picnc_r.methods.mixed.model import Model, Term
+from picnc_r.methods.mixed.reml import REFIT, REPORTED, Bounds, fit_at, least_squares, reml
+from picnc_r.methods.mixed.structures import Grid, Identity
+from picnc_r.runtime.costs import LONG_FOR_R_SECONDS, RATES, announce
+from picnc_r.runtime.engines import uses_r
+from picnc_r.runtime.tasks import RunsIn
+from r_bridge.packages import dense_reml, lme4_reml, qgg_greml
+
+if TYPE_CHECKING:
+    from picnc_r.methods.mixed.refits import Refitter
+
+
+class RemlEngine(Protocol):
+    runs_in: RunsIn
+    refit_share: float  # of a fit's time, for a refit with one more term
+
+    def fit(self, model: Model, *, reported: bool = False, start: np.ndarray | None = None) -> Fit:
+        """A fit whose variances are `reported` converges further and keeps what R said."""
+
+    def refitter(self, model: Model) -> "Refitter": ...
+
+    def seconds(self, model: Model) -> float: ...
+
+    def bytes(self, model: Model) -> float: ...
+
+
+def _has_closed_form(model: Model) -> bool:
+    return not model.terms and model.residual == "one"
+
+
+# --- The fast engine.
+
+_USUAL_STEPS = 8
+
+
+class FastReml:
+    runs_in: RunsIn = "compiled"
+    refit_share = 0.25
+
+    def fit(self, model: Model, *, reported: bool = False, start: np.ndarray | None = None) -> Fit:
+        if _has_closed_form(model):
+            return least_squares(model)
+        return reml(model, REPORTED if reported else REFIT, start)
+
+    def refitter(self, model: Model) -> "Refitter":
+        from picnc_r.methods.mixed.refits import FastRefitter
+
+        return FastRefitter(model)
+
+    def seconds(self, model: Model) -> float:
+        steps = _USUAL_STEPS * (1 + 2 * any(term.factors for term in model.terms))
+        a_step = RATES["REML record"] * len(model) * (len(model.parameters) + 4)
+        a_step += sum(4 * RATES["inversion"] * n**3 + RATES["REML block"] for n in _blocks(model))
+        return steps * a_step / (8 if model.envs == 1 else 1)
+
+    def bytes(self, model: Model) -> float:
+        columns = len(model) * (len(model.parameters) + 4) * (model.fixed.columns.shape[1] + 3)
+        return 8.0 * ((len(model.terms) / 2 + 2) * sum(n**2 for n in _blocks(model)) + columns)
+
+
+def _blocks(model: Model) -> list[int]:
+    """The sizes of the dense matrices that a step inverts."""
+    if model.is_sparse:
+        return []
+    from picnc_r.methods.mixed.covariances import alike_environments
+
+    shared = len(np.unique(model.individual)) * (1 + sum(term.factors for term in model.terms))
+    return [shared] * (model.envs > 1) + [len(rows) for rows in alike_environments(model)]
+
+
+# --- The R engine: qgg with kinships, lme4 without, and base R for what neither can fit.
+
+Package = Literal["qgg", "lme4", "base"]
+_USUAL_R_STEPS = 15
+
+
+def _r_seconds(package: Package, records: int, parameters: int, fixed: int) -> float:
+    if package == "lme4":
+        return RATES["lme4 record"] * records * (parameters + fixed**2 / 100) + RATES["R call"]
+    a_cell = RATES["inversion"] * records + RATES["qgg cell"] * min(parameters, 8)
+    return _USUAL_R_STEPS * a_cell * records**2 + RATES["R call"]
+
+
+def _r_bytes(package: Package, records: int, terms: int, fixed: int) -> float:
+    return 8.0 * records * (6 * fixed if package == "lme4" else (3 * terms + 8) * records)
+
+
+@dataclass
+class RReml:
+    package: Package
+    runs_in: RunsIn = "r"
+    refit_share: float = 1.0
+
+    def fit(self, model: Model, *, reported: bool = False, start: np.ndarray | None = None) -> Fit:
+        if _has_closed_form(model):
+            return least_squares(model)
+        if self.package == "qgg":
+            return _by_qgg(model, reported, start)
+        if self.package == "lme4":
+            factors = {term.name: model.levels(term) for term in model.terms}
+            value = lme4_reml(model.y, model.fixed.dense(), factors, 1 / model.residual_scale)
+        else:
+            value = _by_base_r(model, reml(model, start=start).theta)
+        # Neither gives standard errors, so those are ours, at R's estimates.
+        bounds = Bounds.of(model)
+        fit = fit_at(model, value["parameters"].clip(bounds.lowest, bounds.highest))
+        said = {"loglik": float(value["loglik"][0]), "effects": value["effects"], "py": value["py"]}
+        return replace(fit, **said, from_r={"fit": value["fit"]} if reported else {})
+
+    def refitter(self, model: Model) -> "Refitter":
+        from picnc_r.methods.mixed.refits import PlainRefitter
+
+        return PlainRefitter(self, model)
+
+    def seconds(self, model: Model) -> float:
+        return _r_seconds(self.package, len(model), len(model.parameters), model.fixed.size)
+
+    def bytes(self, model: Model) -> float:
+        return _r_bytes(self.package, len(model), len(model.terms), model.fixed.size)
+
+
+def _by_qgg(model: Model, reported: bool, start: np.ndarray | None) -> Fit:
+    # qgg has one residual variance; dividing each record by its scale makes that true.
+    root = model.residual_scale**-0.5
+    both = 1.0 if np.all(root == 1) else np.outer(root, root)
+    kernels = {term.name: _record_kernel(model, term) * both for term in model.terms}
+    x = model.fixed.dense() * root[:, None]
+    value = qgg_greml(model.y * root, x, kernels, start, reported)
+    from_r: dict[str, object] = {}
+    if reported:
+        plain, names = value["uncorrected"], [*kernels, "residual"]
+        from_r = {"fit": value["fit"], "own_steps": int(value["own_steps"][0])}
+        from_r["uncorrected"] = plain and {
+            "variances": dict(zip(names, plain["variances"].tolist(), strict=True)),
+            "llik": float(plain["llik"][0]),
+        }
+    loglik = float(value["loglik"][0] + np.log(root).sum())
+    estimates = value["variances"], value["covariance"], value["at_boundary"]
+    return Fit(model, *estimates, loglik, value["effects"], value["py"] * root, from_r)
+
+
+def _record_kernel(model: Model, term: Term) -> np.ndarray:
+    from picnc_r.methods.mixed.dense import submatrix
+
+    kernel = submatrix(term.structure.matrix, model.individual)
+    return kernel * (model.env[:, None] == model.env) if term.within_env else kernel
+
+
+def _by_base_r(model: Model, start: np.ndarray) -> dict[str, Any]:
+    terms: dict[str, dict[str, Any]] = {}
+    for term in model.terms:
+        structure, (present, levels) = (
+            term.structure,
+            np.unique(model.levels(term), return_inverse=True),
+        )
+        terms[term.name] = {"across": term.across, "factors": term.factors, "levels": levels + 1}
+        if isinstance(structure, Grid):
+            terms[term.name]["places"] = structure.places
+        elif not isinstance(structure, Identity):
+            chosen = np.arange(len(structure))[:, None] == present
+            terms[term.name]["kernel"] = structure.times(chosen * 1.0)[present]
+    residual = model.residual, model.residual_scale
+    return dense_reml(model.y, model.fixed.dense(), terms, model.env + 1, *residual, start)
+
+
+# --- Choose the REML engine, and say what its work will cost.
+
+
+def reml_engine(
+    engine: Engine,
+    package: Package,
+    records: int,
+    fixed: int = 1,
+    fits: float | None = None,
+    reason: str | None = None,
+) -> RemlEngine:
+    """`package` is the one that can fit the model, whose largest has so many `records` and `fixed`
+    effects. `auto` keeps to the fast engine for a `reason`, or if so many `fits` take R long."""
+    needed, obstacle = _r_bytes(package, records, 4, fixed), None
+    seconds = (fits or 0) * _r_seconds(package, records, 4, fixed)
+    name = "base R" if package == "base" else package
+    if needed > machine_bytes():
+        obstacle = f"{name} would need about {needed / 1e9:,.0f} GB for {records:,} records"
+    elif engine == "auto" and package == "base":
+        obstacle = "no R package fits this model; `picnc crosscheck` confirms it in base R"
+    elif engine == "auto" and seconds > LONG_FOR_R_SECONDS:
+        obstacle = f"{name} would take about {journal.duration(seconds)}; --engine r insists"
+    elif engine == "auto":
+        obstacle = reason
+    return RReml(package) if uses_r("REML", package, engine, obstacle) else FastReml()
+
+
+def announce_reml(
+    engine: RemlEngine, what: str, models: Sequence[Model], times: float = 1
+) -> float:
+    """Estimate `times` fits of each model, refuse what cannot fit, and give the seconds."""
+    needed = max(map(engine.bytes, models))
+    require_memory(needed, f"A model of {max(map(len, models)):,} records")
+    seconds = times * sum(map(engine.seconds, models))
+    fast = None if isinstance(engine, FastReml) else times * sum(map(FastReml().seconds, models))
+    announce(what, seconds, memory=needed, fast=fast)
+    return seconds

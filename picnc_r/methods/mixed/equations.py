@@ -1,0 +1,346 @@
+"""Henderson's mixed-model equations, for models whose structures have sparse inverses.
+
+Each effect is written as a loading, or the root of a variance, times a standard effect v whose
+covariance is K. So a variance may be zero, and the equations are C (b, v) = W'R^-1 y with
+W = (X, Z loadings) and C = W'R^-1 W + K^-1. The likelihood's gradient needs C^-1 only where C
+itself has entries.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from picnc_r.methods.mixed.model import Design, Model, Point, Term, independent_columns
+from picnc_r.methods.mixed.structures import Identity, Precision, SparseStructure
+
+# --- A symmetric matrix with a fixed pattern, and its Cholesky factor.
+
+_LARGEST_DENSE = 250  # equations; up to here, loading a sparse solver takes longer than the fit
+
+
+class Factor(Protocol):
+    pivots: np.ndarray  # their product is the determinant
+
+    def solve(self, columns: np.ndarray) -> np.ndarray: ...
+
+    def inverse_entries(self) -> np.ndarray: ...
+
+
+class _DenseFactor:
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+        matrix = np.zeros((rows[-1] + 1,) * 2)
+        matrix[rows, columns] = values
+        root = np.linalg.cholesky(matrix)
+        self.pivots, self._whitening = root.diagonal() ** 2, np.linalg.inv(root)
+        self._entries = rows, columns
+
+    def solve(self, columns: np.ndarray) -> np.ndarray:
+        return self._whitening.T @ (self._whitening @ columns)
+
+    def inverse_entries(self) -> np.ndarray:
+        return (self._whitening.T @ self._whitening)[self._entries]
+
+
+class _Pattern:
+    """The lower triangle's entries, each known by its key."""
+
+    def __init__(self, size: int, *pairs: tuple[np.ndarray, np.ndarray]) -> None:
+        self.size, keys = size, [self._keys(size, *pair) for pair in pairs]
+        diagonal = np.arange(size) * (size + 1)
+        self._sorted, places = np.unique(np.concatenate([*keys, diagonal]), return_inverse=True)
+        *self.places, self.diagonal = np.split(places, np.cumsum([len(each) for each in keys]))
+        rows, columns = np.divmod(self._sorted, size)
+        self.factor: Callable[[np.ndarray], Factor]
+        if size <= _LARGEST_DENSE:
+            self.factor = lambda values: _DenseFactor(rows, columns, values)
+        else:
+            from picnc_r.methods.mixed.cholesky import SparsePattern
+
+            self.factor = SparsePattern(rows, columns, size).factor
+
+    @staticmethod
+    def _keys(size: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return (np.maximum(rows, columns) * size + np.minimum(rows, columns)).ravel()
+
+    def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(self._sorted, self._keys(self.size, rows, columns))
+        return places.reshape(rows.shape)
+
+    def total(self, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.bincount(places, values.ravel(), len(self._sorted))
+
+
+def _pairs(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's entries two at a time, an entry with itself too."""
+    first, second = np.nonzero(np.tri(entries.shape[1], dtype=bool))
+    return entries[:, first], entries[:, second]
+
+
+def estimable_columns(design: Design) -> np.ndarray:
+    """Columns of full rank that span the same. The pivot of any other is only the ridge."""
+    pattern = _Pattern(design.size, _pairs(design.columns))
+    lengths = np.sqrt(np.bincount(design.columns.ravel(), design.values.ravel() ** 2, design.size))
+    scaled = design.values / np.where(lengths > 0, lengths, 1)[design.columns]
+    values = pattern.total(pattern.places[0], np.multiply(*_pairs(scaled)))
+    values[pattern.diagonal] += 1e-12
+    return np.flatnonzero(pattern.factor(values).pivots > 1e-6)
+
+
+# --- The equations of a model.
+
+_NEARLY_ZERO = 1e-14  # of the residual variance: the gradient at zero is a limit
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """The equations of one term: its structure's levels, once for each factor or environment."""
+
+    term: Term
+    structure: SparseStructure
+    copies: int
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.copies * len(self.structure)
+
+    @property
+    def pattern(self) -> tuple[np.ndarray, np.ndarray]:
+        starts = np.arange(self.start, self.end, len(self.structure))[:, None]
+        rows, columns = self.structure.pattern
+        return starts + rows, starts + columns
+
+    def columns(self, levels: np.ndarray, env: np.ndarray) -> np.ndarray:
+        """Rows by entries: the equations that bear on these levels in these environments."""
+        copies = np.arange(self.copies)
+        if self.term.within_env and not self.term.of_single_records:
+            copies = env[:, None]
+        return self.start + copies * len(self.structure) + levels[:, None]
+
+    def weights(self, own: np.ndarray, envs: int) -> np.ndarray:
+        """Environments by entries."""
+        if self.term.within_env:
+            return np.sqrt(self.term.variances(own, envs))[:, None]
+        return self.term.loadings(own, envs)
+
+
+class Equations:
+    def __init__(self, model: Model, *, every_cell: bool = False) -> None:
+        """With `every_cell`, errors can be had for individuals where they have no record."""
+        self.model, self.blocks, size = model, [], model.fixed.size
+        columns = [model.fixed.columns]
+        for term in model.terms:
+            structure, levels = term.structure, model.levels(term)
+            copies = model.envs if term.within_env else max(term.factors, 1)
+            if term.of_single_records:
+                structure, levels, copies = Identity(len(model)), np.arange(len(model)), 1
+            assert isinstance(structure, SparseStructure)
+            self.blocks.append(_Block(term, structure, copies, size))
+            columns.append(self.blocks[-1].columns(levels, model.env))
+            size = self.blocks[-1].end
+        self.columns, self.size = np.hstack(columns), size
+        self.entries = np.cumsum([each.shape[1] for each in columns])  # where each part's end
+        priors = [block.pattern for block in self.blocks]
+        self.off_diagonal = [np.where(rows == columns, 1, 0.5) for rows, columns in priors]
+        # Unrelated individuals link the same equations wherever they are.
+        related = every_cell and not all(isinstance(t.structure, Identity) for t in model.terms)
+        cells = [_pairs(self.cell_columns(env)) for env in range(model.envs * related)]
+        self.pattern = _Pattern(size, _pairs(self.columns), *priors, *cells)
+        first, second = _pairs(np.arange(self.columns.shape[1])[None])
+        self.pair_of = np.zeros((self.columns.shape[1],) * 2, int)
+        self.pair_of[first, second] = self.pair_of[second, first] = np.arange(first.size)
+
+    def cell_columns(self, env: int) -> np.ndarray:
+        """The random equations of every individual in an environment. Where an effect belongs to a
+        record that does not exist, another of the individual's equations stands in."""
+        model, everyone = self.model, np.arange(len(self.model.terms[0].structure))
+        records = np.flatnonzero(model.env == env)
+        found: list[np.ndarray] = []
+        for block in self.blocks:
+            if block.term.of_single_records:
+                found.append(found[0][:, :1].copy())
+                found[-1][model.individual[records], 0] = block.start + records
+            else:
+                found.append(block.columns(everyone, np.full(len(everyone), env)))
+        return np.hstack(found)
+
+    def at(self, theta: np.ndarray) -> "SolvedEquations":
+        return SolvedEquations(self, theta)
+
+    def restored(
+        self, theta: np.ndarray, effects: np.ndarray, py: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return effects, py
+
+    def evaluate(self, theta: np.ndarray) -> Point:
+        solved = self.at(theta)
+        images = self.model.slopes_times(theta, solved.py[:, None])[:, :, 0].T
+        solutions, projected = solved.fitted(images)
+        return Point(
+            theta,
+            solved.loglik,
+            score=(solved.py @ images - solved.traces()) / 2,
+            information=images.T @ projected / 2,
+            py=solved.py,
+            effects=solved.solution[: self.model.fixed.size],
+            py_slopes=-projected,
+            effect_slopes=-solutions[: self.model.fixed.size],
+        )
+
+
+class SolvedEquations:
+    """The equations at given parameters. C^-1 is the covariance of the errors of (b, v)."""
+
+    def __init__(self, equations: Equations, theta: np.ndarray) -> None:
+        self._equations, self._model = equations, equations.model
+        model, pattern = self._model, equations.pattern
+        self._errors = model.residual_variances(theta)
+        is_variance = np.array([each.kind == "variance" for each in model.parameters], bool)
+        least = _NEARLY_ZERO * self._errors.mean()
+        self._terms = list(model.each_term(np.where(is_variance, theta.clip(least), theta)))
+        each = list(zip(equations.blocks, self._terms, strict=True))
+        self._weights = [block.weights(own, model.envs) for block, (_, own) in each]
+        values = np.hstack([model.fixed.values, *(w[model.env] for w in self._weights)])
+        self.design = Design(equations.columns, values, equations.size)
+        self._priors = [block.structure.precision(term.rho(own)) for block, (term, own) in each]
+        entries = pattern.total(
+            pattern.places[0], np.multiply(*_pairs(values)) / self._errors[:, None]
+        )
+        log_determinant = np.log(self._errors).sum()
+        for block, places, halves, (prior, *_) in self._each_prior():
+            entries += pattern.total(places, halves * prior.values)
+            log_determinant -= block.copies * prior.log_determinant
+        self.factor = pattern.factor(entries)
+        self.log_determinant = float(log_determinant + np.log(self.factor.pivots).sum())
+        self.solution, self.py = (each[:, 0] for each in self.fitted(model.y[:, None]))
+
+    def _each_prior(self) -> Iterator[tuple[_Block, np.ndarray, np.ndarray, list[Precision]]]:
+        equations = self._equations
+        places = equations.pattern.places[1:]
+        return zip(equations.blocks, places, equations.off_diagonal, self._priors, strict=False)
+
+    def fitted(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The solutions that these columns would have as y, and P columns."""
+        weighted = self.design.transposed_times(columns / self._errors[:, None])
+        solutions = self.factor.solve(weighted)
+        return solutions, (columns - self.design.times(solutions)) / self._errors[:, None]
+
+    @cached_property
+    def sum_of_squares(self) -> float:
+        """y'Py, as a sum of positive parts, which keeps its digits when the residual is tiny."""
+        total = self.py**2 @ self._errors
+        for block, _, _, (prior, *_) in self._each_prior():
+            rows, columns = block.pattern
+            total += (self.solution[rows] * self.solution[columns] @ prior.values).sum()
+        return float(total)
+
+    @property
+    def loglik(self) -> float:
+        return -(self.log_determinant + self.sum_of_squares) / 2
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return self.factor.inverse_entries()
+
+    @cached_property
+    def _influence(self) -> np.ndarray:
+        """Records by entries: R^-1 W C^-1, at the entries of W."""
+        equations, values = self._equations, self.design.values
+        pairs = self._inverse[equations.pattern.places[0]].reshape(len(values), -1)
+        rows = [np.einsum("re,re->r", pairs[:, places], values) for places in equations.pair_of]
+        return np.column_stack(rows) / self._errors[:, None]
+
+    @property
+    def p_diagonal(self) -> np.ndarray:
+        return (1 - np.einsum("re,re->r", self._influence, self.design.values)) / self._errors
+
+    def traces(self) -> np.ndarray:
+        """tr(P dV) for each parameter."""
+        model, ends = self._model, self._equations.entries
+        found: list[ArrayLike] = []
+        for k, (block, places, _, (_, *slopes)) in enumerate(self._each_prior()):
+            term, influence = block.term, self._influence[:, ends[k] : ends[k + 1]]
+            if term.across == "factors":
+                found += [2 * np.bincount(model.env, each) for each in influence.T]
+                continue
+            by_record = influence[:, 0] / self._weights[k][model.env, 0]
+            found.append(np.bincount(term.parameter_of(model.env), by_record))
+            found += [[self._inverse[places] @ s.values - s.log_determinant] for s in slopes]
+        if model.residual != "known":
+            by_record = self.p_diagonal * model.residual_scale
+            found.append(np.bincount(model.residual_of_record, by_record))
+        return np.concatenate([[], *found])
+
+    # --- Prediction-error variances.
+
+    def variances(self, rows: Design) -> np.ndarray:
+        """The diagonal of L C^-1 L', for rows whose entries are linked in the equations."""
+        entries = self._inverse[self._equations.pattern.find(*_pairs(rows.columns))]
+        first, second = _pairs(np.arange(rows.columns.shape[1])[None])
+        return (entries * np.multiply(*_pairs(rows.values))) @ np.where(first == second, 1, 2)[0]
+
+    def main_effects(self, terms: list[Term]) -> Design:
+        """The rows that give, for each level, the sum of these terms in an average environment."""
+        each = zip(self._equations.blocks, self._weights, strict=True)
+        chosen = [(block, weights) for block, weights in each if block.term in terms]
+        levels = np.arange(len(terms[0].structure))
+        columns = np.hstack([block.columns(levels, levels) for block, _ in chosen])
+        values = np.concatenate([weights.mean(axis=0) for _, weights in chosen])
+        return Design(columns, np.broadcast_to(values, columns.shape), self.design.size)
+
+    def cell_errors(self, slopes_in: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Individuals by environments: the error variance of mean, slopes and random effects."""
+        model, equations, found = self._model, self._equations, []
+        of_slopes = np.eye(equations.size, model.slopes.shape[1], -model.envs)
+        with_slopes, places = self.factor.solve(of_slopes), np.arange(model.envs, model.fixed.size)
+        for env in range(model.envs):
+            columns = equations.cell_columns(env)
+            values = np.tile(np.concatenate([w[env] for w in self._weights]), (len(columns), 1))
+            stands_in = (columns == columns[:, :1]) & (np.arange(columns.shape[1]) > 0)
+            unseen = (values**2 * stands_in).sum(axis=1)
+            random = Design(columns, values * ~stands_in, equations.size)
+            if env % 64 == 0:  # a solve reads the whole factor, so it serves many at once
+                with_means = self.factor.solve(np.eye(equations.size, 64, -env))
+            with_fixed = np.column_stack([with_means[:, env % 64], with_slopes])
+            fixed = np.column_stack([np.ones(len(columns)), slopes_in(env)])
+            shared = 2 * random.times(with_fixed) + fixed @ with_fixed[[env, *places]]
+            found.append(self.variances(random) + unseen + (shared * fixed).sum(axis=1))
+        return np.column_stack(found)
+
+
+# --- What least squares on the fixed effects says of a model.
+
+
+def least_squares_residuals(model: Model, columns: np.ndarray) -> np.ndarray:
+    fixed = model.fixed
+    if fixed.factors == 1 and np.array_equal(fixed.columns[:, 0], model.env):
+        both = np.column_stack([model.slopes, columns])
+        centred = both - model.env_means(both)[model.env]
+        slopes, columns = np.split(centred, [model.slopes.shape[1]], axis=1)
+        basis = np.linalg.qr(slopes)[0]
+        return columns - basis @ (basis.T @ columns)
+    plain = Model(model.y, fixed, model.individual, model.env, [], np.ones(len(model)), "known")
+    return Equations(plain).at(np.empty(0)).fitted(columns)[1]
+
+
+def is_constant(model: Model) -> bool:
+    residuals = least_squares_residuals(model, model.y[:, None])
+    return bool(residuals.std() <= 1e-11 * np.abs(model.y).max())
+
+
+def inseparable_terms(model: Model) -> list[Term]:
+    """Terms that only repeat the fixed effects, the residual or the terms before them."""
+    probes = least_squares_residuals(model, np.sin(np.arange(2.0 * len(model)) ** 2).reshape(-1, 2))
+    theta = np.array([0.5 if each.kind == "correlation" else 1.0 for each in model.parameters])
+    products = model.slopes_times(theta, probes)
+    images = [products[span].sum(axis=0) for span in (model.spans[-1], *model.spans[:-1])]
+    projected = least_squares_residuals(model, np.hstack(images)).reshape(len(model), -1, 2)
+    columns = projected.swapaxes(1, 2).reshape(-1, len(images))
+    sizes = [1.0, *(np.abs(term.structure.diagonal).mean() for term in model.terms)]
+    columns[:, np.abs(columns).max(axis=0) <= 1e-9 * np.array(sizes)] = 0
+    kept = independent_columns(columns, 1e-5)
+    return [term for k, term in enumerate(model.terms) if k + 1 not in kept]

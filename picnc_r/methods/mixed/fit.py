@@ -1,0 +1,175 @@
+"""A fitted mixed model: its parameters, its BLUPs and their prediction-error variances."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from picnc_r.core.memory import slices
+from picnc_r.methods.mixed.equations import Equations, SolvedEquations
+from picnc_r.methods.mixed.model import Design, Model, Term, sums
+from picnc_r.methods.mixed.structures import Kinship
+
+if TYPE_CHECKING:
+    from picnc_r.methods.mixed.covariances import Blocks
+
+_CELLS_AT_ONCE = 2_000_000
+
+
+def blocks_of(model: Model) -> "Blocks":
+    """Imported here, because a small field trial is fitted sooner than Numba loads."""
+    from picnc_r.methods.mixed.covariances import Blocks
+
+    return Blocks(model)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """The effects of a factor's levels, and the variances of their errors."""
+
+    values: np.ndarray
+    errors: np.ndarray
+    relative_errors: np.ndarray  # of each effect's difference from their mean
+
+    @property
+    def sed(self) -> float:
+        """The standard error of a difference: the root of its mean variance over all pairs."""
+        return float(np.sqrt(2 * self.relative_errors.sum() / (len(self.values) - 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    model: Model
+    theta: np.ndarray  # the estimates of the model's parameters
+    covariance: np.ndarray  # of those; NaN for one at its bound
+    at_boundary: np.ndarray
+    loglik: float  # -(log|V| + log|X'V^-1 X| + y'Py) / 2
+    effects: np.ndarray  # fixed
+    py: np.ndarray
+    from_r: dict[str, Any] = field(default_factory=dict)  # uncorrected, own_steps, fit
+
+    def each_term(self) -> Iterator[tuple[Term, np.ndarray]]:
+        return self.model.each_term(self.theta)
+
+    @property
+    def free_parameters(self) -> int:
+        """Rotating a term's factors changes nothing, so some of its loadings do not count."""
+        rotations = sum(term.factors * (term.factors - 1) // 2 for term in self.model.terms)
+        return len(self.theta) - rotations
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.free_parameters - self.loglik)
+
+    def components(self, envs: Sequence[str] | Any = ()) -> list[tuple[str, float, float, bool]]:
+        """The name, estimate, standard error and boundary flag of each parameter but loadings."""
+        found, errors = [], np.sqrt(self.covariance.diagonal().clip(0))
+        for k, (name, kind, env) in enumerate(self.model.parameters):
+            if kind != "loading":
+                value = 0.0 if self.at_boundary[k] and kind != "correlation" else self.theta[k]
+                label = name if env is None else f"{name}:{envs[env]}"
+                found.append((label, float(value), float(errors[k]), bool(self.at_boundary[k])))
+        return found
+
+    def is_zero(self, terms: Sequence[Term]) -> bool:
+        each = zip(self.model.terms, self.model.spans, strict=False)
+        return all(self.at_boundary[span].all() for term, span in each if term in terms)
+
+    def with_terms(self, terms: Sequence[Term]) -> "Fit":
+        """The same fit with more or fewer terms: right only if their variances are zero."""
+        model, spans = self.model.with_terms(terms), self.model.spans
+        old = dict(zip([*self.model.terms, None], spans, strict=True))
+        source = np.full(len(model.parameters), -1)
+        for term, span in zip([*terms, None], model.spans, strict=True):
+            if term in old:
+                source[span] = np.arange(old[term].start, old[term].stop)
+        covariance = np.pad(self.covariance, (0, 1), constant_values=np.nan)
+        return replace(
+            self,
+            model=model,
+            theta=np.append(self.theta, 0)[source],
+            covariance=covariance[np.ix_(source, source)],
+            at_boundary=np.append(self.at_boundary, True)[source],
+        )
+
+    # --- BLUPs: (G x K) Z'Py.
+
+    def blups(self, terms: Sequence[Term] = (), levels: np.ndarray | None = None) -> np.ndarray:
+        """Levels by environments: the sum of these terms' effects, or of all, on the same levels.
+
+        One more column, the last, is for an average or new environment: it has the mean of what
+        the environments share, and nothing that is particular to one.
+        """
+        model, total = self.model, np.zeros(())
+        for term, own in self.each_term():
+            if terms and term not in terms:
+                continue
+            if term.within_env:
+                cells = model.cells(term, self.py[:, None])[:, :, 0]
+                effects = _times(term, own, cells * term.variances(own, model.envs), levels)
+                total = total + np.pad(effects, ((0, 0), (0, 1)))
+            else:
+                loadings = term.loadings(own, model.envs)
+                scores = self.scores(term, levels)
+                total = total + scores @ np.vstack([loadings, loadings.mean(axis=0)]).T
+        return total
+
+    def scores(self, term: Term, levels: np.ndarray | None = None) -> np.ndarray:
+        """Levels by factors: the standard effects that a shared term's loadings multiply."""
+        model, own = self.model, dict(self.each_term())[term]
+        weighted = term.loadings(own, model.envs)[model.env] * self.py[:, None]
+        return _times(term, own, sums(model.levels(term), weighted, len(term.structure)), levels)
+
+    # --- Prediction-error variances.
+
+    @cached_property
+    def solved(self) -> SolvedEquations:
+        """Only for a sparse model, as are `main_effects` and `fixed_effects`."""
+        return Equations(self.model).at(self.theta)
+
+    def _estimates(self, values: np.ndarray, rows: Design) -> Estimates:
+        errors, equal = self.solved.variances(rows), np.full((len(values), 1), 1 / len(values))
+        with_mean = rows.times(self.solved.factor.solve(rows.transposed_times(equal)))[:, 0]
+        return Estimates(values, errors, (errors - 2 * with_mean + with_mean.mean()).clip(0))
+
+    def main_effects(self, terms: Sequence[Term]) -> Estimates:
+        """The sum of these terms, in an average environment."""
+        return self._estimates(self.blups(terms)[:, -1], self.solved.main_effects(list(terms)))
+
+    def fixed_effects(self, places: np.ndarray, added: np.ndarray) -> Estimates:
+        """Some of the fixed effects, each plus the same combination of them all. A place of -1
+        stands for an effect that was aliased, and so is zero."""
+        size = self.solved.design.size
+        rows = Design(places.clip(0)[:, None], (places >= 0)[:, None] * 1.0, size)
+        own = self._estimates(np.append(self.effects, 0)[places] + added @ self.effects, rows)
+        common = np.pad(added, (0, size - len(added)))
+        with_common = self.solved.factor.solve(common[:, None])[:, 0]
+        return replace(own, errors=own.errors + 2 * rows.times(with_common) + common @ with_common)
+
+    def precision_of(self, design: Design) -> np.ndarray:
+        """Z'PZ for this Z, a few columns at a time."""
+        model, found = self.model, np.empty((design.size, design.size))
+        projection = None if model.is_sparse else blocks_of(model).projection(self.theta)
+        for part in slices(design.size, _CELLS_AT_ONCE // len(model) + 1):
+            columns = design.times(np.eye(design.size, part.stop - part.start, -part.start))
+            projected = projection.times(columns) if projection else self.solved.fitted(columns)[1]
+            found[:, part] = design.transposed_times(projected)
+        return found
+
+    def cell_errors(self, slopes_in: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Individuals by environments: the error variance of each predicted value.
+
+        `slopes_in` gives everyone's covariates in an environment.
+        """
+        if self.model.is_sparse:
+            return Equations(self.model, every_cell=True).at(self.theta).cell_errors(slopes_in)
+        return blocks_of(self.model).inverse(self.theta).cell_errors(slopes_in)
+
+
+def _times(term: Term, own: np.ndarray, columns: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+    if rows is not None and isinstance(term.structure, Kinship):
+        return term.structure.matrix[rows] @ columns
+    product = term.structure.times(columns, term.rho(own))
+    return product if rows is None else product[rows]
