@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from isal import isal_zlib
 
+from picnc_r.core import journal
 from picnc_r.core.memory import slices
 from picnc_r.io.files import BGZF_END, as_bytes, constant_text, joined_text
 from picnc_r.io.vcf import Vcf, VcfBlock
@@ -144,7 +145,10 @@ def _write_indexed(
                 itertools.chain(head, (as_bytes(pc.ascii_rtrim(p, "\n")) for p in parts)), path
             )
     is_long = bool((place % (1 << 40)).max() >= _LONGEST_FOR_TBI - 1_000_000)
-    pysam.tabix_index(str(path), preset="vcf", csi=is_long)
+    try:
+        pysam.tabix_index(str(path), preset="vcf", csi=is_long)
+    except OSError:
+        journal.warn(f"{path.name} has no index, since tabix cannot index its positions.")
 
 
 def _write_bgzf(pieces: Iterable[bytes], path: Path) -> None:

@@ -1,5 +1,7 @@
 """From alleles to candidates: joint changes, the rules' scores, choices, direction and load."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
 import pysam
@@ -9,6 +11,7 @@ import picnc_r
 from picnc_r import PicncError
 from picnc_r.io import files
 from picnc_r.methods.genome.hgvs import spelled
+from tests.support import shared
 from tests.variants import toy
 
 CODONS = {residue: codon for codon, residue in toy.CODE.items()}
@@ -181,6 +184,7 @@ def test_a_region_and_two_samples(tmp_path):
     out = tmp_path / "out"
     result = score(tmp_path, CHOICES, "xyz", region="c1:5-0,100", between=["x", "y"], out=out)
     assert list(result.scores["hgvs_p"]) == [f"p.{spelled(PROTEIN[9])}10Ter", "p.Leu2Gln"]
+    assert list(result.scores["alt_in"]) == ["y", "x"]
     assert list(result.skipped["reason"]) == ["same_in_both", "not_called_in_both"]
     assert result.record["counts"]["skipped: outside_region"] == 2
     assert [record.pos for record in pysam.VariantFile(out / "scores.vcf.gz")] == [5, 28]
@@ -211,3 +215,19 @@ def test_an_unsorted_vcf_is_sorted_and_indexed(tmp_path):
 def test_a_bad_choice(options, message, tmp_path):
     with pytest.raises(PicncError, match=message):
         score(tmp_path, CHOICES, "xyz", **options)
+
+
+def test_losses_of_essential_genes_lead_a_real_interval(tmp_path):
+    """Added to 30 yeast genes: a splice donor of ACT1, a frameshift in SEC53, a stop in CAK1."""
+    folder, fungi = shared("variants/yeast_s288c"), sorted(shared("relatives/yeasts").iterdir())
+    lines = gzip.decompress((folder / "snps.vcf.gz").read_bytes()).decode().splitlines()
+    lines = [line for line in lines if line.startswith(("#", "chrVI\t"))]
+    for pos, ref, alt in [(55808, "C", "T"), (45454, "CA", "C"), (80167, "GAT", "TTA")]:
+        lines.append("\t".join(["chrVI", str(pos), "added", ref, alt, *"...", "GT", *"0001000"]))
+    (tmp_path / "a.vcf").write_text("\n".join(lines))
+    given = folder / "genome.fa.gz", folder / "genes.gff3.gz", tmp_path / "a.vcf"
+    result = picnc_r.score(None, *given, region="VI:21969-88356", relatives=fungi[::12], quiet=True)
+    top = result.scores.head(10).query("id == 'added'")
+    assert len(result.scores) > 200
+    assert set(top["consequence"]) == {"splice_donor", "frameshift", "stop_gained"}
+    assert top["evidence"].str.match(r"loses 9\d% of the protein").all()

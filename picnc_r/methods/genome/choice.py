@@ -18,6 +18,7 @@ OUTSIDE = "outside_region"
 class Choice:
     region: tuple[int, int] | None = None  # half-open coordinates
     samples: tuple[int, int] | None = None  # columns of the VCF
+    words: str = ""  # for a summary, such as ' in chr1:1-500'
 
     def __bool__(self) -> bool:
         return bool(self.region or self.samples)

@@ -12,6 +12,7 @@ from picnc_r.io.vcf import Vcf, VcfBlock
 from picnc_r.methods.genome.sequences import overlapping_intervals
 
 PHASES = (None, "unknown", "partly", "likely_together", "together")
+JOINT_PHASES = PHASES[-2:]  # of an allele that is judged with its companions
 _UNKNOWN, _PARTLY, _LIKELY_TOGETHER, _TOGETHER = range(1, len(PHASES))
 _CODONS_OUT_OF_FRAME = 100  # a longer stretch nearly always holds a stop
 

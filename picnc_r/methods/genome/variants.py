@@ -240,11 +240,11 @@ class _Sorter:
             reason, unchosen = rows["reason"], rows["unchosen"]
             columns = [*_SPELLING, "gene", "maf", "reason"]
             if self._snvs_alone:
-                classes = {n: e.consequence for n, e in self.effects.items() if e.consequence}
-                rows["consequence"] = pd.Series(classes, dtype="str")
-                reason = reason.mask((reason == "") & (rows["site"] < 0), "noncoding")
-                is_sound = ~reason.isin(["failed_filter", *FAULTS[1:4]])
-                reason = reason.mask(is_sound & ~rows["is_snv"], "not_a_snv")
+                effects = map(self.effects.get, rows.index)
+                rows["consequence"] = pd.array(
+                    [(e and e.consequence) or None for e in effects], "str"
+                )
+                reason = _reasons_of_the_paper(rows)
                 columns.append("consequence")
             is_chosen = (unchosen == "") | (
                 (unchosen != OUTSIDE) & ~reason.isin(["", "synonymous"])
@@ -258,6 +258,13 @@ class _Sorter:
         return pd.concat(kept), skipped, +reasons
 
 
+def _reasons_of_the_paper(rows: pd.DataFrame) -> pd.Series:
+    """It has no place for splice changes, nor for any allele but a SNV."""
+    reason = rows["reason"].mask((rows["reason"] == "") & (rows["site"] < 0), "noncoding")
+    faults = ["failed_filter", "unknown_sequence", "past_sequence_end", "ref_mismatch"]
+    return reason.where(rows["is_snv"] | reason.isin(faults), "not_a_snv")
+
+
 def _rows(allele: np.ndarray, gene: np.ndarray | int, reason: object) -> pd.DataFrame:
     blank = np.zeros(len(allele), np.uint8)
     columns = {"allele": allele, "gene": gene, "reason": reason}
@@ -267,9 +274,10 @@ def _rows(allele: np.ndarray, gene: np.ndarray | int, reason: object) -> pd.Data
 def _overwritten(table: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
     """The table with these values, missing ones too, in those of their rows that it has."""
     source = values.index.get_indexer(table.index)
-    if not (source >= 0).any():
+    is_new, rows = source >= 0, np.arange(len(table))
+    if not is_new.any():
         return table
-    rows = np.where(source < 0, np.arange(len(table)), len(table) + source)
+    values, rows[is_new] = values.take(source[is_new]), len(table) + np.arange(is_new.sum())
     both = {n: pd.concat([table[n], values[n].astype(table[n].dtype)]) for n in values.columns}
     return table.assign(**{name: column.array.take(rows) for name, column in both.items()})
 

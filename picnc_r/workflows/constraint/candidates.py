@@ -1,5 +1,7 @@
 """The reasons for a variant's score: in words for scores.tsv, and in pictures for the report."""
 
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -8,9 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from picnc_r.io.files import constant_text, file_labels, joined_text
-from picnc_r.methods.genome.consequences import IN_FRAME, SPLICE_SITES
+from picnc_r.io.files import constant_text, joined_text
+from picnc_r.methods.genome.choice import Choice
+from picnc_r.methods.genome.consequences import IN_FRAME, LOSSES_OF_FUNCTION, SPLICE_SITES
 from picnc_r.methods.genome.hgvs import UNKNOWN_PROTEIN
+from picnc_r.methods.genome.linkage import JOINT_PHASES
 from picnc_r.methods.homology.alignment import Alignment
 from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.amino_acids import (
@@ -23,6 +27,7 @@ from picnc_r.methods.proteins.amino_acids import (
 )
 from picnc_r.runtime.report import COLOURS, GREY, Section
 from picnc_r.workflows.constraint.annotation import Annotation
+from picnc_r.workflows.constraint.harm import HARMFUL
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,7 +64,7 @@ def evidence_in_words(table: pd.DataFrame, annotation: Annotation, is_paper: boo
         (is_loss & ~is_spared & (kind != "stop_lost"), "loses {}% of the protein", lost),
         (kind == "stop_lost", "reads on past the stop"),
         (is_spared, "the intron is outside the CDS, or gains the usual GT or AG"),
-        (is_loss, "losing this gene scores {}", gene_harm),
+        (is_loss, "losing all of this gene would score {}", gene_harm),
         (is_loss & is_aligned, "{} homologs align here", homologs),
         (kind.isin(IN_FRAME), "keeps the frame, and is scored by the residues that it touches"),
         ((kind == "missense") & ~is_missense, "scored by the worst of its changed residues"),
@@ -88,7 +93,7 @@ def evidence_in_words(table: pd.DataFrame, annotation: Annotation, is_paper: boo
             words["derived"] == "ref",
             "close relatives have ALT, so the reference's allele is derived",
         ),
-        (words["derived"] == "ref", "the reference's allele scores {}", value["ref_harm"].round(2)),
+        (words["derived"] == "ref", "the reference's allele scores {}", value["ref_harm"].round(3)),
         *((words["phase"] == phase, text, words["linked_to"]) for phase, text in _PHASES.items()),
     ]
     parts = (_clause(*clause) for clause in clauses if clause[0].any())
@@ -107,53 +112,109 @@ def _clause(holds: pd.Series, text: str, *values: pd.Series) -> pa.Array:
 
 # --- In the report.
 
-_LISTED, _DRAWN_OF_A_CHOICE, _DRAWN_OF_ALL = 25, 10, 3
+_LISTED, _DRAWN_OF_A_CHOICE, _DRAWN_OF_ALL = 20, 10, 3
 _FLANK, _HOMOLOGS_DRAWN = 10, 10
 _HOW_TO_READ = (
-    "Left: the protein, with the score of each of its variants in this run. This variant is red, "
-    "and so is the part that it removes or disturbs."
+    " Below the table, each of the first few has a picture of its protein, with the scores of all "
+    "its variants in this run. The variant is red, and so is the part that it removes or disturbs."
 )
 _HOW_TO_READ_RELATIVES = (
-    " Grey shows the share of homologs that have the reference's residue. Right: the alignment "
-    "around the site, with the closest homolog of each of up to ten files, from near to far, and "
-    "its identity. Blue residues are the reference's."
+    " Grey shows the share of homologs that have the reference's residue. Beside it stands the "
+    "alignment around the site: up to ten homologs from near to far, each with its file and its "
+    "identity to the protein. Blue residues are the same as the reference's."
 )
+_OF_THE_REFERENCE = (
+    "Here the close relatives have ALT, so it is the reference's allele that is new, or derived, "
+    "and may do harm. These variants are candidates too, whatever their rank. ref_harm is the "
+    "score of the change from ALT to the reference's allele."
+)
+
+
+def repeats_a_joint_change(ranked: pd.DataFrame) -> pd.Series:
+    """Alleles that make one change together have a row each. True for all but the first."""
+    is_joint = ranked.reindex(columns=["phase"])["phase"].isin(JOINT_PHASES)
+    repeats = ranked.loc[is_joint, ["gene", "aa_pos", "hgvs_p"]].duplicated()
+    return repeats.reindex(ranked.index, fill_value=False)
 
 
 def candidate_sections(
-    ranked: pd.DataFrame, annotation: Annotation, relatives: Relatives | None, is_chosen: bool
+    ranked: pd.DataFrame, annotation: Annotation, relatives: Relatives | None, choice: Choice
 ) -> list[Section]:
     """`ranked` is indexed by the annotation's rows."""
-    top = ranked.head(_LISTED)
-    listed = pd.DataFrame(
-        {
-            "rank": np.arange(len(top)) + 1,
-            "place": top["chrom"] + ":" + top["pos"].astype("str"),
-            "gene": top["gene_name"].fillna(top["gene"]),
-            "consequence": top["consequence"].str.replace("_", " "),
-            **{name: top[name].map(_shortened) for name in ("hgvs_c", "hgvs_p")},
-            **top.filter(["picnc", "derived"]).round(3),
-            **top.filter(["carriers"]).map(partial(_shortened, width=22), na_action="ignore"),
-        }
-    )
-    text = "The first rows of scores.tsv, whose column `evidence` gives the reasons for each score."
-    if "derived" in top:
-        text += " The derived allele is the one that the close relatives lack."
+    rows = ranked.assign(rank=np.arange(len(ranked)) + 1)[~repeats_a_joint_change(ranked)]
+    text = "The first rows of scores.tsv."
+    if not annotation.variants:
+        return [Section("Top variants", text, table=_listed(rows, "picnc"))]
+
+    def explained(top: pd.DataFrame, count: int) -> Iterator[Section]:
+        for row in top.index[:count]:
+            yield Section(*_described(top.loc[row]), _picture(ranked, row, annotation, relatives))
+
+    text += f" Its column named evidence gives the reasons for each score.{_HOW_TO_READ}"
+    text += _HOW_TO_READ_RELATIVES * bool(relatives)
+    count = _DRAWN_OF_A_CHOICE if choice else _DRAWN_OF_ALL
     sections = [
-        Section(
-            "Top variants",
-            text if annotation.variants else "The first rows of scores.tsv.",
-            table=listed,
-        )
+        Section("Top variants", text, table=_listed(rows, "picnc")),
+        *explained(rows, count),
     ]
-    drawn = (_DRAWN_OF_A_CHOICE if is_chosen else _DRAWN_OF_ALL) if annotation.variants else 0
-    for number, row in enumerate(top.index[:drawn], 1):
-        title, text = _described(top.loc[row])
-        if number == 1:
-            text += f" {_HOW_TO_READ}{_HOW_TO_READ_RELATIVES if relatives else ''}"
-        picture = _picture(ranked, row, annotation, relatives)
-        sections.append(Section(f"{number}. {title}", text, picture))
+    if "ref_harm" in rows and len(own := rows[rows["ref_harm"] >= HARMFUL]):
+        own = own.sort_values("ref_harm", ascending=False, kind="stable")
+        title = "Harmful alleles of the reference"
+        sections.append(Section(title, _OF_THE_REFERENCE, table=_listed(own[:10], "ref_harm")))
+        sections += explained(own, count // 3)
+    if choice.region:
+        text = "Each variant's score by its position, with the genes of the highest named."
+        sections.insert(0, Section("The region", text, partial(_draw_region, rows)))
     return sections
+
+
+def _listed(rows: pd.DataFrame, score: str) -> pd.DataFrame:
+    top = rows.head(_LISTED)
+    hgvs_c = top["hgvs_c"]
+    if "phase" in top:
+        hgvs_c = hgvs_c.mask(top["phase"].isin(JOINT_PHASES), hgvs_c + " with " + top["linked_to"])
+    listed = {
+        "rank": top["rank"],
+        "place": top["chrom"] + ":" + top["pos"].astype("str"),
+        "gene": top["gene_name"].fillna(top["gene"]),
+        "consequence": top["consequence"].str.replace("_", " "),
+        "hgvs_c": hgvs_c.map(_shortened),
+        "hgvs_p": top["hgvs_p"].map(_shortened),
+        score: top[score].round(3),
+    }
+    if "alt_in" in top:
+        listed["ALT in"] = top["alt_in"]
+    elif "carriers" in top:
+        listed["carriers"] = top["carriers"].where(
+            top["n_carriers"] == 1, top["n_carriers"].astype("str")
+        )
+    return pd.DataFrame(listed)
+
+
+def _draw_region(rows: pd.DataFrame, figure: "Figure") -> None:
+    axes = figure.subplots()
+    figure.set_figheight(2.9)
+    is_loss = rows["consequence"].isin(LOSSES_OF_FUNCTION)
+    of_reference = rows.reindex(columns=["ref_harm"])["ref_harm"]
+    for label, scores, marker, colour in (
+        ("Missense and others", rows["picnc"][~is_loss], ".", COLOURS[0]),
+        ("Loss of function", rows["picnc"][is_loss], "o", COLOURS[1]),
+        ("The reference's allele", of_reference[of_reference >= HARMFUL], "v", COLOURS[2]),
+    ):
+        if len(scores):
+            style = {"color": colour, "label": label, "rasterized": len(scores) > 5000}
+            axes.plot(rows["pos"][scores.index] / 1000, scores, marker, **style)
+    width, named = np.ptp(rows["pos"]), list[int]()
+    highest = rows.assign(picnc=np.fmax(rows["picnc"], of_reference)).nlargest(100, "picnc")
+    for row in highest.drop_duplicates("gene").head(8).to_dict("records"):
+        if all(abs(row["pos"] - other) > width / 10 for other in named):
+            named.append(row["pos"])
+            name = row["gene"] if pd.isna(row["gene_name"]) else row["gene_name"]
+            place = row["pos"] / 1000, row["picnc"] + 0.04
+            axes.text(*place, _shortened(name, 14), ha="center", fontsize=8)
+    axes.set(xlabel=f"Position on {rows['chrom'].iloc[0]} (kb)", ylabel="Score", ylim=(-0.03, 1.12))
+    axes.ticklabel_format(useOffset=False)
+    figure.legend(loc="outside upper center", ncols=3)
 
 
 def _shortened(text: str, width: int = 30) -> str:
@@ -173,12 +234,12 @@ def _described(row: pd.Series) -> tuple[str, str]:
     elif count == 0:
         text += " No sample carries it."
     name = hgvs_c if hgvs_p == UNKNOWN_PROTEIN else hgvs_p
-    return f"{gene} {name} ({row['consequence'].replace('_', ' ')})", text
+    return f"{row['rank']}. {gene} {name} ({row['consequence'].replace('_', ' ')})", text
 
 
 def _picture(
     ranked: pd.DataFrame, row: int, annotation: Annotation, relatives: Relatives | None
-) -> "partial[None]":
+) -> Callable[["Figure"], None]:
     """All is read now, since a result can be saved after the cache of hits has gone."""
     assert annotation.variants
     gene, (variant,) = annotation.mutations.gene, ranked.loc[[row]].to_dict("records")
@@ -189,18 +250,17 @@ def _picture(
     end = int(annotation.variants.effects["end"].get(row, usual))
     others = ranked.loc[np.flatnonzero(gene == gene[row]), ["aa_pos", "picnc"]]
     alignment = relatives.alignment(protein) if relatives else None
-    labels = file_labels(relatives.database.files, "") if relatives else []
+    files = relatives.database.files if relatives else ()
+    labels = [re.sub(r"(\.(fa|faa|fasta|pep|gz|xz|bz2|zst))+$", "", file.name) for file in files]
 
     def draw(figure: "Figure") -> None:
         figure.set_figheight(2.3 if alignment else 1.8)
-        panels = figure.subplots(
-            1, 2 if alignment else 1, squeeze=False, width_ratios=[1, 0.95][: 1 + bool(alignment)]
-        )[0]
+        panels = figure.subplots(1, 2 if alignment else 1, squeeze=False)[0]
         _draw_protein(panels[0], len(protein), others, row, (first, end), alignment)
         if alignment:
             _draw_alignment(panels[1], alignment, labels, first)
 
-    return partial(draw)
+    return draw
 
 
 def _draw_protein(

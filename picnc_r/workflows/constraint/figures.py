@@ -44,13 +44,14 @@ def annotation_sections(variants: pd.DataFrame, reasons: Counter[str] | None) ->
 
 def score_sections(tables: Mapping[str, pd.DataFrame], is_paper: bool) -> list[Section]:
     scores = tables["scores"]
-    genes = tables["gene_scores"].drop(columns=["transcript", "hgvs_c", "hgvs_p", "mean"])
+    shown = ["gene", "gene_name", "consequence", "highest", "variants", "harmful", "lof"]
+    genes = tables["gene_scores"][[*shown, "harmful_in_reference"]]
     sections = [
         Section(
             "Top genes",
             "The first rows of gene_scores.tsv: each gene's highest-scoring variant, then how many "
             "of its variants are harmful and derived, and how many of those are losses of function "
-            "(lof).",
+            "(lof). The last column counts the harmful derived alleles of the reference itself.",
             table=genes.rename(columns={"harmful_in_reference": "in reference"}),
             rows=15,
         ),
@@ -67,25 +68,19 @@ def score_sections(tables: Mapping[str, pd.DataFrame], is_paper: bool) -> list[S
         sections.insert(3, Section("Score against SIFT", text, partial(_against_sift, both)))
     if len(tables["edits"]):
         text = (
-            "Top variants within reach of a cytosine (CBE) or adenine (ABE) base editor, from "
-            "edits.tsv. Guides and PAM sites are not checked."
+            f"The first of the {len(tables['edits']):,} changes in edits.tsv that a cytosine (CBE) "
+            "or adenine (ABE) base editor can make. With a VCF, each undoes a harmful derived "
+            "allele. Guides and PAM sites are not checked."
         )
-        shown = [
-            "chrom",
-            "pos",
-            "gene",
-            "gene_name",
-            "hgvs_p",
-            "picnc",
-            "ref_harm",
-            "alt_frequency",
-        ]
-        edits = tables["edits"].filter([*shown, "edit", "editor", "strand"])
-        edits = edits.dropna(axis=1, how="all")
+        edits = tables["edits"].assign(gene=lambda t: t["gene_name"].fillna(t["gene"]))
+        shown = ["chrom", "pos", "gene", "hgvs_c", "hgvs_p", "picnc", "ref_harm"]
+        edits = (
+            edits.filter([*shown, "edit", "editor", "strand"]).head(10).dropna(axis=1, how="all")
+        )
         sections.append(Section("Base-editing targets", text, table=edits, rows=10))
     if "load" in tables:
         text = (
-            "The harmful derived alleles (a score of 0.5 or more) for which each sample is "
+            "The ranked, harmful derived alleles (a score of 0.5 or more) for which each sample is "
             "homozygous or heterozygous, and the losses of function (lof) among them. "
             + (
                 "The load is the sum of the scores of its ALT alleles."
@@ -102,12 +97,12 @@ def score_sections(tables: Mapping[str, pd.DataFrame], is_paper: bool) -> list[S
 def _evidence_section(scores: pd.DataFrame, evidence: pd.DataFrame) -> Section:
     text = "The variants that each source of evidence had a say in, and its mean share of the say."
     if "homologs" in scores:
-        alone = (scores["homologs"] == 0).sum()
+        alone = int((scores["homologs"] == 0).sum())
         text += (
             f" {alone:,} variants ({alone / len(scores):.1%}) have no aligned relative, so their "
-            "scores rest on the other sources and are less sure. The median variant has "
-            f"{scores['homologs'].median():g} aligned sequences."
-        )
+            "scores rest on the other sources and are less sure."
+        ) * bool(alone)
+        text += f" The median variant has {scores['homologs'].median():g} aligned sequences."
     else:
         text += " No relatives were given, so no variant has an aligned one."
     return Section("What the score rests on", text, table=evidence)

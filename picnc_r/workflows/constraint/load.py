@@ -41,6 +41,7 @@ def count_carriers(
     counted: pd.DataFrame,
     best: pd.Index,
     percentile: float,
+    between: tuple[int, int] | None,
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     """The columns of carriers, and the tables `load` and `burden`.
 
@@ -54,7 +55,13 @@ def count_carriers(
         rows["allele"].to_numpy(), gene, _calls
     ):
         part = rows.iloc[some]
-        carriers.append(_carriers(copies, vcf.samples).set_axis(part["row"]))
+        named = _carriers(copies, vcf.samples)
+        if between:
+            share = copies[:, between] / called[:, between].clip(1)
+            named["alt_in"] = pd.array(vcf.samples, "str").take(
+                np.take(between, share.argmax(axis=1))
+            )
+        carriers.append(named.set_axis(part["row"]))
         own = (own - covers[some][:, some] @ own).clip(0)
         harmful, held = _harmful_copies(part, own, called)
         amounts = _amounts(held, called[harmful], has_gap[harmful])

@@ -46,6 +46,8 @@ class Candidates:
         return Choice(
             None if self.region is None else parse_region(self.region, genome),
             find_samples(self.between, vcf) if self.between and vcf else None,
+            f" of {self.region}" * bool(self.region)
+            + f" that differ between {' and '.join(self.between or ())}" * bool(self.between),
         )
 
 

@@ -13,12 +13,18 @@ from picnc_r.io.vcf import Vcf
 from picnc_r.methods.genome.choice import Choice
 from picnc_r.methods.genome.consequences import LOSSES_OF_FUNCTION
 from picnc_r.methods.genome.conservation import Conservation
+from picnc_r.methods.genome.hgvs import UNKNOWN_PROTEIN
+from picnc_r.methods.genome.linkage import JOINT_PHASES
 from picnc_r.methods.genome.mutations import Mutations
 from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.runtime.results import Result
 from picnc_r.workflows.constraint.annotation import Annotation, annotate_changes
-from picnc_r.workflows.constraint.candidates import candidate_sections, evidence_in_words
+from picnc_r.workflows.constraint.candidates import (
+    candidate_sections,
+    evidence_in_words,
+    repeats_a_joint_change,
+)
 from picnc_r.workflows.constraint.evidence import Evidence, sources_of
 from picnc_r.workflows.constraint.figures import annotation_sections, score_sections
 from picnc_r.workflows.constraint.harm import (
@@ -111,7 +117,7 @@ def rank(
         write_vcf = partial(write_scored_vcf, vcf, by_allele, whole=not choice)
         if vcf.samples:
             carriers, of_samples = count_carriers(
-                vcf, variants, table, counted, best.index, shortlist
+                vcf, variants, table, counted, best.index, shortlist, choice.samples
             )
             table = table.join(carriers)
             if scorer.is_paper:
@@ -134,9 +140,9 @@ def rank(
         "evidence": rests_on,
     }
     return Result(
-        _summary(scores, scorer.model),
+        _summary(scores, scorer.model, choice),
         {**tables, **annotation.side_tables()},
-        candidate_sections(ranked, annotation, scorer.relatives, is_chosen=bool(choice))
+        candidate_sections(ranked, annotation, scorer.relatives, choice)
         + score_sections(tables, scorer.is_paper)
         + annotation_sections(scores, variants.reasons if variants else None),
         {
@@ -156,7 +162,7 @@ def _best_rows(picnc: pd.Series, allele: np.ndarray) -> np.ndarray:
 def _track(table: pd.DataFrame, annotation: Annotation) -> pd.DataFrame:
     """A browser knows the sequences by the genome's names, which the VCF's may not be."""
     coding, gene = annotation.reference.coding, annotation.mutations.gene
-    name = table["hgvs_p"].where(table["hgvs_p"] != "p.?", table["hgvs_c"])
+    name = table["hgvs_p"].where(table["hgvs_p"] != UNKNOWN_PROTEIN, table["hgvs_c"])
     track = table[["pos", "ref", "picnc"]].assign(
         chrom=coding.genes["chrom"].astype("str").array.take(gene),
         label=table["gene_name"].fillna(table["gene"]) + ":" + name,
@@ -164,9 +170,10 @@ def _track(table: pd.DataFrame, annotation: Annotation) -> pd.DataFrame:
     return track.take(np.lexsort([table["pos"].to_numpy(), coding.column("sequence")[gene]]))
 
 
-def _summary(scores: pd.DataFrame, model: Model | None) -> str:
+def _summary(scores: pd.DataFrame, model: Model | None, choice: Choice) -> str:
     """Also counts, for run.json, what the ranks rest on."""
     text = f"Ranked {len(scores):,} nonsynonymous variants in {scores['gene'].nunique():,} genes"
+    text += choice.words
     if "left_out" in scores:
         unseen = int(scores["left_out"].isna().sum())
         journal.count("scored by a forest that left their chromosome out", len(scores) - unseen)
@@ -174,7 +181,7 @@ def _summary(scores: pd.DataFrame, model: Model | None) -> str:
     if "homologs" in scores:
         alone = int((scores["homologs"] == 0).sum())
         journal.count("variants with no aligned relative", alone)
-        text += f"; {alone:,} have no aligned relative"
+        text += f"; {alone:,} have no aligned relative" * bool(alone)
         if alone > len(scores) / 2:
             journal.warn(
                 f"No relative aligns at {alone / len(scores):.0%} of the variants, whose scores "
@@ -191,6 +198,7 @@ def _summary(scores: pd.DataFrame, model: Model | None) -> str:
 
 def gene_scores(ranked: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
     """Genes in the order of their best variant, which is the first of each in `ranked`."""
+    counted = counted.loc[ranked.index].mul(~repeats_a_joint_change(ranked), axis=0).astype(bool)
     rows = ranked.assign(
         harmful=counted["alt"],
         lof=counted["alt"] & ranked["consequence"].isin(LOSSES_OF_FUNCTION),
@@ -201,7 +209,8 @@ def gene_scores(ranked: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
     best = best[["gene_name", "transcript", "chrom", "pos", "consequence", "hgvs_c", "hgvs_p"]]
     summary = genes["picnc"].agg(highest="max", mean="mean", variants="size")
     counts = genes[["harmful", "lof", "harmful_in_reference"]].sum()
-    return pd.concat([best, summary, counts], axis=1).reset_index()
+    of_reference = genes[rows.columns.intersection(["ref_harm"])].max().add_prefix("highest_")
+    return pd.concat([best, summary, counts, of_reference], axis=1).reset_index()
 
 
 # --- The top variants that a base editor can reach.
@@ -227,7 +236,7 @@ def edit_targets(
     if restore:
         known = ranked.reindex(columns=["derived", "ref_harm", "phase"])
         # One edit would not undo a change that several alleles make together.
-        is_alone = ~known["phase"].isin(["together", "likely_together"])
+        is_alone = ~known["phase"].isin(JOINT_PHASES)
         frequency, least = frequency[ranked.index], max(ranked["picnc"][is_top].min(), HARMFUL)
         to_ref &= is_alone & (known["derived"] != "ref") & ~(frequency > 0.5)
         to_alt = is_alone & (known["ref_harm"] >= least) & ~(frequency < 0.5)
