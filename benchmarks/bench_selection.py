@@ -103,12 +103,12 @@ def barley(_):
         return
     records = pd.read_csv(data / "phenotypes.tsv", sep="\t")
     records.columns = ["id", "cycle", "type", "yield", "height", "DON"]
-    dosages = pd.read_csv(data / "dosages.tsv.gz", sep="\t", index_col="snp")
+    dosages = pd.read_csv(data / "dosages.tsv.gz", sep="\t")
     goal = {"trait": ["yield", "DON"], "lower": "DON", "index": ["yield=1", "DON=1"]}
     for cycle in ("C2", "C3"):
         earlier, new = records[records["cycle"] < cycle], records[records["cycle"] == cycle]
-        fit = picnc_r.gblup(earlier, dosages[earlier["id"]].reset_index(), **goal, **FAST)
-        ranked = picnc_r.predict(fit, dosages[new["id"]].reset_index(), **ONE_CORE).index
+        fit = picnc_r.gblup(earlier, dosages[["snp", *earlier["id"]]], **goal, **FAST)
+        ranked = picnc_r.predict(fit, dosages[["snp", *new["id"]]], **ONE_CORE).index
         seen = ranked.merge(new).dropna(subset=goal["trait"])
         print(f"{cycle}: {len(seen)} lines with records, from {len(earlier)}")
         for trait in goal["trait"]:

@@ -73,26 +73,28 @@ class CallStore:
 
 @numba.njit(cache=True, nogil=True)
 def _pack(dosages: np.ndarray) -> tuple[np.ndarray, bool]:
-    width, fractions = -(-dosages.shape[1] // 4), 0
+    width, has_fractions = -(-dosages.shape[1] // 4), False
     packed, codes = np.empty((len(dosages), width), np.uint8), np.zeros(4 * width, np.uint8)
-    for marker, calls in enumerate(dosages):
+    fours = codes.view(np.uint32)
+    for marker in range(len(dosages)):
+        calls, row = dosages[marker], packed[marker]
         for i in range(len(calls)):
             call = calls[i]
-            codes[i] = 1 + 2 * (call == 0) + (call == 1) - (call == 2)
-            fractions += (call > 0) & (call != 1) & (call != 2)
+            codes[i] = 3 if call == 0 else 2 if call == 1 else 0 if call == 2 else 1
+            has_fractions |= (call > 0) & (call != 1) & (call != 2)
         for i in range(width):
-            low = codes[4 * i] | codes[4 * i + 1] << 2
-            packed[marker, i] = low | codes[4 * i + 2] << 4 | codes[4 * i + 3] << 6
-    return packed, fractions == 0
+            row[i] = fours[i] | fours[i] >> 6 | fours[i] >> 12 | fours[i] >> 18
+    return packed, not has_fractions
 
 
 @numba.njit(cache=True, nogil=True)
 def _unpack(packed: np.ndarray, markers: np.ndarray, who: np.ndarray) -> np.ndarray:
     dosages = np.empty((len(markers), len(who)), np.float32)
+    places, shifts = (who >> 2).astype(np.uint32), (2 * (who & 3)).astype(np.uint8)
     for row, marker in enumerate(markers):
-        codes = packed[marker]
-        for column, i in enumerate(who):
-            dosages[row, column] = _DOSAGE_OF_CODE[codes[i >> 2] >> 2 * (i & 3) & 3]
+        codes, calls = packed[marker], dosages[row]
+        for i in range(len(who)):
+            calls[i] = _DOSAGE_OF_CODE[np.uint8(codes[places[i]] >> shifts[i] & 3)]
     return dosages
 
 
