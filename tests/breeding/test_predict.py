@@ -183,6 +183,18 @@ def test_a_candidate_is_predicted_alone_as_it_is_among_others(model, tmp_path):
         pd.testing.assert_frame_equal(alone, together[3:4].reset_index(drop=True), atol=1e-10)
 
 
+def test_an_allele_that_is_declared_but_not_carried_changes_nothing(model, expected, tmp_path):
+    """HapMap files often declare a wrong second allele, which only its carriers would correct."""
+    third = np.array([min(set("ACGT") - set(pair)) for pair in ALLELES])
+    own = DOSAGES[FITTED]
+    markers = MAP.assign(ref=np.where(own == 2, third, MAP["ref"]))
+    markers = markers.assign(alt=np.where(own == 0, third, MAP["alt"]))
+    vcf = as_vcf(tmp_path / "one.vcf", own[None], ["a"], markers)
+    for se in (True, False):
+        found = predict(model, vcf, se=se).predictions
+        assert found["predicted"][0] == pytest.approx(expected["predicted"][0], abs=1e-10)
+
+
 def test_where_strands_are_mixed_a_t_markers_count_as_absent(model, tmp_path):
     mixed = as_vcf(tmp_path / "mixed.vcf", markers=turned(MAP, np.arange(MARKERS) % 2 == 0))
     clear = (ALLELES != ["A", "T"]).any(axis=1)

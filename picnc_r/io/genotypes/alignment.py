@@ -22,18 +22,21 @@ _STRAY_CLASHES = 0.05  # of the markers that are found by both name and position
 class AlignedCalls:
     calls: PackedCalls
     rows: np.ndarray  # in the file, of each of the model's markers; -1 where it is absent
-    swapped: np.ndarray  # the file counts the other allele
+    signs: np.ndarray  # 1; -1 where the file counts the other allele; 0 where nobody has ours
 
     def dosages(self, markers: np.ndarray, who: np.ndarray | None = None) -> np.ndarray:
         dosages = self.calls.dosages(self.rows[markers].clip(0), who)
-        dosages[self.swapped[markers]] = 2 - dosages[self.swapped[markers]]
+        signs = self.signs[markers]
+        dosages[signs < 0] = 2 - dosages[signs < 0]
+        dosages[signs == 0] *= 0
         dosages[self.rows[markers] < 0] = np.nan
         return dosages
 
     def sums(self, scores: np.ndarray, who: slice) -> np.ndarray:
         """As `PackedCalls.sums`, with scores for the model's markers and alleles."""
         present = self.rows >= 0
-        own = np.where(self.swapped[:, None, None], scores[:, :, [2, 1, 0, 3]], scores)[present]
+        meant = np.array([[0, 0, 0, 3], [0, 1, 2, 3], [2, 1, 0, 3]])[self.signs]
+        own = np.take_along_axis(scores, meant[:, None], axis=2)[present]
         totals = self.calls.sums(self.rows[present], np.ascontiguousarray(own), who)
         return totals + scores[~present, :, 3].sum(axis=0)[:, None]
 
@@ -41,7 +44,7 @@ class AlignedCalls:
 def align_markers(
     ours: pd.DataFrame, theirs: pd.DataFrame, name: str, by: MatchBy = "auto"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each of ours: its row in the file `name`, or -1, and whether its alleles are swapped."""
+    """For each of ours: its row in the file `name`, or -1, and the sign of `AlignedCalls`."""
     if not len(theirs):
         raise PicncError(f"{name} has no markers.")
     ours, theirs = (t.assign(chrom=bare_chromosomes(t["chrom"])) for t in (ours, theirs))
@@ -62,8 +65,12 @@ def align_markers(
             rows = np.where(doubtful, -1, np.where(taken, other_rows, rows))
             swapped = np.where(taken, other_swapped, swapped) & (rows >= 0)
             turned, dropped = taken.sum(), doubtful.sum()
+    signs = np.where(swapped, -1, 1)
+    others = _with_third_alleles(ours[(rows < 0) & (not turned) & (by != "position")], theirs)
+    rows[others["row"]], signs[others["row"]] = others["partner"], others["sign"]
     counts = {
         "counted the other allele and were recoded": swapped.sum(),
+        "name a third allele": len(others),
         "were on the other strand": turned,
         "such as A/T and C/G were left out, since their strand cannot be told": dropped,
     }
@@ -74,7 +81,24 @@ def align_markers(
         f"{name} has {(rows >= 0).sum():,} of the model's {len(ours):,} markers"
         + "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     )
-    return rows, swapped
+    return rows, signs
+
+
+def _with_third_alleles(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """Markers of one name that share one allele. A file of few lines may not show the other."""
+    ours, theirs = (
+        t[["marker"]].assign(ref=t["ref"].str.upper(), alt=t["alt"].str.upper())
+        for t in (ours, theirs)
+    )
+    both = ours[~ours["marker"].isin(["", "."])].reset_index(names="row")
+    both = both.merge(theirs.reset_index(names="partner"), on="marker", suffixes=("", "_theirs"))
+    ref, alt = (
+        np.select([both[name] == both["alt_theirs"], both[name] == both["ref_theirs"]], [1, -1])
+        * (both[name] != "")
+        for name in ("ref", "alt")
+    )
+    both = both.assign(sign=alt)[(ref != 0) | (alt != 0)]
+    return both.sort_values("sign", key=abs, ascending=False, kind="stable").drop_duplicates("row")
 
 
 def _spelt_as(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:

@@ -52,7 +52,7 @@ def imputed_calls(
             donors = fitted.calls.dosages(order[flanked])
             store.append(np.hstack(on_threads(partial(fill, block, flanked, donors), parts)))
             advance(block.stop - block.start)
-    return AlignedCalls(store.calls(), np.argsort(order), np.zeros(len(order), bool))
+    return AlignedCalls(store.calls(), np.argsort(order), np.ones(len(order), int))
 
 
 def _voted(

@@ -80,7 +80,7 @@ def read_candidates(
         store = CallStore(len(ids))
         for rows in model.marker_blocks(len(ids)):
             store.append(np.hstack([each.dosages(rows) for each in aligned]))
-        calls = AlignedCalls(store.calls(), np.arange(count), np.zeros(count, bool))
+        calls = AlignedCalls(store.calls(), np.arange(count), np.ones(count, int))
     missing = (calls.calls.missing(calls.rows[calls.rows >= 0]) + (calls.rows < 0).sum()) / count
     twins = _fitted_twins(ids, calls, model)
     # Those who are in the model have its imputed calls already.
@@ -102,7 +102,7 @@ def _aligned(
 ) -> tuple[AlignedCalls, pd.DataFrame]:
     ours = model.markers.table
     theirs, calls = whole_panel(panel)
-    rows, swapped = align_markers(ours, theirs, panel.name, options.match_by)
+    rows, signs = align_markers(ours, theirs, panel.name, options.match_by)
     if (found := (rows >= 0).sum()) < max(options.min_markers * len(ours), 1):
         remedy = "Use the model's marker names, or positions and alleles of its assembly"
         raise PicncError(
@@ -112,14 +112,15 @@ def _aligned(
             + "."
         )
     is_sure = model.markers.alleles_are_sure and panel.has_alleles and not panel.assumes_alt
-    aligned = AlignedCalls(calls, rows, swapped ^ (options.counted_allele == "ref" and not is_sure))
+    is_reversed = options.counted_allele == "ref" and not is_sure
+    aligned = AlignedCalls(calls, rows, -signs if is_reversed else signs)
     _check_alleles(aligned, model, panel, is_sure or options.counted_allele is not None)
     _check_reference_calls(aligned, model, panel.name)
     return aligned, theirs
 
 
 def _listed(markers: pd.DataFrame) -> str:
-    first = markers.head(4)
+    first = markers.head(3)
     loci = first["chrom"] + ":" + first["pos"].astype(str) + " " + first["ref"] + "/" + first["alt"]
     return first_few((first["marker"] + (" " + loci).where(first["pos"] > 0, "")).str.strip(), 3)
 
@@ -178,7 +179,7 @@ def _check_reference_calls(aligned: AlignedCalls, model: MarkerModel, name: str)
     if len(present) == len(aligned.rows) or count > _SAMPLED:
         return
     p = model.markers.frequencies[present]
-    expected = (np.where(aligned.swapped[present], p, 1 - p) ** (2 * count)).sum()
+    expected = (np.where(aligned.signs[present] < 0, p, 1 - p) ** (2 * count)).sum()
     if expected > _FEWEST_RARE and all(
         (aligned.calls.dosages(aligned.rows[present[part]]) != 0).any(axis=1).all()
         for part in slices(len(present), 4096)

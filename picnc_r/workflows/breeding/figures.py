@@ -228,6 +228,8 @@ def _shortlist(tables: Tables, goal: Goal, options: CrossOptions) -> Section:
             f"Usefulness is the predicted mean of the best {100 * options.selected:g}% of a "
             f"cross's {lines}. "
         )
+    else:
+        text += "With --map, the ranking would also allow for the variance of their progeny. "
     text += goal.index_text if by_index else best_ends(goal.signs)
     first = ["rank", "parent1", "parent2", merit, "relationship"]
     table = shortlist[[*first, *shortlist.columns.drop([*first, "progeny_mean"], errors="ignore")]]

@@ -118,6 +118,8 @@ class Selection:
         population = self._study.population
         kernels = {"additive": population.additive, **self._study.kernels}
         kernels.pop(LINE, None)
+        if not (self._markers or self._are_hybrids):  # a ready matrix says nothing of new crosses
+            kernels.pop("dominance", None)
         return Parents(
             population.genotyped,
             {name: kernel.of_crosses for name, kernel in kernels.items()},

@@ -184,6 +184,8 @@ def load_model(path: Path) -> Model:
     journal.checksum(folder)
     try:
         described = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
+        if "kind" in described:
+            raise PicncError(f"The model {folder} predicts traits. Give it to `picnc predict`.")
         if (version := described.pop("format_version")) > FORMAT_VERSION:
             raise PicncError(f"The model {folder} is of a newer format. Upgrade picnc to use it.")
         if version == 1:
