@@ -65,6 +65,7 @@ def simulate(folder, times):
         "validate": {"scores": folder / "run"},
         "kinship": {"genotypes": files["vcf"], **FAST},
         "gblup": panel,
+        "predict": {"model": folder / "gblup", "genotypes": files["vcf"]},
         "prioritize": {**panel, **weights},
         "blues": {"phenotypes": paths["plots"], **hybrids, "design": "rep"},
         "met": {

@@ -268,6 +268,28 @@ def test_crosses_of_a_trials_parents_are_predicted_as_the_fit_ranked_them(kernel
     pd.testing.assert_frame_equal(listed[columns], best, atol=1e-5)
 
 
+@pytest.mark.parametrize("gxe", ["cs", "fa1"])
+def test_a_line_effect_belongs_to_the_tested_and_only_adds_to_the_error_of_others(gxe):
+    rng = np.random.default_rng(6)
+    own = Y[:FITTED] + rng.normal(0, 1.5, FITTED)
+    y = own[:, None] * [1, 0.6, 1.3, 0.9] + rng.normal(0, 0.5, (FITTED, 4))
+    records = pd.DataFrame(y, GENOTYPES["line"][:FITTED].rename("id")).melt(ignore_index=False)
+    settings = {"trait": "value", "env": "variable", "gxe": gxe, **options()}
+    fit = picnc_r.met(records.reset_index(), GENOTYPES, **settings)
+    ranked = fit.hybrids.set_index("id").loc[GENOTYPES["line"]]
+    assert ranked["environments"].eq(0).sum() == len(NEW)
+    columns = ["predicted", "se", "reliability"]
+    found = predict(fit, GENOTYPES).predictions
+    np.testing.assert_allclose(found[columns], ranked[columns], atol=1e-9)
+    clones = GENOTYPES.assign(line="clone " + GENOTYPES["line"])
+    new = predict(fit, clones).predictions
+    np.testing.assert_allclose(new["predicted"][FITTED:], found["predicted"][FITTED:], atol=1e-9)
+    assert (new["se"] > found["se"]).all()
+    assert np.std(new["predicted"] - found["predicted"]) > 0.1
+    quick = predict(fit, clones, se=False).predictions
+    np.testing.assert_allclose(quick["predicted"], new["predicted"], atol=1e-9)
+
+
 def test_a_table_that_counts_the_other_allele_is_refused_until_it_says_so(model, expected):
     reversed_ = dosage_table(2 - DOSAGES[FITTED:]).assign(line=NEW["line"])
     with pytest.raises(PicncError, match="--counted-allele ref"):

@@ -8,6 +8,7 @@ import pytest
 import picnc_r
 from picnc_r.io.table_formats import read_table
 from picnc_r.runtime import results
+from picnc_r.workflows.breeding import saved_model as genomic_models
 from picnc_r.workflows.constraint import model as saved_models
 from picnc_r.workflows.demo.genome import simulate_genome
 from tests.variants import toy
@@ -26,6 +27,16 @@ def test_a_stored_run_opens_and_its_model_scores_as_it_did(version, tmp_path):
     now = picnc_r.score(folder, *toy.write(tmp_path), quiet=True).scores
     now = then[["pos", "alt"]].merge(now)
     pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize("version", range(1, genomic_models.FORMAT_VERSION + 1))
+def test_a_stored_genomic_model_predicts_as_it_did(version):
+    """Of simulated hybrids, with dominance, line effects, marker weights, a map and an index."""
+    folder = HERE / f"genomic-format-{version}"
+    now = picnc_r.predict(folder, folder / "candidates.csv", crosses="all", quiet=True)
+    for name in ("parents", "predictions", "index"):
+        then = pd.read_csv(folder / f"{name}.csv")
+        pd.testing.assert_frame_equal(now.tables[name][then.columns], then, atol=1e-10, rtol=0)
 
 
 def test_a_format_1_run_is_of_the_papers_protocol():

@@ -277,7 +277,7 @@ class Crossing:
 
     def _same_side(self, pairs: np.ndarray) -> np.ndarray:
         first, second = self.parents.pools[pairs].T
-        in_both = self.parents.uses.all(axis=0)[pairs].any(axis=1)
+        in_both = self.parents.uses[:, pairs].all(axis=0).any(axis=-1)
         return (first == second) & ~in_both & self.parents.are_pools
 
     def _of_hybrids(
@@ -349,7 +349,9 @@ class Crossing:
         Where that leaves places, as among one family's lines, only each parent's own uses count.
         """
         everyone, rows = np.arange(len(self.parents.names)), list[int]()
-        pairs = np.array([self.parents.names.get_indexer(crosses[f"parent{k}"]) for k in (1, 2)]).T
+        pairs = np.array(
+            [self.parents.names.get_indexer(pd.Index(crosses[f"parent{k}"])) for k in (1, 2)]
+        ).T
 
         def families(pair: np.ndarray, closeness: float) -> np.ndarray:
             related = (self._relationship(parent, everyone) > closeness for parent in pair)

@@ -151,7 +151,7 @@ class Goal:
                 if not predictors[position].genetic_sd:
                     journal.warn(f"{trait} has no genetic variance, so the index ignores it")
                 coefficients[position] = self.signed_weights[trait] / unit if unit else 0
-            origin = coefficients @ [predictor.mean for predictor in predictors]
+            origin = float(coefficients @ [predictor.mean for predictor in predictors])
             found.append(Index({"group": group} if group else {}, positions, coefficients, origin))
         return found
 

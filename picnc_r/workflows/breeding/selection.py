@@ -62,13 +62,15 @@ def mapped(
     elif not options.cm_per_mb and not (own["cm"] > 0).any():
         return markers
     try:
-        found = places(markers.table, name, chart, options.cm_per_mb)
+        varies = np.abs(markers.frequencies - 0.5) < 0.5 - 1e-9  # the others have no effect
+        found = places(markers.table[varies].reset_index(drop=True), name, chart, options.cm_per_mb)
     except PicncError as error:
         if options.asks_for_map:
             raise
         journal.note(f"The centimorgans in the genotypes are not used: {error}")
         return markers
-    return replace(markers, table=markers.table.assign(**found))
+    found = found.set_axis(np.flatnonzero(varies)).reindex(markers.table.index)
+    return replace(markers, table=markers.table.assign(**found.fillna({"linkage_group": ""})))
 
 
 class Selection:
