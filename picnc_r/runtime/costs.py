@@ -19,7 +19,7 @@ RATES = {
     "R bagging": 3e-7,
     "R random-forest": 1e-7,
     "R boosting": 2e-8,
-    # A floating-point operation of ESM-2; a residue through UniRep.
+    # A floating-point operation of ESM-2; a residue through UniRep. Between AVX2's and AVX-512's.
     "esm2 on cpu": 1 / 1.6e11,
     "esm2 on cuda": 1 / 1e13,
     "unirep on cpu": 1 / 3.5e4,

@@ -120,7 +120,7 @@ def linear(x: np.ndarray, panels: np.ndarray) -> np.ndarray:
 
 _LIMIT = 40  # of an exponent. It keeps away both overflow and subnormal numbers, which are slow.
 # The minimax polynomial for (2 ** y - 1) / y between -1/2 and 1/2.
-_SERIES = tuple(_f32([0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272]))
+_SERIES = tuple(map(_f32, [0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272]))
 _ROUNDER = _f32(1.5 * 2**23 + 127)  # a sum with it has the rounded term's exponent in its last bits
 
 

@@ -170,7 +170,7 @@ def _need_reader(file: Path) -> None:
 
 
 def _readers(file: Path) -> Readers:
-    """Tensors are read one at a time, so that a large model is never in memory twice."""
+    """Tensors are read one at a time, so that a large model is never copied whole."""
     import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
     from safetensors import SafetensorError, safe_open
 
