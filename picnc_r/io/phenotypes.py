@@ -18,6 +18,7 @@ from picnc_r.io.table import (
 )
 
 # The long layouts of Field Book, BrAPI, and R's and pandas' `melt`.
+_VALUE_HEADINGS = ("value", "blue")  # `blues` writes a long table too
 _TRAIT_HEADINGS = ("trait", "trait_name", "observationVariableName", "variable")
 _ENTRY_TYPES = ("entry_type", "entryType", "plot_type", "type", "role")
 _FILLER = r"(?i)(fill(er)?|border|buffer|empty|blank)s?([ _-]?(plot|row))?[ _-]?\d*"
@@ -72,7 +73,7 @@ def read_traits(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
 
 def _listed_traits(table: Table) -> np.ndarray:
     column = table.find(*_TRAIT_HEADINGS)
-    return table.text(column) if column and table.find("value") else np.array([], object)
+    return table.text(column) if column and table.find(*_VALUE_HEADINGS) else np.array([], object)
 
 
 def _trait(table: Table, name: str) -> tuple[str, np.ndarray]:
@@ -84,7 +85,7 @@ def _trait(table: Table, name: str) -> tuple[str, np.ndarray]:
             f"{table.name} has no trait {name!r}. Its rows hold {first_few(pd.unique(listed), 12)}."
         )
     values = np.full(len(table), np.nan)
-    values[listed == name] = table.where(listed == name).numbers("value")
+    values[listed == name] = table.where(listed == name).numbers(table.require(*_VALUE_HEADINGS))
     return name, values
 
 
@@ -94,7 +95,9 @@ def require_one_trait_a_column(table: Table, traits: Collection[str], keys: pd.D
     stacked = [name for name in traits if table.find(name)]
     if column and stacked and _varies_within(table.text(column), keys):
         names = pd.unique(table.text(column))
-        how = f"--trait {names[0]}" if table.find("value") else f"--only {column}={names[0]}"
+        how = (
+            f"--trait {names[0]}" if table.find(*_VALUE_HEADINGS) else f"--only {column}={names[0]}"
+        )
         raise PicncError(
             f"{table.name}: the column {stacked[0]!r} holds several traits, which {column!r} names "
             f"({first_few(names)}). Choose one, as in {how}."

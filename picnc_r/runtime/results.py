@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 import signal
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -25,6 +27,19 @@ FORMAT_VERSION = 2
 RECORD = "run.json"
 _LOCK, _STAGING = ".picnc-lock", ".picnc-partial"
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
+
+
+# What reading a damaged model's JSON and arrays can raise.
+DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    BadZipFile,
+    zlib.error,
+)
 
 
 def read_record(folder: Path) -> dict[str, Any]:

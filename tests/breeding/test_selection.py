@@ -166,11 +166,17 @@ def test_two_pools_are_crossed_with_each_other_and_judged_within_themselves():
     assert set(new["id"]) == {f"D9/F{k}" for k in [*range(8), 9]} | {f"D{k}/F9" for k in range(8)}
 
 
-def test_met_ranks_the_lowest_first():
+def test_met_takes_the_traits_of_blues_by_name_and_ranks_the_lowest_first():
     parents, records = hybrid_trial()
-    fit = picnc_r.met(
-        records, parents, trait="y", parents=("mother", "father"), lower="y", **options()
-    )
-    assert fit.hybrids["predicted"].is_monotonic_increasing
-    assert fit.sections[0].table["id"].iloc[0] == fit.hybrids["id"].iloc[0]
-    assert "Lower is taken as better for y." in fit.summary
+    errors = np.random.default_rng(4).normal(size=(2, 2 * len(records)))
+    plots = pd.concat([records, records]).assign(wet=lambda t: t["y"] + errors[0])
+    means = picnc_r.blues(
+        plots.assign(y=plots["y"] + errors[1]), trait=["y", "wet"], quiet=True
+    ).blues
+    goal = {"trait": ["y", "wet"], "lower": "wet", "index": ["y=1", "wet=1"], "se": "se"}
+    fit = picnc_r.met(means, parents, parents=("mother", "father"), **goal, **options())
+    wet = fit.hybrids.query("trait == 'wet'")
+    assert wet["predicted"].is_monotonic_increasing
+    assert fit.sections[0].table.query("trait == 'wet'")["id"].iloc[0] == wet["id"].iloc[0]
+    assert "lower is taken as better for wet." in fit.summary
+    assert len(fit.index) == len(wet)

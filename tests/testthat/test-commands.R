@@ -24,5 +24,10 @@ test_that("data frames go to the command line and come back, with names as typed
                      dominance = FALSE, percentile = 0, out = tempfile("with space"))
   expect_setequal(run$predictions$id, hybrids$hybrid)
   expect_equal(run$variances$variance, read_picnc(example("gblup"))$variances$variance, tolerance = 1e-6)
+  new <- parents[rep(run$combining_abilities$parent[1], 2), ]
+  rownames(new) <- c("007", "twin")
+  found <- predict(run, new, quiet = TRUE)
+  expect_identical(found$id, rownames(new))
+  expect_gt(found$predicted[1], mean(run$predictions$predicted))
   expect_error(picnc_gblup(phenotypes = hybrids, genotypes = parents, trait = "absent"), "no column")
 })

@@ -45,6 +45,8 @@ def _traits_named(pieces: Sequence[str], traits: Collection[str], option: str) -
         raise PicncError(
             f"{option} names {name.split(',')[0]!r}, which is not among the traits analysed: "
             f"{first_few(traits, 12)}. Correct its spelling, or analyse that trait too."
+            + " With a table from `blues`, give --trait the traits' own names."
+            * ("blue" in traits)
         )
     return found
 

@@ -1,7 +1,6 @@
 """A fitted model that can predict from markers alone, then its folder of JSON and arrays."""
 
 import json
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -18,6 +17,7 @@ from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.packed import PackedCalls
 from picnc_r.methods.mixed.kernels import PrincipalComponents
 from picnc_r.methods.mixed.kinship import Subjects
+from picnc_r.runtime.results import DAMAGE
 from picnc_r.workflows.breeding.genetic_values import Predictor, Solution
 from picnc_r.workflows.breeding.goals import Goal
 from picnc_r.workflows.breeding.markers import FittedMarkers
@@ -197,15 +197,7 @@ def load_model(path: Path) -> MarkerModel:
             model = _assembled(folder, described, dict(arrays))
         if not _holds_together(model):
             raise ValueError("its files do not hold together")
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        zipfile.BadZipFile,
-    ) as error:
+    except DAMAGE as error:
         raise PicncError(f"The model {folder} is damaged ({error}). Copy it again.") from None
     return model
 

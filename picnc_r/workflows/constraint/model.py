@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +21,7 @@ from picnc_r.io.files import open_text
 from picnc_r.methods.forest.trees import Trees
 from picnc_r.methods.genome.coding import Coding
 from picnc_r.methods.genome.conservation import Cutoffs
-from picnc_r.runtime.results import RECORD
+from picnc_r.runtime.results import DAMAGE, RECORD
 from picnc_r.runtime.tasks import on_threads
 from picnc_r.workflows.constraint.annotation import Annotation, Reference
 from picnc_r.workflows.constraint.evaluation import beats_chance
@@ -200,16 +199,7 @@ def load_model(path: Path) -> Model:
         has_embedder = model.embedder.keys() >= {"name", "weights", "identity"}
         if named_folds - set(range(len(model.folds))) or not has_embedder:
             raise ValueError("its description does not hold together")
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except DAMAGE as error:
         raise PicncError(f"The model {folder} is damaged ({error}). Copy it again.") from None
     for caveat in model.caveats:
         journal.warn(caveat)
