@@ -1,4 +1,4 @@
-"""`annotate` against SnpEff: its speed and its HGVS names. Also the command's start-up."""
+"""`annotate` against SnpEff's speed and names and bcftools' classes, and the command's start-up."""
 
 import gzip
 import shutil
@@ -39,9 +39,10 @@ def annotated(source, vcf):
     return toy.annotate(source / "genome.fa.gz", source / "genes.gff3.gz", vcf)
 
 
-def random_alleles(source, count):
+def random_alleles(source, count, **options):
     genes = annotated(source, source / "snps.vcf.gz").genes
-    return peers.random_alleles(source, genes["transcript"][genes["excluded"].isna()], count)
+    transcripts = genes["transcript"][genes["excluded"].isna()]
+    return peers.random_alleles(source, transcripts, count, **options)
 
 
 def with_every_kind(folder):
@@ -108,14 +109,30 @@ def _as_delins(match):
     return f"p.{first}{start}_{last}{int(start) + len(between) // 3 + 1}delins{new}"
 
 
+def agreement(step, same):
+    print(f"| {step} {'| ' * 10}{same.mean():.2%} of {same.count():,} |", flush=True)
+
+
 def names(folder):
-    same = same_names(compared_names(folder))
-    note = f"{same['c'].mean():.1%} of {len(same):,} c. names and {same['p'].mean():.1%} of "
-    print(f"| HGVS names equal to SnpEff's {'| ' * 10}{note}{same['p'].count():,} p. names |")
+    for kind, same in same_names(compared_names(folder)).items():
+        agreement(f"HGVS {kind}. names equal to SnpEff's", same)
 
 
-def main():
+def classes(folder):
+    for where, at_edges in (("anywhere", False), ("at the ends of exons", True)):
+        alleles = random_alleles(PLANT, 6000, at_edges=at_edges)
+        vcf = peers.write_vcf(alleles, folder / "random.vcf")
+        both = peers.compared_with_csq(alleles, annotated(PLANT, vcf), PLANT, vcf, folder)
+        agreement(f"Classes as in bcftools csq, {where}", both["agrees"])
+        agreement("The same, with the stops that it only prints", both["agrees_on_residues"])
+    (folder / "yeast").mkdir()
+    result = annotated(yeast.FOLDER, yeast.FILES["vcf"])
+    both = peers.compared_on_haplotypes(result, yeast.FOLDER, folder / "yeast")
+    agreement("Classes as in bcftools csq -p a, yeast", both["agrees"])
+
+
+def main(*parts):
     report("`picnc --help`", fastest(PICNC, "--help"))
-    if not yeast.FOLDER.exists() or not shutil.which("snpEff"):
-        return skip("annotate", f"Debian's snpeff is not installed, or {yeast.ABSENT}")
-    return run_parts([speed, names], [])
+    if not yeast.FOLDER.exists() or not all(map(shutil.which, ("snpEff", "bcftools"))):
+        return skip("annotate", f"Debian's snpeff or bcftools is not installed, or {yeast.ABSENT}")
+    return run_parts([speed, names, classes], parts)
