@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-_TAB, _COLON, _SLASH, _DOT, _ZERO, _NINE = b"\t:/.09"
+_TAB, _COLON, _SLASH, _DOT, _SPACE, _ZERO, _NINE = b"\t:/. 09"
 
 
 @njit(cache=True, nogil=True)
@@ -37,7 +37,7 @@ def read_phases(
                     bits |= (allele == numbers[row]) << min(place, 31)
                     place += (allele >= 0) | (byte == _DOT)
                     allele, is_phased = -1, is_phased and byte != _SLASH
-                elif field == set_field[row] and byte not in (_TAB, _COLON, _DOT):
+                elif field == set_field[row] and byte not in (_TAB, _COLON, _DOT, _SPACE):
                     name = (name * 31 + byte) & 0x7FFFFFFF
                 field += byte == _COLON
             chromosomes[row, sample], phase_set[row, sample] = bits, name if is_phased else -1

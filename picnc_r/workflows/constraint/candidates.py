@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from picnc_r.io.files import constant_text, joined_text
 from picnc_r.methods.genome.choice import Choice
-from picnc_r.methods.genome.consequences import IN_FRAME, LOSSES_OF_FUNCTION, SPLICE_SITES
+from picnc_r.methods.genome.consequences import IN_FRAME, SPLICE_SITES
 from picnc_r.methods.genome.hgvs import UNKNOWN_PROTEIN
 from picnc_r.methods.genome.linkage import JOINT_PHASES
 from picnc_r.methods.homology.alignment import Alignment
@@ -27,7 +27,7 @@ from picnc_r.methods.proteins.amino_acids import (
 )
 from picnc_r.runtime.report import COLOURS, GREY, Section
 from picnc_r.workflows.constraint.annotation import Annotation
-from picnc_r.workflows.constraint.harm import HARMFUL
+from picnc_r.workflows.constraint.harm import HARMFUL, is_loss_of_function
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -194,7 +194,7 @@ def _listed(rows: pd.DataFrame, score: str) -> pd.DataFrame:
 def _draw_region(rows: pd.DataFrame, figure: "Figure") -> None:
     axes = figure.subplots()
     figure.set_figheight(2.9)
-    is_loss = rows["consequence"].isin(LOSSES_OF_FUNCTION)
+    is_loss = is_loss_of_function(rows)
     of_reference = rows.reindex(columns=["ref_harm"])["ref_harm"]
     for label, scores, marker, colour in (
         ("Missense and others", rows["picnc"][~is_loss], ".", COLOURS[0]),
@@ -202,8 +202,8 @@ def _draw_region(rows: pd.DataFrame, figure: "Figure") -> None:
         ("The reference's allele", of_reference[of_reference >= HARMFUL], "v", COLOURS[2]),
     ):
         if len(scores):
-            style = {"color": colour, "label": label, "rasterized": len(scores) > 5000}
-            axes.plot(rows["pos"][scores.index] / 1000, scores, marker, **style)
+            kb, is_dense = rows["pos"][scores.index] / 1000, len(scores) > 5000
+            axes.plot(kb, scores, marker, color=colour, label=label, rasterized=is_dense)
     width, named = np.ptp(rows["pos"]), list[int]()
     highest = rows.assign(picnc=np.fmax(rows["picnc"], of_reference)).nlargest(100, "picnc")
     for row in highest.drop_duplicates("gene").head(8).to_dict("records"):

@@ -124,7 +124,7 @@ def train(
 
 # --- The `score` command.
 
-_BYTES_A_SITE = 2000  # 2.3 rows of scores.tsv, before and after sorting, and their evidence
+_BYTES_A_SITE = 2600  # 2.3 rows of scores.tsv, before and after sorting, and their evidence
 
 
 @dataclass(frozen=True)

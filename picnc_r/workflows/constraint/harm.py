@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import expit
 
 from picnc_r.methods.genome.coding import Coding
-from picnc_r.methods.genome.consequences import IN_FRAME, SPLICE_SITES
+from picnc_r.methods.genome.consequences import IN_FRAME, LOSSES_OF_FUNCTION, SPLICE_SITES
 from picnc_r.methods.genome.mutations import CONSEQUENCES, Mutations
 from picnc_r.methods.proteins.amino_acids import STOP
 from picnc_r.workflows.constraint.evidence import Evidence
@@ -51,6 +51,12 @@ def missense_log_odds(evidence: Sequence[Evidence], weights: pd.Series) -> np.nd
         terms = (slope * np.asarray(source.features[term], float) for term, slope in slopes)
         total += share * sum(terms, own["intercept"])
     return total
+
+
+def is_loss_of_function(table: pd.DataFrame) -> pd.Series:
+    """By its class. A lost stop is one only if residues before it are lost too."""
+    kind = table["consequence"]
+    return kind.isin(LOSSES_OF_FUNCTION) | ((kind == "stop_lost") & (table["ref_aa"] != "*"))
 
 
 def share_of_harm(share_lost: np.ndarray) -> np.ndarray:

@@ -7,9 +7,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from picnc_r.io.vcf import Vcf, VcfBlock
-from picnc_r.methods.genome.consequences import LOSSES_OF_FUNCTION
 from picnc_r.methods.genome.variants import CodingVariants
-from picnc_r.workflows.constraint.harm import HARMFUL
+from picnc_r.workflows.constraint.harm import HARMFUL, is_loss_of_function
 
 _FEWEST_FOR_A_FREQUENCY = 5  # samples
 _CARRIERS_NAMED = 10
@@ -97,7 +96,7 @@ def _rows_to_read(
         allele=variants.allele,
         gene=mutations.gene,
         codon=mutations.site // 3,
-        is_lof=table["consequence"].isin(LOSSES_OF_FUNCTION)
+        is_lof=is_loss_of_function(table)
         | (counted["ref"] & (table["consequence"] == "stop_lost")),
         is_best=table.index.isin(best),
         is_top=table["percentile"] >= percentile,

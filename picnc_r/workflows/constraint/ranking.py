@@ -11,7 +11,6 @@ from picnc_r.core import journal
 from picnc_r.io.scored_vcf import write_scored_sites, write_scored_vcf, write_track
 from picnc_r.io.vcf import Vcf
 from picnc_r.methods.genome.choice import Choice
-from picnc_r.methods.genome.consequences import LOSSES_OF_FUNCTION
 from picnc_r.methods.genome.conservation import Conservation
 from picnc_r.methods.genome.hgvs import UNKNOWN_PROTEIN
 from picnc_r.methods.genome.linkage import JOINT_PHASES
@@ -30,6 +29,7 @@ from picnc_r.workflows.constraint.figures import annotation_sections, score_sect
 from picnc_r.workflows.constraint.harm import (
     HARMFUL,
     harm,
+    is_loss_of_function,
     missense_log_odds,
     share_of_harm,
     shipped_weights,
@@ -155,7 +155,7 @@ def rank(
 
 def _best_rows(picnc: pd.Series, allele: np.ndarray) -> np.ndarray:
     """By rising allele, the row of the gene in which it scores highest."""
-    order = np.lexsort([-picnc, allele])
+    order = np.lexsort([-picnc.to_numpy(), allele])
     return order[np.diff(allele[order], prepend=-1) != 0]
 
 
@@ -201,7 +201,7 @@ def gene_scores(ranked: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
     counted = counted.loc[ranked.index].mul(~repeats_a_joint_change(ranked), axis=0).astype(bool)
     rows = ranked.assign(
         harmful=counted["alt"],
-        lof=counted["alt"] & ranked["consequence"].isin(LOSSES_OF_FUNCTION),
+        lof=counted["alt"] & is_loss_of_function(ranked),
         harmful_in_reference=counted["ref"],
     )
     genes = rows.groupby("gene", sort=False)
@@ -209,7 +209,7 @@ def gene_scores(ranked: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
     best = best[["gene_name", "transcript", "chrom", "pos", "consequence", "hgvs_c", "hgvs_p"]]
     summary = genes["picnc"].agg(highest="max", mean="mean", variants="size")
     counts = genes[["harmful", "lof", "harmful_in_reference"]].sum()
-    of_reference = genes[rows.columns.intersection(["ref_harm"])].max().add_prefix("highest_")
+    of_reference = genes[list({"ref_harm"} & set(rows))].max().add_prefix("highest_")
     return pd.concat([best, summary, counts, of_reference], axis=1).reset_index()
 
 
