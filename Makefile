@@ -1,13 +1,15 @@
 # `make demo` and `make test` do all the set-up on a fresh Debian or Ubuntu machine.
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := RPY2_CFFI_MODE=ABI $(BIN)/pip install --quiet --constraint constraints.txt
+CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 
 .PHONY: demo test bench stubs weights install system
 
 demo: install
 	$(BIN)/picnc demo picnc-demo --overwrite
 
-test: install
+test: .venv/for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -15,13 +17,13 @@ test: install
 	$(BIN)/pytest
 	sh tools/check-r-package.sh
 
-bench: install
+bench: .venv/for-tests
 	$(BIN)/python -m benchmarks $(ONLY)
 
-stubs: install
+stubs: .venv/for-tests
 	$(BIN)/python tools/write_stubs.py
 
-weights: install
+weights: .venv/for-tests
 	$(BIN)/python -m benchmarks.weights
 
 install: .venv/installed
@@ -32,6 +34,12 @@ system:
 .venv/installed: pyproject.toml constraints.txt | system
 	@echo "Creating .venv with the versions in constraints.txt"
 	$(PYTHON) -m venv .venv
-	RPY2_CFFI_MODE=ABI $(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	$(PIP) --editable .
 	$(BIN)/picnc setup
+	touch $@
+
+.venv/for-tests: .venv/installed
+	$(PIP) --editable '.[test]'
+	@$(BIN)/pip show --quiet torch 2>/dev/null || $(PIP) '$(CPU_TORCH)' 2>/dev/null || \
+	  echo "pip found no $(CPU_TORCH), so the tests that need torch skip. See docs/install.md."
 	touch $@

@@ -127,9 +127,19 @@ def _read_lines(path: Path, positions: np.ndarray) -> tuple[np.ndarray, int]:
     return values, seen
 
 
-def open_bigwig(path: Path) -> Any:
-    import pybigtools
+INSTALL_PYBIGTOOLS = (
+    "It has no wheel for Python 3.14: use Python 3.13, or install Rust and run "
+    "`pip install pybigtools`, or convert the file with bigWigToBedGraph."
+)
 
+
+def open_bigwig(path: Path) -> Any:
+    try:
+        import pybigtools
+    except ImportError:
+        raise PicncError(
+            f"{path} is a bigWig file, which needs pybigtools. {INSTALL_PYBIGTOOLS}"
+        ) from None
     try:
         return pybigtools.open(str(path))
     except Exception as error:

@@ -2,7 +2,6 @@ import gzip
 
 import numpy as np
 import pandas as pd
-import pybigtools
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -92,6 +91,7 @@ def test_every_form_of_conservation_gives_the_same_model(form, finished, options
     bed = table.assign(start=table["pos"] - 1)[["chrom", "start", "pos", "N", "RS"]]
     source = table
     if form == "bigwig":
+        pybigtools = pytest.importorskip("pybigtools")
         source = [tmp_path / "n.bw", tmp_path / "rs.bw"]
         for path, column in zip(source, ("N", "RS"), strict=True):
             rows = bed[["chrom", "start", "pos", column]].itertuples(index=False, name=None)

@@ -26,6 +26,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def through_torch(monkeypatch):
     """Gives an embedder that takes the route of --device cuda, with the processor as its device."""
+    pytest.importorskip("torch")
     torch_on_cpu = devices.Torch("cpu")
     monkeypatch.setattr(devices, "Torch", {"cuda": torch_on_cpu}.get)
     return lambda embedder: replace(embedder, device="cuda")
@@ -34,8 +35,7 @@ def through_torch(monkeypatch):
 @pytest.fixture(scope="session")
 def small_esm_folder(tmp_path_factory):
     """A small ESM-2 with random weights, saved by transformers: these tests need no hub."""
-    import torch
-
+    torch = pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
     folder = tmp_path_factory.mktemp("esm")
     (folder / "vocab.txt").write_text("\n".join(VOCABULARY))

@@ -57,6 +57,7 @@ def test_what_needs_torch_says_how_to_get_it(esm_copy, monkeypatch):
 
 
 def test_doctor_says_whether_torch_is_there_and_what_needs_it(monkeypatch):
+    pytest.importorskip("torch")
     assert installation._torch().startswith(f"{metadata.version('torch')}: only --device cuda")
     monkeypatch.setattr(metadata.Distribution, "discover", lambda **_: iter([]))
     assert re.match(r"absent: only --device cuda .*\[gpu\]", installation._torch())
@@ -69,6 +70,7 @@ def test_embedders_are_small_to_pickle(small_esm, unirep):
 
 
 def test_cuda_without_a_gpu_is_refused(monkeypatch):
+    pytest.importorskip("torch")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(PicncError, match=r"--device cuda cannot run.*--device cpu"):
         load_embedder("esm2", None, "cuda")
@@ -76,8 +78,7 @@ def test_cuda_without_a_gpu_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("name", ["small_esm", "unirep"])
 def test_a_gpu_agrees_with_the_cpu(name, request):
-    import torch
-
+    torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     on_cpu = request.getfixturevalue(name)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pybigtools
 import pytest
 
 import picnc_r
@@ -82,6 +81,7 @@ def run(simulated, conservation, **options):
 
 
 def test_one_score_a_base_in_any_form_and_on_any_scale(simulated, track, tmp_path):
+    pybigtools = pytest.importorskip("pybigtools")
     table, lengths = track
     rows = table.assign(score=(table["RS"] / table["N"]).round(3)).drop(columns=["N", "RS"])
     pybigtools.open(str(tmp_path / "a.bw"), "w").write(lengths, rows.itertuples(False, None))

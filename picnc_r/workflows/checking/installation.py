@@ -5,12 +5,15 @@ import platform
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import picnc_r
 from picnc_r.core.cache import cache_folder
 from picnc_r.core.errors import PicncError
+from picnc_r.io.site_scores import INSTALL_PYBIGTOOLS
 from picnc_r.methods.homology.search import diamond_version
 from picnc_r.methods.proteins.embedder import INSTALL_TORCH
 from picnc_r.results import Diagnosis
@@ -37,11 +40,17 @@ def doctor() -> Diagnosis:
     """Show the versions of Python, DIAMOND, R and the packages, and how to get what is missing.
 
     Example: picnc_r.doctor()
-    Reference: README.md says how to install picnc.
+    Reference: docs/install.md says how to install picnc.
     """
+    return _examine(after_setup=False)
+
+
+def _examine(after_setup: bool) -> Diagnosis:
     rows = [("picnc", picnc_r.__version__), ("Python", platform.python_version())]
     rows += [(n, metadata.version(n)) for n in ("numpy", "numba", "rpy2", "rpy2-rinterface")]
     rows.append(("torch", _torch()))
+    if find_spec("pybigtools") is None:
+        rows.append(("pybigtools", f"absent: only bigWig files need it. {INSTALL_PYBIGTOOLS}"))
     rows.append(("cache", str(cache_folder(""))))
     try:
         rows.append(("DIAMOND", f"{diamond_version()}: the search of --relatives"))
@@ -59,7 +68,7 @@ def doctor() -> Diagnosis:
             rows.append((package, f"{session.require_package(package)}: {purpose}"))
         except RBridgeError:
             state = f"absent: the fast engine does {purpose}" if has_twin else f"MISSING: {purpose}"
-            rows.append((package, f"{state}. `picnc setup` installs it."))
+            rows.append((package, f"{state}. {_remedy(package, after_setup)}"))
             passed &= has_twin
     return _diagnosis(rows, passed)
 
@@ -77,35 +86,75 @@ def _diagnosis(rows: list[tuple[str, str]], passed: bool) -> Diagnosis:
     return Diagnosis("\n".join([*(f"{name:<17}{text}" for name, text in rows), verdict]), passed)
 
 
+def _remedy(package: str, after_setup: bool) -> str:
+    """What setup would do for an R package on this machine, and what it needs first."""
+    debian = _debian_packages([package])
+    if debian and not _may_use_apt():
+        return f"Run `sudo apt-get install {' '.join(debian)}`, then `picnc setup`."
+    if after_setup:
+        return "`picnc setup` could not install it; its messages above say why."
+    if any(name.endswith(f"-{package.lower()}") for name in debian):
+        return "`picnc setup` installs it with apt-get."
+    source = "Bioconductor" if package == "limma" else "CRAN"
+    return f"`picnc setup` tries to get it from {source}, which must be reachable."
+
+
 # --- The `setup` command.
 
 
 def setup() -> Diagnosis:
-    """Install DIAMOND, and the missing R packages from CRAN and Bioconductor, then run doctor.
+    """Install DIAMOND and the missing R packages, then run doctor.
 
-    Where those cannot be reached, it says so and goes on.
+    As root on Debian or Ubuntu it first takes what apt-get has. The other R packages come from
+    CRAN and Bioconductor. Where those cannot be reached, it says so and goes on.
 
     Example: picnc_r.setup()
-    Reference: README.md says how to install picnc.
+    Reference: docs/install.md says how to install picnc.
     """
-    if shutil.which("diamond") is None:
-        _install_diamond()
-    home = os.environ.get("R_HOME")
-    rscript = shutil.which("Rscript", path=home and str(Path(home, "bin")))
+    rscript = _rscript()
     if rscript is None:
         raise PicncError(f"R is not installed. {INSTALL_R}")
-    # A process of its own, so that the compiler's output shows as it comes.
-    script = Path(__file__).with_name("install_packages.R")
-    subprocess.run([rscript, str(script), *R_PACKAGES], check=False, stdout=sys.__stderr__)
-    return doctor()
+    needs_diamond = shutil.which("diamond") is None
+    if _may_use_apt():
+        present = _output(rscript, "-e", "cat(.packages(all.available = TRUE))").split()
+        debian = _debian_packages([package for package in R_PACKAGES if package not in present])
+        if names := debian + ["diamond-aligner"] * needs_diamond:
+            _show("apt-get", "update", "-qq")
+            _show("apt-get", "install", "-y", "-qq", "--no-install-recommends", *names)
+    elif needs_diamond and shutil.which("brew"):
+        _show("brew", "install", "diamond")
+    _show(rscript, str(Path(__file__).with_name("install_packages.R")), *R_PACKAGES)
+    return _examine(after_setup=True)
 
 
-def _install_diamond() -> None:
-    """With the system's package manager, where that needs no password. Else doctor says how."""
-    commands = []
-    if shutil.which("apt-get") and os.geteuid() == 0:
-        commands = [["apt-get", "update", "-qq"], ["apt-get", "install", "-y", "diamond-aligner"]]
-    elif shutil.which("brew"):
-        commands = [["brew", "install", "diamond"]]
-    for words in commands:
-        subprocess.run(words, check=False, stdout=sys.__stderr__)
+def _rscript() -> str | None:
+    home = os.environ.get("R_HOME")
+    return shutil.which("Rscript", path=home and str(Path(home, "bin")))
+
+
+def _may_use_apt() -> bool:
+    """Setup never asks for a password; doctor gives the command that needs one."""
+    return shutil.which("apt-get") is not None and os.geteuid() == 0
+
+
+def _debian_packages(r_packages: Sequence[str]) -> list[str]:
+    """The Debian packages that these R packages still lack. They serve only Debian's own R."""
+    rscript = _rscript()
+    if not (rscript and shutil.which("apt-get")):
+        return []
+    if _output(rscript, "-e", "cat(R.home())") != "/usr/lib/R":
+        return []
+    lines = Path(__file__).with_name("debian_packages.txt").read_text().splitlines()
+    wanted = {n for first, *names in map(str.split, lines) if first in r_packages for n in names}
+    states = _output("dpkg-query", "-W", "-f", "${Package} ${db:Status-Status}\n").splitlines()
+    return sorted(name for name in wanted if f"{name} installed" not in states)
+
+
+def _output(*words: str) -> str:
+    return subprocess.run(words, check=False, capture_output=True, text=True).stdout
+
+
+def _show(*words: str) -> None:
+    """Runs an installer, whose output shows as it comes. Doctor then says what it achieved."""
+    environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    subprocess.run(words, check=False, stdout=sys.__stderr__, env=environment)
