@@ -21,16 +21,17 @@ def doctor() -> results.Diagnosis:
     """Show the versions of Python, DIAMOND, R and the packages, and how to get what is missing.
 
     Example: picnc_r.doctor()
-    Reference: README.md says how to install picnc.
+    Reference: docs/install.md says how to install picnc.
     """
 
 def setup() -> results.Diagnosis:
-    """Install DIAMOND, and the missing R packages from CRAN and Bioconductor, then run doctor.
+    """Install DIAMOND and the missing R packages, then run doctor.
 
-    Where those cannot be reached, it says so and goes on.
+    As root on Debian or Ubuntu it first takes what apt-get has. The other R packages come from
+    CRAN and Bioconductor. Where those cannot be reached, it says so and goes on.
 
     Example: picnc_r.setup()
-    Reference: README.md says how to install picnc.
+    Reference: docs/install.md says how to install picnc.
     """
 
 def demo(
@@ -434,6 +435,10 @@ def validate(
     pathways: Source | None = None,
     min_pathway_genes: int = 3,
     background: Literal["scored", "annotated"] = "scored",
+    protocol: Literal["default", "paper"] = "default",
+    alleles: Literal["all", "biallelic_snps"] | None = None,
+    min_minor_count: int | None = None,
+    max_missing: float | None = None,
     percentiles: _OneOrMore[float] = (50, 90, 99, 99.9),
     trees: int = 200,
     out: File | None = None,
@@ -458,7 +463,7 @@ def validate(
         compare: further columns of either table to test (default: all outside scores)
         lower: those of them in which lower means more constrained
         shared_sites: use only the sites that have every score
-        frequencies: chrom pos [ref alt] maf, from another panel
+        frequencies: another panel: its VCF, or a table of chrom pos [ref alt] maf
         eqtl: chrom, pos and a column of effects for each tissue
         chromatin: BED files of accessible regions, one a tissue
         expression: RNA or protein abundance: a column of genes, and one for each tissue
@@ -471,6 +476,10 @@ def validate(
         pathways: PlantCyc table, GMT, or a table of gene and pathway
         min_pathway_genes: fewest scored genes in a pathway
         background: genes to compare with: all scored, or those with a term
+        protocol: all of them, or those that pass the paper's filter
+        alleles: kinds of variant (default: all; the paper's: biallelic_snps)
+        min_minor_count: fewest copies of the minor allele (default: 0; the paper's: 3)
+        max_missing: largest share of samples without a call (default: 1; the paper's: 0.5)
         percentiles: thresholds at which sites are selected
         trees: trees in each forest of a gene property; 0 for none
         out: folder for the results: new or empty

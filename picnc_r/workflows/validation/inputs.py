@@ -1,7 +1,7 @@
 """What `validate` is given: its options, the scores, and the names of the scored genes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -55,7 +55,9 @@ class SiteEvidence:
     ] = ()
     lower: Annotated[Sequence[str], "those of them in which lower means more constrained"] = ()
     shared_sites: Annotated[bool, "use only the sites that have every score"] = False
-    frequencies: Annotated[Source | None, "chrom pos [ref alt] maf, from another panel"] = None
+    frequencies: Annotated[
+        Source | None, "another panel: its VCF, or a table of chrom pos [ref alt] maf"
+    ] = None
     eqtl: Annotated[Source | None, "chrom, pos and a column of effects for each tissue"] = None
     chromatin: Annotated[Sequence[Source], "BED files of accessible regions, one a tissue"] = ()
 
@@ -63,6 +65,48 @@ class SiteEvidence:
     def needs_positions(self) -> bool:
         tables = (self.other_scores, self.frequencies, self.eqtl, *self.chromatin)
         return any(table is not None for table in tables)
+
+
+Alleles = Literal["all", "biallelic_snps"]
+
+
+@dataclass(frozen=True)
+class FrequencyFilter:
+    alleles: Alleles = "all"
+    min_minor_count: int = 0
+    max_missing: float = 1
+
+    @property
+    def is_active(self) -> bool:
+        return self != FrequencyFilter()
+
+
+_FILTERS = {"default": FrequencyFilter(), "paper": FrequencyFilter("biallelic_snps", 3, 0.5)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterOptions:
+    """Which variants have their frequency tested."""
+
+    protocol: Annotated[
+        Literal["default", "paper"], "all of them, or those that pass the paper's filter"
+    ] = "default"
+    alleles: Annotated[
+        Alleles | None, "kinds of variant (default: all; the paper's: biallelic_snps)"
+    ] = None
+    min_minor_count: Annotated[
+        int | None, "fewest copies of the minor allele (default: 0; the paper's: 3)", AtLeast(0)
+    ] = None
+    max_missing: Annotated[
+        float | None,
+        "largest share of samples without a call (default: 1; the paper's: 0.5)",
+        AtLeast(0, 1),
+    ] = None
+
+    def rules(self) -> FrequencyFilter:
+        """The protocol's, except those that the user gave."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(_FILTERS[given.pop("protocol")], **given)
 
 
 # --- The scores to validate, with what their run folder knows about genes.

@@ -1,5 +1,8 @@
 """Evidence on sites: joining tables by position, then scores, frequencies, eQTL and chromatin."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -10,18 +13,30 @@ from picnc_r.io.files import file_labels
 from picnc_r.io.names import SequenceNames
 from picnc_r.io.table import Table, numeric_columns
 from picnc_r.io.table_formats import has_header, read_table
+from picnc_r.io.vcf import is_vcf
 from picnc_r.methods.genome.sequences import merged_intervals
-from picnc_r.workflows.validation.inputs import GeneNames, Scores, SiteEvidence, minor_frequencies
+from picnc_r.workflows.validation.inputs import (
+    FilterOptions,
+    GeneNames,
+    Scores,
+    SiteEvidence,
+    minor_frequencies,
+)
+from picnc_r.workflows.validation.panel import panel_frequencies, scored_vcf
 
 # --- Join another table's values or regions to the scored sites.
 
 CHROM, POS = ("chrom", "chr", "chromosome"), ("pos", "position", "bp", "ps")
 
 
+def _require_positions(scores: Scores, file: str) -> None:
+    if not {"chrom", "pos"} <= set(scores.sites):
+        raise PicncError(f"{scores.name} needs the columns chrom and pos to match {file}.")
+
+
 def _sequences(table: Table, column: str | int, scores: Scores) -> np.ndarray:
     """Each row's sequence, as a code of the scores' column `chrom`; -1 if it is not there."""
-    if not {"chrom", "pos"} <= set(scores.sites):
-        raise PicncError(f"{scores.name} needs the columns chrom and pos to match {table.name}.")
+    _require_positions(scores, table.name)
     names = SequenceNames(scores.sites["chrom"].cat.categories, scores.name, table.name)
     row, distinct = pd.factorize(table.labels(column))
     codes = np.array([names.index(name) for name in distinct])[row]
@@ -137,15 +152,41 @@ def compared_scores(scores: Scores, evidence: SiteEvidence, names: GeneNames) ->
     return table
 
 
+def _frequencies(
+    scores: Scores, source: Source | None, tested: FilterOptions, names: GeneNames
+) -> pd.Series:
+    """Each site's minor allele frequency; NaN where it is unknown or the filter removes it."""
+    rules, own = tested.rules(), scores.sites.get("maf", pd.Series(np.nan, scores.sites.index))
+    if source is None:
+        if not rules.is_active or own.isna().all():
+            return own
+        path, keep_failed = scored_vcf(scores)
+    elif not isinstance(source, pd.DataFrame) and is_vcf(Path(source)):
+        path, keep_failed = Path(source), False
+    else:
+        table = read_table(source)
+        if replace(tested, protocol="default").rules().is_active:
+            raise PicncError(
+                f"{table.name} has no calls to count for --alleles, --min-minor-count or "
+                "--max-missing. Give the panel's VCF as --frequencies."
+            )
+        if rules.is_active:
+            journal.warn(f"{table.name} is used whole: the paper's filter needs the panel's VCF.")
+        maf = minor_frequencies(table.numbers(table.require("maf", "af", "freq")), table.name)
+        return at_sites(table, {"maf": maf}, scores, names, either_way=True)["maf"]
+    _require_positions(scores, str(path))
+    panel = panel_frequencies(path, scores.sites["pos"].to_numpy(), rules, keep_failed)
+    table, values = replace(read_table(panel), name=str(path)), {"maf": panel["maf"].to_numpy()}
+    found = at_sites(table, values, scores, names, either_way=source is not None)["maf"]
+    journal.detail("filter on frequencies", vars(rules))
+    return found
+
+
 def site_covariates(
-    scores: Scores, evidence: SiteEvidence, names: GeneNames
+    scores: Scores, evidence: SiteEvidence, tested: FilterOptions, names: GeneNames
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The numbers (frequency, size of eQTL effects) and the factors (chromatin) of each site."""
-    numbers = scores.sites[[name for name in ["maf"] if name in scores.sites]].copy()
-    if evidence.frequencies is not None:
-        table = read_table(evidence.frequencies)
-        maf = minor_frequencies(table.numbers(table.require("maf", "af", "freq")), table.name)
-        numbers["maf"] = at_sites(table, {"maf": maf}, scores, names, either_way=True)["maf"]
+    numbers = _frequencies(scores, evidence.frequencies, tested, names).to_frame("maf")
     if evidence.eqtl is not None:
         table = read_table(evidence.eqtl)
         effect = table.find(*_EFFECTS)

@@ -26,6 +26,7 @@ from picnc_r.workflows.validation.gene_evidence import (
     read_gene_sets,
 )
 from picnc_r.workflows.validation.inputs import (
+    FilterOptions,
     GeneEvidence,
     GeneNames,
     Scores,
@@ -58,6 +59,7 @@ def validate(
     *,
     of_sites: SiteEvidence,
     of_genes: GeneEvidence,
+    tested: FilterOptions,
     percentiles: Annotated[
         Sequence[float], "thresholds at which sites are selected", AtLeast(0, 100)
     ] = (50, 90, 99, 99.9),
@@ -69,10 +71,11 @@ def validate(
     Example: picnc_r.validate("run", expression="rna.tsv", go="genes.gaf", out="validated")
     Reference: Ramstein and Buckler (2022), Genome Biology 23:183.
     """
-    scored = read_scores(scores, of_sites.compare, of_sites.needs_positions)
+    needs_positions = of_sites.needs_positions or tested.rules().is_active
+    scored = read_scores(scores, of_sites.compare, needs_positions)
     names, percentiles = GeneNames(scored.genes), sorted(set(percentiles))
     compared = compared_scores(scored, of_sites, names)
-    numbers, chromatin = site_covariates(scored, of_sites, names)
+    numbers, chromatin = site_covariates(scored, of_sites, tested, names)
     expression = read_expression(of_genes, names, scored.genes.index)
     gene_sets = read_gene_sets(of_genes, names, len(scored.genes))
     properties = {"expression": expression, "polymorphism": polymorphism(scored)}
