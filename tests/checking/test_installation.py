@@ -29,8 +29,8 @@ def publish(repository, name, version="1.0", **fields):
 def test_setup_skips_what_this_r_cannot_take_and_never_replaces_matrix(tmp_path):
     need_r("Matrix")
     repository, library = tmp_path / "cran/src/contrib", tmp_path / "library"
-    publish(repository, "future", Depends="R (>= 99.0)")
-    publish(repository, "between", Imports="future")
+    publish(repository, "tooNew", Depends="R (>= 99.0)")
+    publish(repository, "between", Imports="tooNew")
     publish(repository, "blocked", Imports="between")
     publish(repository, "Matrix", "99.0")
     publish(repository, "greedy", Imports="Matrix (>= 99.0)")
@@ -45,7 +45,7 @@ def test_setup_skips_what_this_r_cannot_take_and_never_replaces_matrix(tmp_path)
     words = ["Rscript", HERE / "install_packages.R", "blocked", "greedy", "wanted"]
     done = subprocess.run(words, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0
-    assert "blocked is left out: CRAN offers no future" in done.stdout
+    assert "blocked is left out: CRAN offers no tooNew" in done.stdout
     assert {path.name for path in library.iterdir()} & {"between", "Matrix", "wanted"} == {"wanted"}
 
 
