@@ -11,9 +11,11 @@ from picnc_r.runtime.costs import RATES
 
 COST = 100.0  # of classification: CMA's default
 compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+# Counting references to the arrays would take a quarter of a small problem's time.
+uncounted = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
 
 
-@compiled
+@uncounted
 def _factorise(matrix: np.ndarray) -> None:
     """Cholesky's lower factor in place; a pivot lost to rounding removes its direction."""
     for i in range(len(matrix)):
@@ -27,7 +29,7 @@ def _factorise(matrix: np.ndarray) -> None:
                 matrix[i, i] = np.sqrt(total) if total > 1e-15 * matrix[i, i] else 1e32
 
 
-@compiled
+@uncounted
 def _solve(factor: np.ndarray, vector: np.ndarray) -> None:
     for i in range(len(vector)):
         total = vector[i]
@@ -38,6 +40,15 @@ def _solve(factor: np.ndarray, vector: np.ndarray) -> None:
         vector[i] /= factor[i, i]
         for k in range(i):
             vector[k] -= factor[i, k] * vector[i]
+
+
+@uncounted
+def _product(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        total = 0.0
+        for k in range(len(vector)):
+            total += matrix[i, k] * vector[k]
+        out[i] = total
 
 
 def seconds_an_svm(rows: int, columns: int) -> float:
@@ -100,6 +111,8 @@ def _interior_point(z: np.ndarray) -> np.ndarray:
     w, scaled, weight, pull = np.zeros(width), np.zeros((n, width)), np.zeros(n), np.zeros(n)
     slack, dual = np.full((2, n), 2.0), np.full((2, n), COST / 2)
     d_slack, d_dual, aim = np.zeros((2, n)), np.zeros((2, n)), np.zeros((2, n))
+    columns, normal = np.ascontiguousarray(z.T), np.empty((width, width))
+    d_w, margin, moved = np.zeros(width), np.zeros(n), np.zeros(n)
     for _ in range(60):
         gap, objective = 0.0, 0.0
         for i in range(n):
@@ -108,24 +121,26 @@ def _interior_point(z: np.ndarray) -> np.ndarray:
             weight[i] = 1.0 / (slack[0, i] / dual[0, i] + slack[1, i] / dual[1, i])
             for k in range(width):
                 scaled[i, k] = weight[i] * z[i, k]
-        normal = z.T @ scaled
+        np.dot(columns, scaled, normal)
         for k in range(width - 1):
             normal[k, k] += 1.0
             objective += w[k] * w[k] / 2
         if gap < 1e-8 * objective:
             break
         _factorise(normal)
-        margin, centre, step, d_w = z @ w, 0.0, 1.0, w
+        _product(z, w, margin)
+        centre, step = 0.0, 1.0
         for stage in range(2):
             for i in range(n):
                 for s in range(2):
                     aim[s, i] = stage * (centre - d_slack[s, i] * d_dual[s, i]) / dual[s, i]
                 pull[i] = dual[0, i] + weight[i] * (1.0 - margin[i] + aim[0, i] - aim[1, i])
-            d_w = pull @ z
+            _product(columns, pull, d_w)
             for k in range(width - 1):
                 d_w[k] -= w[k]
             _solve(normal, d_w)
-            moved, steepest = z @ d_w, 0.995
+            _product(z, d_w, moved)
+            steepest = 0.995
             for i in range(n):
                 d_dual[0, i] = pull[i] - dual[0, i] - weight[i] * moved[i]
                 d_dual[1, i] = -d_dual[0, i]
