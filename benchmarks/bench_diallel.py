@@ -2,7 +2,9 @@
 
 import tempfile
 import warnings
+from itertools import permutations
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,18 @@ import pandas as pd
 from benchmarks import harness
 from benchmarks.harness import ONE_CORE
 from picnc_r import diallel
+from picnc_r.core import journal
+from picnc_r.core.options import Common
+from picnc_r.methods.forest.random_forest import FastForest
 from picnc_r.workflows.demo.diallel import simulate
+from picnc_r.workflows.diallel import screen
+from picnc_r.workflows.diallel.classifiers import Classifiers
+from picnc_r.workflows.diallel.data import read_diallel
+from picnc_r.workflows.diallel.inheritance import inheritance_classes, learnable
+from picnc_r.workflows.diallel.normalisation import normalised
+from picnc_r.workflows.diallel.options import Classifier, Scaling
+from picnc_r.workflows.diallel.prediction import read_trait, trait_accuracy
+from picnc_r.workflows.diallel.ranking import labelled_hybrids
 from r_bridge.session import package_version
 from tests.checkout import DATA, PICNC
 
@@ -168,6 +181,107 @@ def simulated_steps(folder, lines, features):
     )
 
 
+def transcriptome(transcripts, parents=6, hybrids=30, seed=1):
+    """Simulated read counts of three replicates, and the samples with their biomass.
+
+    A transcript is additive (30%), dominant (30%), overdominant (15%), maternal (5%) or only
+    noise (20%). It has its own level, spread among parents, dispersion and deviation in each cross.
+    """
+    rng = np.random.default_rng(seed)
+    crosses = np.array(list(permutations(range(parents), 2)))
+    in_ring = (crosses[:, 0] + 1) % parents == crosses[:, 1]
+    crosses = crosses[np.sort(np.lexsort((rng.random(len(crosses)), ~in_ring))[:hybrids])]
+    mothers, fathers = np.vstack([np.arange(parents).repeat(2).reshape(-1, 2), crosses]).T
+    is_hybrid = (mothers != fathers)[:, None]
+    kind = rng.choice(5, transcripts, p=[0.3, 0.3, 0.15, 0.05, 0.2])
+    spread = rng.lognormal(0, 0.5, transcripts) * (kind != 4)
+    kinship = rng.normal(size=(2, transcripts))[np.arange(parents) % 2]  # two heterotic groups
+    inbred = spread * (0.6 * kinship + 0.8 * rng.normal(size=(parents, transcripts)))
+    half = (inbred[mothers] - inbred[fathers]) / 2
+    degree = rng.choice([-1, 1], transcripts) * rng.uniform(0.7, 1.3, transcripts)
+    logs = inbred[fathers] + half + np.abs(half) * degree * np.array([0, 1, 2, 0, 0])[kind]
+    logs += half * (kind == 3) + 0.25 * spread * is_hybrid * rng.normal(size=logs.shape)
+    biomass = 50 + 15 * is_hybrid[:, 0] + 3 * logs[:, :3].sum(axis=1)
+
+    genotype, day = np.divmod(np.arange(3 * len(mothers)), 3)
+    logs = (
+        logs[genotype] + rng.normal(8, 1.5, transcripts) + rng.normal(0, 0.2, (3, transcripts))[day]
+    )
+    logs += rng.normal(size=logs.shape) * rng.lognormal(-1.6, 0.4, transcripts)
+    counts = rng.poisson(2**logs * rng.uniform(0.7, 1.4, (len(logs), 1)))
+    names = np.array([f"L{line + 1}" for line in range(parents)], object)
+    cross = np.where(is_hybrid[:, 0], names[mothers] + "x" + names[fathers], names[mothers])
+    samples = pd.DataFrame(
+        {
+            "sample": [f"S{i + 1}" for i in range(len(genotype))],
+            "genotype": cross[genotype],
+            "mother": names[mothers[genotype]],
+            "father": names[fathers[genotype]],
+            "batch": day,
+            "biomass": rng.normal(biomass[genotype], 3).round(2),
+        }
+    )
+    genes = pd.Index([f"T{i + 1}" for i in range(transcripts)], name="transcript")
+    return pd.DataFrame(counts.T, genes, samples["sample"]).reset_index(), samples
+
+
+def long_step(step, profiles, samples):
+    """A part of one of the two steps that grow with the repeats; the value scales it to all."""
+    cleaned = normalised(read_diallel(profiles, samples), ["batch"], Scaling(), False).diallel
+    labels = inheritance_classes(cleaned, 0.05, ()).labels
+    hybrids, every = labelled_hybrids(cleaned, labels, False), get_args(Classifier)
+    trait, engine = read_trait(cleaned, "biomass", (), False), FastForest()
+    balanced = learnable(hybrids.labels)[1]
+    patterns = len(np.unique(np.nan_to_num(balanced, nan=9), axis=0))
+    whole = Classifiers(hybrids.parents, engine, in_order=None)
+    calls = {
+        "screen": (lambda: screen.screen(hybrids, labels.index, every, engine, 1, 1), 25),
+        "trait": (lambda: trait_accuracy(hybrids, trait, None, 20, 199, 1), 25),
+        "whole forests": (
+            lambda: [screen._errors(hybrids, every, whole, 1, 1, y[None]) for y in balanced[:5]],
+            25 * patterns / 5,
+        ),
+    }
+    for learners in (whole, Classifiers.of(hybrids, engine)):  # Numba loads its kernels
+        screen._errors(hybrids, every, learners, 1, 1, balanced[:1])
+
+    def work():
+        with journal.recording(journal.Journal(Common(**ONE_CORE))):
+            calls[step][0]()
+        return calls[step][1], patterns
+
+    return work
+
+
+def transcriptomes(folder):
+    """The default `run` on 30 hybrids: a whole command with the fewest repeats, plus the rest."""
+    totals = []
+    for transcripts in (2_000, 20_000):
+        files = folder / "profiles.csv", folder / "samples.csv"
+        for table, path in zip(transcriptome(transcripts), files, strict=True):
+            table.to_csv(path, index=False)
+        parts = {
+            s: harness.measure(long_step, s, *files) for s in ("screen", "trait", "whole forests")
+        }
+        screened, predicted, whole = (part.times(part.value[0]) for part in parts.values())
+        once = harness.measure_command(
+            *(PICNC, "diallel", "run", "--profiles", files[0], "--samples", files[1]),
+            *("--batch", "batch", "--trait", "biomass", "--classifiers", "lda", "--repeats", 2),
+            *("--threads", 1, "--quiet", "--out", folder / str(transcripts)),
+        )
+        costs = np.array(
+            [(m.seconds, m.cpu_seconds, m.peak_mb) for m in (screened, predicted, once)]
+        )
+        totals.append(harness.Measurement(*costs[:, :2].sum(axis=0), costs[:, 2].max()))
+        note = (
+            f"scaled; {parts['screen'].value[1]:,} patterns of labels; CPU s of the screen, the "
+            f"trait and the rest: {costs[:, 1].round()}"
+        )
+        step = f"diallel run, 30 hybrids, {transcripts:,} simulated transcripts"
+        harness.report(step, totals[-1], "its screen with whole forests", whole, note)
+    harness.report("The same, 2,000 transcripts", totals[0], "20,000", totals[1])
+
+
 def main():
     if not package_version("limma"):
         harness.skip("diallel", "limma is not installed")
@@ -175,6 +289,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         simulated_steps(Path(scratch), 10, 100)
         simulated_steps(Path(scratch), 20, 1000)
+        transcriptomes(Path(scratch))
         if MAIZE.exists():
             published_protocol(Path(scratch))
         else:
