@@ -244,6 +244,7 @@ def long_step(step, profiles, samples):
     }
     for learners in (whole, Classifiers.of(hybrids, engine)):  # Numba loads its kernels
         screen._errors(hybrids, every, learners, 1, 1, balanced[:1])
+    trait_accuracy(hybrids, trait, None, 2, 19, 1)
 
     def work():
         with journal.recording(journal.Journal(Common(**ONE_CORE))):

@@ -1,7 +1,10 @@
 """Both forest engines and our predictor against ranger in plain Rscript, on yeast with ESM-2."""
 
+import os
+import platform
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -112,6 +115,14 @@ def plain_ranger(folder):
     return [Measurement(*pair, whole.peak_mb) for pair in times]
 
 
+def grow_on_avx2(folder):
+    """ranger needs no such run: R builds it for every x86 processor."""
+    from benchmarks.bench_embedders import WITHOUT_AVX512
+
+    with patch.dict(os.environ, WITHOUT_AVX512, NUMBA_CACHE_DIR=str(folder / "numba")):
+        return measure(grow, folder, "fast")
+
+
 def main():
     from picnc_r.workflows.constraint.evaluation import auc
 
@@ -122,6 +133,7 @@ def main():
         measure(save_features, folder)
         fast, bridged = (measure(grow, folder, engine) for engine in ("fast", "r"))
         predicted = [measure(predict, folder, grown.value) for grown in (fast, bridged)]
+        on_avx2 = grow_on_avx2(folder) if platform.machine() == "x86_64" else None
         plain_fit, plain_predict = plain_ranger(folder)
         fold = np.load(folder / "fold.npz")
         truth, (rows, width) = fold["truth"] == 1, fold["x"].shape
@@ -129,5 +141,8 @@ def main():
     size = f"{TREES} trees, {DRAWS:,} of {rows:,} sites x {width}"
     note = f"held-out AUC {aucs[0]:.4f}, ranger {aucs[1]:.4f}"
     report(f"Fast forest: {size}", fast, "ranger", plain_fit, note)
+    if on_avx2:
+        same = all(map(np.array_equal, vars(fast.value).values(), vars(on_avx2.value).values()))
+        report("The same without AVX-512", on_avx2, "ranger", plain_fit, f"same trees: {same}")
     report("R engine, the same", bridged, "ranger in Rscript", plain_fit)
     return report(f"Predict {len(truth):,} sites", predicted[1], "ranger", plain_predict)
