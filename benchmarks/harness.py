@@ -70,7 +70,7 @@ def timed_r(setup, work, *arguments):
     code = f"""args <- commandArgs(TRUE)
         numbers <- function(file, rows) matrix(readBin(file, "double", file.size(file) / 8), rows)
         {setup}
-        time <- system.time(capture.output({{ {work} }}))
+        time <- system.time(capture.output(invisible({{ {work} }})))
         cat(time[["elapsed"]], sum(time[1:2]))"""
     run = measure_command("env", "OMP_NUM_THREADS=1", "Rscript", "-e", code, *arguments)
     return Measurement(*map(float, run.value.split()), run.peak_mb)

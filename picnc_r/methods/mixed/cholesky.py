@@ -81,7 +81,7 @@ class _Layout:
         size, counts = len(order), np.diff(starts)
         costs = np.r_[0, np.cumsum(counts**2.0)] + np.arange(size, -1, -1) ** 3.0 / _DENSE_SPEEDUP
         self._head = head = int(costs[:-1].argmin())
-        self._starts, self._rows = starts, factor_rows.astype(np.int32)
+        self._starts, self._rows = starts, factor_rows.astype(np.uint32)
         rows, cols = _lower(np.argsort(order), rows, cols)
         self._in_head = cols < head
         keys = np.repeat(np.arange(head) * size, counts[:head]) + factor_rows[: starts[head]]
@@ -107,7 +107,7 @@ def _tail(starts: np.ndarray, rows: np.ndarray, values: np.ndarray, head: int) -
     return upper
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, error_model="numpy")
 def _takahashi(starts: np.ndarray, rows: np.ndarray, values: np.ndarray, tail: np.ndarray) -> None:
     """Overwrite the factor's leading columns with the inverse Z, from the last to the first.
 
@@ -115,26 +115,30 @@ def _takahashi(starts: np.ndarray, rows: np.ndarray, values: np.ndarray, tail: n
     Z[below, below] is on the factor's pattern, and is already known.
     """
     head = len(starts) - 1 - len(tail)
+    # A column's values by row, and zero elsewhere, so that another column needs no search.
+    scaled, product = np.zeros(len(starts)), np.zeros(len(starts))
     for column in range(head - 1, -1, -1):
         first, end = starts[column] + 1, starts[column + 1]
         below, pivot = rows[first:end], values[first - 1]
-        scaled, product = values[first:end] / pivot, np.zeros(end - first)
+        for a, row in enumerate(below):
+            scaled[row], product[row] = values[first + a] / pivot, 0.0
         for a, later in enumerate(below):
-            total, entry = 0.0, starts[later]
+            weight = scaled[later]
             if later >= head:
-                known = tail[later - head]
-                total = known[later - head] * scaled[a]
-                for b in range(a + 1, len(below)):
-                    z = known[np.uint32(below[b] - head)]
-                    total += z * scaled[b]
-                    product[b] += z * scaled[a]
+                known, offset = tail[later - head], np.uint32(head)
+                total = known[later - head] * weight
+                for row in below[a + 1 :]:
+                    z = known[np.uint32(row - offset)]
+                    total += z * scaled[row]
+                    product[row] += z * weight
             else:
-                total = values[entry] * scaled[a]
-                for b in range(a + 1, len(below)):
-                    while rows[entry] < below[b]:
-                        entry += 1
-                    total += values[entry] * scaled[b]
-                    product[b] += values[entry] * scaled[a]
-            product[a] += total
-        values[first:end] = -product
-        values[first - 1] = 1 / pivot**2 + (scaled * product).sum()
+                total = values[starts[later]] * weight
+                for entry in range(np.uint64(starts[later] + 1), np.uint64(starts[later + 1])):
+                    total += values[entry] * scaled[rows[entry]]
+                    product[rows[entry]] += values[entry] * weight
+            product[later] += total
+        own = 1 / pivot**2
+        for a, row in enumerate(below):
+            own += scaled[row] * product[row]
+            values[first + a], scaled[row] = -product[row], 0.0
+        values[first - 1] = own

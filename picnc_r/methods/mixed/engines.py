@@ -112,7 +112,7 @@ class RReml:
             factors = {term.name: model.levels(term) for term in model.terms}
             value = lme4_reml(model.y, model.fixed.dense(), factors, 1 / model.residual_scale)
         else:
-            value = _by_base_r(model, reml(model, start=start).theta)
+            value = _by_base_r(model, FastReml().fit(model, reported=reported, start=start).theta)
         # Neither gives standard errors, so those are ours, at R's estimates.
         bounds = Bounds.of(model)
         fit = fit_at(model, value["parameters"].clip(bounds.lowest, bounds.highest))

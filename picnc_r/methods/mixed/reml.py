@@ -1,6 +1,7 @@
 """Average-information REML within bounds, on whichever form of the model is cheapest."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Protocol
@@ -14,10 +15,11 @@ from picnc_r.methods.mixed.model import Model, Point, Term
 from picnc_r.methods.mixed.structures import Grid
 
 # The squared length of the last step, in standard errors. That step is still taken.
-REPORTED, REFIT = 1e-12, 1e-5
+REPORTED, REFIT = 1e-10, 1e-5
 RESIDUAL_FLOOR = 1e-6  # of the trait's variance
 HIGHEST_CORRELATION = 0.999
 _MOST_STEPS = 500
+_STARTS = 3  # of a reported fit with common factors
 
 
 class Likelihood(Protocol):
@@ -49,11 +51,23 @@ def reml(
     form: Likelihood | None = None,
 ) -> Fit:
     form, bounds = form or form_of(model), Bounds.of(model)
+    has_factors = any(term.factors for term in model.terms)
+    if start is None and has_factors and tolerance == REPORTED:
+        start = _best_of_several_starts(model, form, bounds)
     start = starting_values(model, bounds) if start is None else start
     point, theta = maximise(form, bounds, start, tolerance)
-    if any(term.factors for term in model.terms):
+    if has_factors:
         point = form.evaluate(theta := _principal_axes(model, theta))
     return finished(model, form, bounds, point, theta)
+
+
+def _best_of_several_starts(model: Model, form: Likelihood, bounds: "Bounds") -> np.ndarray | None:
+    """A weak factor can settle on any of several patterns, so the next strongest are tried too."""
+    found = []
+    for skipped in range(_STARTS):
+        with suppress(NoConvergenceError):
+            found.append(maximise(form, bounds, starting_values(model, bounds, skipped), 1e-3)[0])
+    return max(found, key=lambda point: point.loglik).theta if found else None
 
 
 def fit_at(model: Model, theta: np.ndarray) -> Fit:
@@ -156,7 +170,7 @@ def _best_step(
     return step
 
 
-def starting_values(model: Model, bounds: Bounds) -> np.ndarray:
+def starting_values(model: Model, bounds: Bounds, skipped: int = 0) -> np.ndarray:
     """Half of the variance for the residual and half for the terms, in each environment."""
     theta, spread = bounds.units / 2, np.ones(model.envs)
     envs = np.array([-1 if each.env is None else each.env for each in model.parameters], int)
@@ -168,7 +182,12 @@ def starting_values(model: Model, bounds: Bounds) -> np.ndarray:
         theta[span] /= len(model.terms)
         theta[span][len(theta[span]) - len(term.structure.correlations) :] = 0.5
         if term.factors:
-            loadings = _leading_factors(model, term, residuals) * np.sqrt(spread)[:, None]
+            chosen = np.minimum(
+                [*range(term.factors - 1), term.factors - 1 + skipped], model.envs - 1
+            )
+            loadings = (
+                _leading_factors(model, term, residuals)[:, chosen] * np.sqrt(spread)[:, None]
+            )
             theta[span] = bounds.units[span] * loadings.T.ravel()
     return theta
 
@@ -178,7 +197,7 @@ def _leading_factors(model: Model, term: Term, residuals: np.ndarray) -> np.ndar
     standard = residuals / np.sqrt(model.env_means(residuals**2).clip(1e-300))[model.env]
     cells, seen = model.cells(term, np.column_stack([standard, np.ones(len(model))])).T
     values, vectors = np.linalg.eigh((cells @ cells.T + 0.3 * 5) / (seen @ seen.T + 5))
-    return (vectors * np.sqrt((values - 0.6).clip(0.1) * 0.7))[:, : -term.factors - 1 : -1]
+    return (vectors * np.sqrt((values - 0.6).clip(0.1) * 0.7))[:, ::-1]
 
 
 def _principal_axes(model: Model, theta: np.ndarray) -> np.ndarray:

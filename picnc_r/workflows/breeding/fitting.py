@@ -73,7 +73,7 @@ def fit_all(
 def variance_table(fit: Fit, envs: Sequence[str] | pd.Index = ()) -> pd.DataFrame:
     """Common factors have one row: their mean variance. Known errors have their mean too."""
     model, rows = fit.model, fit.components(envs)
-    for term, (variance, _) in _moments(fit).items():
+    for term, (variance, _) in reversed(_moments(fit).items()):
         if term is not None and term.factors:
             rows.insert(0, (term.name, variance[0], _error(fit, variance[1:]), False))
     if model.residual == "known":

@@ -16,7 +16,7 @@ from picnc_r.methods.mixed.model import Model
 from picnc_r.methods.mixed.reml import NoConvergenceError
 from picnc_r.methods.resampling import generator, permutation_p
 from picnc_r.workflows.breeding.options import TrialProtocol
-from picnc_r.workflows.breeding.study import Analysis
+from picnc_r.workflows.breeding.study import LINE, Analysis
 
 # --- The structures, and the choice among them.
 
@@ -81,6 +81,13 @@ class GxeOptions:
             ]
         if factors := _FACTORS[name]:
             first = replace(first, across="factors", factors=factors)
+            # What markers miss of a line also counts for more in some environments than in others.
+            others = [
+                replace(t, across="factors", factors=1)
+                if t.source == LINE and not t.within_env
+                else t
+                for t in others
+            ]
         by_env = by_env if self.env_residuals is None else self.env_residuals
         residual = "by env" if by_env and model.residual == "one" else model.residual
         return replace(model, terms=[first, *others], residual=residual)
@@ -175,11 +182,13 @@ def environment_tables(analysis: Analysis, fit: Fit) -> dict[str, pd.DataFrame]:
         "covariance": covariance[a, b],
     }
     tables["genetic_correlations"] = pd.DataFrame(pairs)
-    term, own = next(fit.each_term())
-    if term.factors:
-        loadings = term.loadings(own, len(envs))
-        columns = {f"factor{k + 1}": column for k, column in enumerate(loadings.T)}
-        explained = term.structure.spread * term.variances(own, len(envs)) / variances
+    columns: dict[str, np.ndarray] = {}
+    explained = np.zeros(len(envs))
+    for term, own in (pair for pair in fit.each_term() if pair[0].factors):
+        names = [term.name] if columns else [f"factor{k + 1}" for k in range(term.factors)]
+        columns |= dict(zip(names, term.loadings(own, len(envs)).T, strict=True))
+        explained += term.structure.spread * term.variances(own, len(envs)) / variances
+    if columns:
         about = {"genetic_variance": covariance.diagonal(), "explained": explained}
         tables["loadings"] = pd.DataFrame({"env": envs, **columns, **about})
     return tables

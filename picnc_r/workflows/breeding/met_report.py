@@ -81,11 +81,13 @@ def _winners(tables: Tables, signs: Signs) -> Section:
     text = (
         "Each row is a genotype: the best over all environments, and any other that wins "
         "somewhere. Blue is better than the environment's mean and red is worse, by prediction. A "
-        "star marks the best in each environment; the table's standard errors say whether it "
-        "really leads. In the ranking above, a small 'stability' means that a genotype does as "
+        "star marks the best in each environment; winners.tsv has the runners-up, with standard "
+        "errors. In the ranking above, a small 'stability' means that a genotype does as "
         "its overall value leads one to expect, wherever it is grown."
     )
-    return Section("Who wins where", text, draw, shown(tables["winners"]), rows=30)
+    return Section(
+        "Who wins where", text, draw, shown(tables["winners"].query("rank == 1")), rows=40
+    )
 
 
 def _draw_winners(axes: "Axes", cells: pd.DataFrame, ranking: pd.Index, sign: int) -> None:

@@ -1,0 +1,204 @@
+"""The general mixed model beside lme4 and sommer, and at large sizes. All trials are simulated.
+
+`python -m benchmarks.bench_field_trials lattice` runs one part: random_blocks, spatial, factors,
+lattice, environments or pedigree.
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from benchmarks.harness import measure, measure_command, report, run_parts, skip, timed_r
+from r_bridge.session import package_version
+from tests.breeding.helpers import vanraden
+from tests.checkout import PICNC
+
+QUIETLY = "--threads", 1, "--quiet", "--overwrite"
+
+
+def alpha_lattice(genotypes, reps, block_size, seed=1):
+    rng = np.random.default_rng(seed)
+    gen = np.concatenate([rng.permutation(genotypes) for _ in range(reps)])
+    plot, width = np.arange(len(gen)), int(len(gen) ** 0.5)
+    rep, block, (row, col) = plot // genotypes, plot // block_size, np.divmod(plot, width)
+    y = rng.normal(size=genotypes)[gen] + rep + rng.normal(0, 0.7, block.max() + 1)[block]
+    y += np.sin(row / 3) * np.cos(col / 4) + rng.normal(size=len(gen))
+    return pd.DataFrame({"id": gen, "rep": rep, "block": block, "row": row, "col": col, "y": y})
+
+
+def sparse_trial(lines, envs, per_env, seed=1):
+    """Dosages, and records with two common factors."""
+    rng = np.random.default_rng(seed)
+    dosages = 2 * rng.binomial(1, 0.4, (lines, 400))
+    line = np.concatenate([rng.choice(lines, per_env, replace=False) for _ in range(envs)])
+    env, codes = np.arange(envs).repeat(per_env), (dosages - 0.8) / 20
+    effects = rng.normal(size=(400, 2)) @ rng.normal([[0.9], [0]], 0.4, (2, envs))
+    values = codes @ (effects + rng.normal(0, 0.5, effects.shape))
+    y = values[line, env] + rng.normal(0, 0.3, lines)[line] + env % 7 + rng.normal(size=len(env))
+    return dosages, pd.DataFrame({"id": line, "env": env, "y": y})
+
+
+def our_fits(build, times, *arguments):
+    """From the table to the variances with their errors, as the peers' calls go."""
+    from picnc_r.methods.mixed.engines import FastReml
+
+    threadpool_limits(1)
+    FastReml().fit(build(*arguments))  # loads the compiled code
+    return lambda: [FastReml().fit(build(*arguments), reported=True).loglik for _ in range(times)][
+        0
+    ]
+
+
+def field_model(plots, fixed, random, spatial=False):
+    from picnc_r.methods.mixed.model import Design, Model, Term
+    from picnc_r.methods.mixed.structures import Grid, Identity
+
+    levels = {name: plots[name].factorize()[0] for name in (*fixed, *random)}
+    terms = [Term(name, Identity(levels[name].max() + 1), design=name) for name in random]
+    if spatial:
+        grid = Grid(plots["row"].to_numpy(), plots["col"].to_numpy())
+        terms, levels["field"] = [*terms, Term("field", grid, design="field")], grid.level_of_plot
+    design, ones = (
+        Design.of([levels[n] for n in fixed], np.empty((len(plots), 0))),
+        np.ones(len(plots)),
+    )
+    design = design.keeping(np.arange(design.size - (len(fixed) > 1)))
+    return Model(
+        plots["y"].to_numpy(),
+        design,
+        0 * levels["id"],
+        0 * levels["id"],
+        terms,
+        ones,
+        design=levels,
+    )
+
+
+READ = """d <- read.csv(args[1])
+    for (name in setdiff(names(d), "y")) d[[name]] <- factor(d[[name]])"""
+
+
+def random_blocks(folder):
+    if not package_version("lme4"):
+        return skip("random blocks", "needs lme4")
+    for size, role, times in (
+        ((24, 3, 4), "fixed", 50),
+        ((24, 3, 4), "random", 50),
+        ((300, 2, 10), "fixed", 2),
+        ((300, 2, 10), "random", 20),
+        ((5000, 2, 10), "random", 1),
+    ):
+        plots = alpha_lattice(*size)
+        plots.to_csv(folder / "plots.csv", index=False)
+        parts = (["id", "rep"], ["block"]) if role == "fixed" else (["rep"], ["id", "block"])
+        formula = f"y ~ rep + {'id' if role == 'fixed' else '(1 | id)'} + (1 | block)"
+        setup = f"suppressMessages(library(lme4)); {READ}; invisible(lmer(y ~ (1 | rep), d))"
+        peer = timed_r(setup, f"for (k in 1:{times}) lmer({formula}, d)", folder / "plots.csv")
+        ours = measure(our_fits, field_model, times, plots, *parts)
+        step = f"{times} fit(s), random blocks, {role} genotypes, {len(plots):,} plots"
+        report(step, ours, "lme4", peer)
+    return None
+
+
+SOMMER = "verbose = FALSE, dateWarning = FALSE"
+
+
+def spatial(folder):
+    if not package_version("sommer"):
+        return skip("spatial fit", "needs sommer")
+    for genotypes in (64, 225):
+        plots = alpha_lattice(genotypes, 4, 8)
+        plots.to_csv(folder / "plots.csv", index=False)
+        # sommer does not estimate AR1 correlations, so it is given them, and has less to do.
+        setup = f"""suppressMessages(library(sommer)); {READ}; d$plot <- factor(seq_len(nrow(d)))
+            lags <- function(at) abs(outer(as.integer(at), as.integer(at), `-`))
+            k <- 0.8^lags(d$row) * 0.8^lags(d$col); dimnames(k) <- list(d$plot, d$plot)"""
+        work = f"mmer(y ~ rep, random = ~ id + vsr(plot, Gu = k), data = d, {SOMMER})"
+        ours = measure(our_fits, field_model, 3, plots, ["rep"], ["id"], True).times(1 / 3)
+        peer, note = (
+            timed_r(setup, work, folder / "plots.csv"),
+            "the peer is given the correlations",
+        )
+        report(f"AR1 x AR1 and nugget, {len(plots)} plots", ours, "sommer", peer, note)
+    return None
+
+
+def factor_model(records, kinship):
+    from picnc_r.methods.mixed.model import Design, Model, Term
+    from picnc_r.methods.mixed.structures import Kinship
+
+    y, line, env = (records[name].to_numpy() for name in ("y", "id", "env"))
+    structure, fixed = Kinship(kinship), Design.of([env], np.empty((len(y), 0)))
+    terms = [Term("a", structure, "factors", factors=2), Term("a:env", structure, "diagonal")]
+    return Model(y, fixed, line, env, terms, np.ones(len(y)), "by env")
+
+
+def factors(folder):
+    if not package_version("sommer"):
+        return skip("factor-analytic fit", "needs sommer")
+    dosages, records = sparse_trial(100, 8, 80)
+    kinship = vanraden(dosages) + 1e-4 * np.eye(100)  # sommer needs an inverse
+    records.to_csv(folder / "records.csv", index=False)
+    kinship.tofile(folder / "kinship")
+    # sommer's reduced-rank term takes its loadings from the data, and does not maximise over them.
+    setup = f"""suppressMessages(library(sommer)); {READ}; d <- d[order(d$env), ]
+        k <- numbers(args[2], 100); dimnames(k) <- list(0:99, 0:99); h <- tapply(d$y, d[1:2], mean)
+        h[is.na(h)] <- colMeans(h, na.rm = TRUE)[col(h)[is.na(h)]]"""
+    work = f"""mmer(y ~ env, data = d, rcov = ~ vsr(dsr(env), units), {SOMMER},
+        random = ~ vsr(usr(rrc(env, h, nPC = 2)), id, Gu = k) + vsr(dsr(env), id, Gu = k))"""
+    ours = measure(our_fits, factor_model, 1, records, kinship)
+    peer = timed_r(setup, work, folder / "records.csv", folder / "kinship")
+    return report("two factors, 100 lines x 8 environments", ours, "sommer", peer)
+
+
+def lattice(folder):
+    for size in ((25_000, 2, 10), (12_500, 4, 20)):
+        alpha_lattice(*size).to_csv(folder / "plots.csv", index=False)
+        files = "--phenotypes", folder / "plots.csv", "--out", folder / "out"
+        for design in (("--design", "rep", "--blocks", "block"), ("--design", "block")):
+            ours = measure_command(PICNC, "blues", *files, "--trait", "y", *design, *QUIETLY)
+            report(f"picnc blues {' '.join(design)}, 50,000 plots in {size[1]} replicates", ours)
+
+
+def whole_met(folder, records, *words):
+    records.to_csv(folder / "records.csv", index=False)
+    files = "--phenotypes", folder / "records.csv", "--out", folder / "out"
+    return measure_command(
+        PICNC, "met", *files, "--trait", "y", "--engine", "fast", *QUIETLY, *words
+    )
+
+
+def environments(folder):
+    for words in ((), ("--genotypes", folder / "dosages.csv")):
+        found = []
+        for envs in (200, 1000):
+            dosages, records = sparse_trial(500, envs, 25)
+            table = pd.DataFrame(dosages).add_prefix("m").rename_axis("id").rename("L{}".format)
+            table.to_csv(folder / "dosages.csv")
+            found.append(
+                whole_met(folder, records.assign(id="L" + records["id"].astype(str)), *words)
+            )
+        step = f"picnc met, 500 lines {'with' if words else 'without'} markers, 200 environments"
+        report(step, found[0], "ours on 1,000", found[1], "the ratios should be at most 6")
+
+
+def pedigree(folder):
+    rng = np.random.default_rng(1)
+    for size in (2000, 20_000):
+        parents = rng.integers(100, size=(size, 2)) + (np.arange(size) // 1000 - 1)[:, None] * 1000
+        table = pd.DataFrame(parents.clip(-1) + 1, np.arange(size) + 1, ["mother", "father"])
+        table.rename_axis("id").to_csv(folder / "pedigree.csv")
+        records = sparse_trial(size // 2, 6, size // 8)[1]
+        records["id"] += size // 2 + 1
+        ours = whole_met(folder, records, "--id", "id", "--pedigree", folder / "pedigree.csv")
+        report(f"picnc met, a pedigree of {size:,}, {len(records):,} records", ours)
+
+
+def main(names=()):
+    run_parts((random_blocks, spatial, factors, lattice, environments, pedigree), names)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
