@@ -46,9 +46,7 @@ def our_fits(build, times, *arguments):
 
     threadpool_limits(1)
     FastReml().fit(build(*arguments))  # loads the compiled code
-    return lambda: [FastReml().fit(build(*arguments), reported=True).loglik for _ in range(times)][
-        0
-    ]
+    return lambda: [FastReml().fit(build(*arguments), reported=True).aic for _ in range(times)]
 
 
 def field_model(plots, fixed, random, spatial=False):

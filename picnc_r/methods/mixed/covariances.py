@@ -17,7 +17,6 @@ from picnc_r.methods.mixed.dense import (
     weighted_blocks,
 )
 from picnc_r.methods.mixed.model import Model, Point, Term, sums
-from picnc_r.methods.mixed.structures import Identity, Kinship
 
 # --- The likelihood from any such form.
 
@@ -115,22 +114,9 @@ def alike_environments(model: Model) -> list[np.ndarray]:
     return [np.column_stack(rows) for rows in alike.values()]
 
 
-def among_tested(model: Model) -> Model:
-    """The model without the individuals that have no record."""
-    tested, individual = np.unique(model.individual, return_inverse=True)
-    cut = {
-        structure: Identity(len(tested))
-        if isinstance(structure, Identity)
-        else Kinship(submatrix(structure.matrix, tested))
-        for structure in {term.structure for term in model.terms}
-    }
-    terms = [replace(term, structure=cut[term.structure]) for term in model.terms]
-    return replace(model, individual=individual, terms=terms)
-
-
 class Blocks(Covariance):
     def __init__(self, model: Model) -> None:
-        self.whole, self.model = model, among_tested(model)
+        self.whole, self.model = model, model.among_tested()
         model = self.model
         self.y, self.fixed = model.y - model.env_means(model.y[:, None])[model.env, 0], model.slopes
         self.individuals = int(model.individual.max()) + 1

@@ -135,7 +135,8 @@ def _by_qgg(model: Model, reported: bool, start: np.ndarray | None) -> Fit:
     # qgg has one residual variance; dividing each record by its scale makes that true.
     root = model.residual_scale**-0.5
     both = 1.0 if np.all(root == 1) else np.outer(root, root)
-    kernels = {term.name: _record_kernel(model, term) * both for term in model.terms}
+    tested = model.among_tested()
+    kernels = {term.name: _record_kernel(tested, term) * both for term in tested.terms}
     x = model.fixed.dense() * root[:, None]
     value = qgg_greml(model.y * root, x, kernels, start, reported)
     from_r: dict[str, object] = {}
@@ -169,8 +170,7 @@ def _by_base_r(model: Model, start: np.ndarray) -> dict[str, Any]:
         if isinstance(structure, Grid):
             terms[term.name]["places"] = structure.places
         elif not isinstance(structure, Identity):
-            chosen = np.arange(len(structure))[:, None] == present
-            terms[term.name]["kernel"] = structure.times(chosen * 1.0)[present]
+            terms[term.name]["kernel"] = structure.among(present).matrix
     residual = model.residual, model.residual_scale
     return dense_reml(model.y, model.fixed.dense(), terms, model.env + 1, *residual, start)
 

@@ -66,9 +66,11 @@ class _Pattern:
     def _keys(size: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return (np.maximum(rows, columns) * size + np.minimum(rows, columns)).ravel()
 
-    def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self._sorted, self._keys(self.size, rows, columns))
-        return places.reshape(rows.shape)
+    def lookup(self, values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The values at these places, and zero off the pattern."""
+        keys = self._keys(self.size, rows, columns)
+        places = np.searchsorted(self._sorted, keys)
+        return (values[places] * (self._sorted[places] == keys)).reshape(rows.shape)
 
     def total(self, places: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.bincount(places, values.ravel(), len(self._sorted))
@@ -146,8 +148,9 @@ class Equations:
         self.entries = np.cumsum([each.shape[1] for each in columns])  # where each part's end
         priors = [block.pattern for block in self.blocks]
         self.off_diagonal = [np.where(rows == columns, 1, 0.5) for rows, columns in priors]
-        # Unrelated individuals link the same equations wherever they are.
-        related = every_cell and not all(isinstance(t.structure, Identity) for t in model.terms)
+        # Without relatives, the effects that no record links are independent.
+        of_individuals = (term.structure for term in model.terms if term.design is None)
+        related = every_cell and not all(isinstance(each, Identity) for each in of_individuals)
         cells = [_pairs(self.cell_columns(env)) for env in range(model.envs * related)]
         self.pattern = _Pattern(size, _pairs(self.columns), *priors, *cells)
         first, second = _pairs(np.arange(self.columns.shape[1])[None])
@@ -278,8 +281,8 @@ class SolvedEquations:
     # --- Prediction-error variances.
 
     def variances(self, rows: Design) -> np.ndarray:
-        """The diagonal of L C^-1 L', for rows whose entries are linked in the equations."""
-        entries = self._inverse[self._equations.pattern.find(*_pairs(rows.columns))]
+        """The diagonal of L C^-1 L', for rows whose entries are linked, or independent."""
+        entries = self._equations.pattern.lookup(self._inverse, *_pairs(rows.columns))
         first, second = _pairs(np.arange(rows.columns.shape[1])[None])
         return (entries * np.multiply(*_pairs(rows.values))) @ np.where(first == second, 1, 2)[0]
 

@@ -127,7 +127,7 @@ class Fit:
     @cached_property
     def solved(self) -> SolvedEquations:
         """Only for a sparse model, as are `main_effects` and `fixed_effects`."""
-        return Equations(self.model).at(self.theta)
+        return Equations(self.model, every_cell=True).at(self.theta)
 
     def _estimates(self, values: np.ndarray, rows: Design) -> Estimates:
         errors, equal = self.solved.variances(rows), np.full((len(values), 1), 1 / len(values))
@@ -164,7 +164,7 @@ class Fit:
         `slopes_in` gives everyone's covariates in an environment.
         """
         if self.model.is_sparse:
-            return Equations(self.model, every_cell=True).at(self.theta).cell_errors(slopes_in)
+            return self.solved.cell_errors(slopes_in)
         return blocks_of(self.model).inverse(self.theta).cell_errors(slopes_in)
 
 

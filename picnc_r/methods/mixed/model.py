@@ -229,6 +229,13 @@ class Model:
         slopes = smaller.independent_slopes()
         return replace(smaller, fixed=Design.of([env], smaller.slopes[:, slopes])), slopes
 
+    def among_tested(self) -> "Model":
+        """The model without the individuals that have no record."""
+        tested, individual = np.unique(self.individual, return_inverse=True)
+        cut = {each: each.among(tested) for each in {term.structure for term in self.terms}}
+        terms = [replace(term, structure=cut[term.structure]) for term in self.terms]
+        return replace(self, individual=individual, terms=terms)
+
     def cells(self, term: Term, columns: np.ndarray) -> np.ndarray:
         """Levels by environments by columns: the totals of the records in each."""
         size = len(term.structure)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from picnc_r.core.memory import slices
+
 NO_CORRELATIONS = np.empty(0)
 
 
@@ -25,6 +27,13 @@ class Structure(ABC):
     def slopes_times(self, columns: np.ndarray, rho: np.ndarray) -> list[np.ndarray]:
         """The derivatives of K columns against each correlation."""
         return []
+
+    def among(self, levels: np.ndarray) -> "Structure":
+        """The structure of some distinct levels, in order, without writing out the others."""
+        everyone, parts = np.arange(len(self))[:, None], slices(len(levels), 256)
+        return Kinship(
+            np.hstack([self.times(1.0 * (everyone == levels[p]))[levels] for p in parts])
+        )
 
     def root_times(self, columns: np.ndarray) -> np.ndarray:
         """F columns for some square F with FF' = K, which turns noise into draws of the effect."""
@@ -65,6 +74,11 @@ class Kinship(Structure):
     def times(self, columns: np.ndarray, rho: np.ndarray = NO_CORRELATIONS) -> np.ndarray:
         return self.matrix @ columns
 
+    def among(self, levels: np.ndarray) -> Structure:
+        from picnc_r.methods.mixed.dense import submatrix
+
+        return Kinship(submatrix(self.matrix, levels))
+
     @property
     def diagonal(self) -> np.ndarray:
         return self.matrix.diagonal()
@@ -99,6 +113,9 @@ class Identity(SparseStructure):
 
     def times(self, columns: np.ndarray, rho: np.ndarray = NO_CORRELATIONS) -> np.ndarray:
         return columns
+
+    def among(self, levels: np.ndarray) -> Structure:
+        return Identity(len(levels))
 
     def root_times(self, columns: np.ndarray) -> np.ndarray:
         return columns

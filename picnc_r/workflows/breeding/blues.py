@@ -84,7 +84,7 @@ def blues(
         table.rejoined, (field.design, field.blocks, field.covariates, field.factors)
     )
     factor_names = [*dict.fromkeys([*design, *labels]), *blocks]
-    require_distinct([id, *factor_names, *covariates], "The model", "columns")
+    require_distinct([id, *factor_names, *covariates, "residual", "nugget"], "The model", "terms")
     table = table.where(columns.rows_where(table, only))
     table, traits = _measured_plots(table if keep_fillers else _entries(table, id), trait)
     signs, env_column = direction.signs(traits), _env_column(table, env, factor_names)

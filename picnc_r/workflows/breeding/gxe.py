@@ -9,7 +9,6 @@ import pandas as pd
 
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError, first_few
-from picnc_r.methods.mixed.covariances import among_tested
 from picnc_r.methods.mixed.engines import FastReml, RemlEngine
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.model import Model
@@ -232,7 +231,8 @@ def symmetry_tests(fit: Fit, seed: int) -> pd.DataFrame:
     model, rng = fit.model, generator(seed, "compound symmetry")
     largest = np.argsort(-np.bincount(model.env), kind="stable")[:_MOST_ENVIRONMENTS]
     rows = np.flatnonzero(np.isin(model.env, largest))
-    part, errors = among_tested(model.subset(rows)[0]), model.residual_variances(fit.theta)[rows]
+    part, errors = model.subset(rows)[0], model.residual_variances(fit.theta)[rows]
+    part = part if part.is_sparse else part.among_tested()
     shape, cells = (len(part.terms[0].structure), part.envs), (part.individual, part.env)
 
     def simulated() -> np.ndarray:
