@@ -122,8 +122,7 @@ def million(folder):
 def our_imputation(path, method):
     from picnc_r.io.genotypes.blocks import Block
     from picnc_r.io.genotypes.reading import read_genotypes
-    from picnc_r.workflows.breeding.markers import imputed
-    from picnc_r.workflows.breeding.options import MarkerOptions
+    from picnc_r.workflows.breeding.markers import MarkerOptions, imputed
 
     blocks = list(read_genotypes([path]).blocks)
     markers = pd.concat((block.markers for block in blocks), ignore_index=True)

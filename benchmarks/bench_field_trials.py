@@ -1,7 +1,7 @@
-"""The general mixed model beside lme4 and sommer, and at large sizes. All trials are simulated.
+"""The general mixed model beside lme4 and sommer, and at large sizes, on simulated trials.
 
 `python -m benchmarks.bench_field_trials lattice` runs one part: random_blocks, spatial, factors,
-lattice, environments or pedigree.
+lattice, environments, pedigree, or hidden_cells, which measures accuracy on real trials.
 """
 
 import sys
@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import measure, measure_command, report, run_parts, skip, timed_r
+from benchmarks.harness import FAST, measure, measure_command, report, run_parts, skip, timed_r
 from r_bridge.session import package_version
 from tests.breeding.helpers import vanraden
-from tests.checkout import PICNC
+from tests.checkout import DATA, PICNC
 
 QUIETLY = "--threads", 1, "--quiet", "--overwrite"
 
@@ -194,8 +194,44 @@ def pedigree(folder):
         report(f"picnc met, a pedigree of {size:,}, {len(records):,} records", ours)
 
 
+def hidden_cells(folder):
+    """Real trials. Half of the cells are hidden at random, and r is the mean within environments."""
+    import picnc_r
+
+    trials = {
+        "trials/steptoe_morex/{}.csv": {"gen": "id", "env": "env", "yield": "y"},
+        "breeding/drops_maize_met/{}.csv.gz": {
+            "Variety_ID": "id",
+            "Experiment": "env",
+            "grain.yield": "y",
+        },
+    }
+    models = {"paper": {"protocol": "paper"}} | {
+        name: {"gxe": name} for name in ("cs", "fa2", "auto")
+    }
+    for files, names in trials.items():
+        if not (DATA / files.format("phenotypes")).exists():
+            return skip("hidden cells", "needs ../shared/data")
+        kinship = picnc_r.kinship(DATA / files.format("genotypes"), **FAST).additive
+        records = pd.read_csv(DATA / files.format("phenotypes"))[list(names)].rename(columns=names)
+        records = records[records["id"].isin(kinship["id"])]
+        for name, settings in models.items():
+            found = []
+            for seed in range(101, 111):
+                hidden = np.random.default_rng(seed).random(len(records)) < 0.5
+                fit = picnc_r.met(records[~hidden], kinship=kinship, trait="y", **settings, **FAST)
+                both = records[hidden].merge(fit.predictions, on=["id", "env"])
+                found.append(both.groupby("env")["y"].corr(both["predicted"]).mean())
+            print(
+                f"{files.split('/')[1]}, {name}: r = {np.mean(found):.3f}, SD {np.std(found):.3f}"
+            )
+    return None
+
+
 def main(names=()):
-    run_parts((random_blocks, spatial, factors, lattice, environments, pedigree), names)
+    run_parts(
+        (random_blocks, spatial, factors, lattice, environments, pedigree, hidden_cells), names
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The `picnc` command: signals and crashes, then the subcommand and its exit status."""
 
 import faulthandler
+import gc
 import io
 import os
 import signal
@@ -122,8 +123,11 @@ def _watcher() -> Iterator[Callable[[], object]]:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show
+    # Searching the libraries' objects for cycles, as they load and at exit, slows a short run.
+    gc.set_threshold(200_000)
     with reporting_termination():
         status = execute(sys.argv[1:])
+    gc.freeze()
     if status == 130:
         sys.stderr.flush()
         os._exit(status)  # worker threads would otherwise finish their tasks first

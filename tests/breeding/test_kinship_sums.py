@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r.io.genotypes.blocks import Block, marker_table
 from picnc_r.methods.mixed.kinship import add_call_products
-from picnc_r.workflows.breeding.markers import imputed
-from picnc_r.workflows.breeding.options import MarkerOptions
+from picnc_r.workflows.breeding.markers import MarkerOptions, imputed
 from tests.breeding.helpers import ENGINES, dosage_table, options, vanraden, vitezica
 
 

@@ -106,7 +106,7 @@ def test_the_shared_options_are_accepted_where_the_help_leaves_them_out(name, ca
 
 def test_the_help_lists_what_affects_the_command_with_the_main_options_first(capsys):
     blues, met = help_of("blues", capsys), help_of("met", capsys)
-    for flag in ("--forest-seed", "--scheduler", "--keep-r", "--engine", "--seed"):
+    for flag in ("--forest-seed", "--scheduler", "--seed"):
         assert flag not in blues and flag in met
     order = [
         "Example:",

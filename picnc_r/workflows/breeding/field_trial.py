@@ -308,6 +308,7 @@ def components(fit: Fit) -> list[tuple[str, float, float, bool]]:
 # --- Outlying plots.
 
 _LIMIT, _LIMIT_P = 3.5, 0.002  # a studentised residual must pass both
+_AMPLE_FREEDOM = 25  # from here on the first is the stricter
 _SINGLE_PLOT_LIMIT = 5.0
 _MOST_SUSPECTS = 2000
 
@@ -346,6 +347,8 @@ def studentised_outliers(field: FieldFit) -> tuple[pd.DataFrame, float]:
 
 
 def _limit(freedom: int) -> float:
+    if freedom >= _AMPLE_FREEDOM:
+        return _LIMIT
     from scipy.special import stdtrit
 
     return max(_LIMIT, float(stdtrit(freedom, 1 - _LIMIT_P / 2)))

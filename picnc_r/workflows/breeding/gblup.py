@@ -23,10 +23,10 @@ from picnc_r.workflows.breeding.fitting import (
 )
 from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.goals import ranks
+from picnc_r.workflows.breeding.markers import MarkerOptions
 from picnc_r.workflows.breeding.options import (
     GenotypeFiles,
     KernelOptions,
-    MarkerOptions,
     Percentile,
     Phenotypes,
     RecordOptions,

@@ -14,7 +14,8 @@ from picnc_r.methods.mixed.structures import Kinship
 from picnc_r.results import KinshipResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.report import Section
-from picnc_r.workflows.breeding.options import IdColumn, KernelOptions, MarkerOptions, Parents
+from picnc_r.workflows.breeding.markers import MarkerOptions
+from picnc_r.workflows.breeding.options import IdColumn, KernelOptions, Parents
 from picnc_r.workflows.breeding.population import Population, from_genotypes
 from picnc_r.workflows.breeding.records import read_records
 

@@ -1,8 +1,9 @@
 """Prepare markers: quality control, imputation of missing calls, and what a model keeps."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numba
 import numpy as np
@@ -11,12 +12,39 @@ import pandas as pd
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
+from picnc_r.core.options import AtLeast
 from picnc_r.io.genotypes.blocks import Block, Genotypes, gathered, in_blocks
+from picnc_r.io.genotypes.calls import Coding
+from picnc_r.io.genotypes.layout import MarkersIn
 from picnc_r.io.genotypes.matching import allele_pairs
 from picnc_r.io.genotypes.packed import CallStore, PackedCalls
+from picnc_r.io.genotypes.reading import CountedAllele
 from picnc_r.methods.mixed.kinship import count_bits
 from picnc_r.runtime.tasks import on_threads
-from picnc_r.workflows.breeding.options import MarkerOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkerOptions:
+    """Marker quality and coding."""
+
+    qc: Annotated[
+        Literal["missing", "inbred", "none"],
+        "drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous",
+    ] = "missing"
+    min_maf: Annotated[float | None, "drop markers below this frequency", AtLeast(0, 0.5)] = None
+    max_missing: Annotated[float | None, "drop markers missing more often", AtLeast(0, 1)] = None
+    max_het: Annotated[float | None, "drop markers heterozygous more often", AtLeast(0, 1)] = None
+    impute: Annotated[Literal["neighbours", "mode", "mean"], "how to fill missing calls"] = (
+        "neighbours"
+    )
+    window: Annotated[int, "markers on each side that choose a neighbour", AtLeast(1, 32)] = 16
+    coding: Annotated[Coding, "dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1"] = "auto"
+    markers_in: Annotated[MarkersIn, "where a table of calls has its markers"] = "auto"
+    counted_allele: Annotated[
+        Sequence[CountedAllele], "what tables with ref and alt count: one for all, or one a file"
+    ] = ()
+    keep_filtered: Annotated[bool, "use markers that failed FILTER too"] = False
+
 
 # --- Marker quality control.
 

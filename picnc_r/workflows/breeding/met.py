@@ -37,11 +37,11 @@ from picnc_r.workflows.breeding.fitting import (
 from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.goals import ranked
 from picnc_r.workflows.breeding.gxe import GxeOptions, environment_tables, stability, symmetry_tests
+from picnc_r.workflows.breeding.markers import MarkerOptions
 from picnc_r.workflows.breeding.met_report import gxe_sections, trial_sections, trial_summary
 from picnc_r.workflows.breeding.options import (
     GenotypeFiles,
     KernelOptions,
-    MarkerOptions,
     Percentile,
     Phenotypes,
     RecordOptions,

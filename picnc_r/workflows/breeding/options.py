@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from picnc_r.core.options import AtLeast, Source
-from picnc_r.io.genotypes.calls import Coding
-from picnc_r.io.genotypes.layout import MarkersIn
-from picnc_r.io.genotypes.reading import CountedAllele
 
 Phenotypes = Annotated[Source, "table of trait values, a row for each record"]
 GenotypeFiles = Annotated[
@@ -19,29 +16,6 @@ Parents = Annotated[
     tuple[str, str] | None, "columns that name each hybrid's parents; genotypes are the parents'"
 ]
 Traits = Annotated[Sequence[str], "columns of the traits"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class MarkerOptions:
-    """Marker quality and coding."""
-
-    qc: Annotated[
-        Literal["missing", "inbred", "none"],
-        "drop markers over 50% missing; or with MAF < 5%, > 20% missing or > 5% heterozygous",
-    ] = "missing"
-    min_maf: Annotated[float | None, "drop markers below this frequency", AtLeast(0, 0.5)] = None
-    max_missing: Annotated[float | None, "drop markers missing more often", AtLeast(0, 1)] = None
-    max_het: Annotated[float | None, "drop markers heterozygous more often", AtLeast(0, 1)] = None
-    impute: Annotated[Literal["neighbours", "mode", "mean"], "how to fill missing calls"] = (
-        "neighbours"
-    )
-    window: Annotated[int, "markers on each side that choose a neighbour", AtLeast(1, 32)] = 16
-    coding: Annotated[Coding, "dosage 0/1/2, centred -1/0/1, inbred 0/1, or dart 0/2/1"] = "auto"
-    markers_in: Annotated[MarkersIn, "where a table of calls has its markers"] = "auto"
-    counted_allele: Annotated[
-        Sequence[CountedAllele], "what tables with ref and alt count: one for all, or one a file"
-    ] = ()
-    keep_filtered: Annotated[bool, "use markers that failed FILTER too"] = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,7 @@ from picnc_r.runtime.engines import uses_r
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers, WeightMatcher
 from picnc_r.workflows.breeding.markers import (
     FittedMarkers,
+    MarkerOptions,
     MarkerStore,
     QualityControl,
     UncalledIndividuals,
@@ -39,7 +40,7 @@ from picnc_r.workflows.breeding.markers import (
     in_map_order,
     sorted_by_position,
 )
-from picnc_r.workflows.breeding.options import KernelOptions, MarkerOptions
+from picnc_r.workflows.breeding.options import KernelOptions
 from picnc_r.workflows.breeding.records import Records
 from r_bridge.packages import aghmatrix_pedigree
 

@@ -19,7 +19,7 @@ from picnc_r.results import CandidatesResult
 from picnc_r.runtime.command import command
 from picnc_r.runtime.costs import RATES, announce
 from picnc_r.runtime.tasks import on_threads
-from picnc_r.workflows.breeding import figures
+from picnc_r.workflows.breeding import figures, selection_figures
 from picnc_r.workflows.breeding.candidates import CandidateOptions, Candidates, read_candidates
 from picnc_r.workflows.breeding.crosses import (
     Crossing,
@@ -91,9 +91,9 @@ def predict(
             merit = merits(_as_parents(fitted, each), fitted.predictors, goal, indices)
             tables |= _crosses(candidates, called, merit, crosses, pairs, goal, indices, crossing)
     report = [
-        *figures.crosses(tables, goal, crossing),
-        *figures.index(tables, goal),
-        *figures.candidates(tables["predictions"], goal.signs),
+        *selection_figures.crosses(tables, goal, crossing),
+        *selection_figures.index(tables, goal),
+        *selection_figures.candidates(tables["predictions"], goal.signs),
     ]
     summary = _summary(candidates, called, tables, goal)
     if "crosses" in tables:  # what was asked for takes the plain names

@@ -27,10 +27,10 @@ from picnc_r.runtime.tasks import run_tasks
 from picnc_r.workflows.breeding import figures
 from picnc_r.workflows.breeding.fitting import checkpoint_name, engine_for, reproducible_rounding
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers
+from picnc_r.workflows.breeding.markers import MarkerOptions
 from picnc_r.workflows.breeding.options import (
     GenotypeFiles,
     KernelOptions,
-    MarkerOptions,
     Phenotypes,
     RecordOptions,
 )

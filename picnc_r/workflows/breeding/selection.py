@@ -13,7 +13,7 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.io.genetic_map import places, read_map
 from picnc_r.methods.mixed.kernels import prioritised
 from picnc_r.runtime.results import Result
-from picnc_r.workflows.breeding import figures
+from picnc_r.workflows.breeding import selection_figures
 from picnc_r.workflows.breeding.crosses import (
     Crossing,
     CrossOptions,
@@ -158,7 +158,10 @@ class Selection:
         return Result(
             " ".join(said + [self.goal.index_text] * bool(indices)),
             tables,
-            [*figures.index(tables, self.goal), *figures.crosses(tables, self.goal, self._options)],
+            [
+                *selection_figures.index(tables, self.goal),
+                *selection_figures.crosses(tables, self.goal, self._options),
+            ],
             {"model": UnsavedModel(model)},
         )
 
