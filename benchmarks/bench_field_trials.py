@@ -195,7 +195,7 @@ def pedigree(folder):
 
 
 def hidden_cells(folder):
-    """Real trials. Half of the cells are hidden at random, and r is the mean within environments."""
+    """Real trials with half of their cells hidden. r is the mean within environments."""
     import picnc_r
 
     trials = {

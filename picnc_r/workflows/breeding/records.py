@@ -174,12 +174,12 @@ def _record_weights(table: Table, options: RecordOptions) -> np.ndarray:
     if not (column := options.se or options.record_weights):
         return np.ones(len(table))
     values = table.numbers(column)
-    if options.se and column == "se" and table.find("se_relative"):
-        if np.nanmean((values / table.numbers("se_relative")) ** 2) > 1.2:
-            journal.warn(
-                f"In {table.name}, 'se' includes the error of each trial's mean, which this model "
-                "estimates anew, so it overstates the errors. Give --se se_relative."
-            )
+    is_from_blues = options.se == "se" and table.find("se_relative")
+    if is_from_blues and np.nanmean((values / table.numbers("se_relative")) ** 2) > 1.2:
+        journal.warn(
+            f"In {table.name}, 'se' includes the error of each trial's mean, which this model "
+            "estimates anew, so it overstates the errors. Give --se se_relative."
+        )
     if (values <= 0).any():
         raise PicncError(
             f"{table.name}: {column!r} is not positive in data rows "
