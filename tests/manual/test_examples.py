@@ -1,10 +1,18 @@
-"""The demo recovers what it planted, and every example of the manual runs as written after it."""
+"""The demo recovers what it planted, and every example of the manual runs as written after it.
+
+A page's `sh`, `python` and `r` blocks run in order, in one folder that holds `picnc-demo`. The `r`
+blocks of a page share one session. An `output` block shows what the block before it prints, as
+`shows()` defines. The demo runs on the fast engine here, so a page must not show numbers from the
+demo's own forests, which ranger grows for a reader.
+"""
 
 import inspect
 import os
 import re
 import subprocess
 import sys
+from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import get_type_hints
 
@@ -17,16 +25,61 @@ from tests.checkout import PICNC, ROOT
 
 RUNNERS = {"sh": ["sh", "-e"], "python": [sys.executable], "r": ["Rscript"]}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?"
+END_OF_BLOCK = "--- end of block ---"
 
 
 def examples(page):
-    return re.findall(r"^```(sh|python|r)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    """Each block's language and code, with the outputs that the page shows for it."""
+    found, runs = [], False
+    for kind, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if kind == "output":
+            assert runs, f"{page.name} shows output after a block that is not run:\n{text}"
+            found[-1][2].append(text)
+        elif runs := kind in RUNNERS:
+            found.append((kind, text, []))
+    return found
+
+
+def shows(shown, printed):
+    """Whether the passages between `...` are printed in that order, whatever the spacing.
+
+    A number must agree to the digits shown.
+    """
+    rest = words(printed)
+    for passage in map(words, shown.split("...")):
+        starts = range(len(rest) - len(passage) + 1)
+        start = next((i for i in starts if all(map(agrees, passage, islice(rest, i, None)))), None)
+        if start is None:
+            return False
+        rest = rest[start + len(passage) :]
+    return True
+
+
+def words(text):
+    return re.findall(rf"{NUMBER}|[^\W\d]\w*|\S", text)
+
+
+def agrees(shown, printed):
+    if not (re.fullmatch(NUMBER, shown) and re.fullmatch(NUMBER, printed)):
+        return shown == printed
+    shown, printed = (Decimal(number.replace(",", "")) for number in (shown, printed))
+    return 2 * abs(shown - printed) <= Decimal(10) ** shown.as_tuple().exponent
+
+
+def run_blocks(language, codes, folder, environment):
+    """What each block prints, with its messages, when one process runs them in turn."""
+    (folder / "example").write_text(f'cat("{END_OF_BLOCK}\\n")\n'.join(codes))
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    done = subprocess.run([*RUNNERS[language], "example"], cwd=folder, env=environment, **streams)
+    assert done.returncode == 0, "\n".join([*codes, done.stdout])
+    return done.stdout.split(END_OF_BLOCK)
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo") / "picnc-demo"
-    return picnc_r.demo(folder, quiet=True), folder
+    return picnc_r.demo(folder, engine="fast", quiet=True), folder
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +119,35 @@ def test_each_report_of_the_demo_and_no_later_one_says_simulated(demo):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
-def test_examples_run(page, demo, environment, tmp_path):
+def test_examples_run_and_print_what_is_shown(page, demo, environment, tmp_path):
     (tmp_path / "picnc-demo").symlink_to(demo[1])
-    for language, code in examples(page):
-        (tmp_path / "example").write_text(code)
-        words = [*RUNNERS[language], "example"]
-        done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+    (tmp_path / "inst").symlink_to(ROOT / "inst")
+    blocks = examples(page)
+    in_r = [block for block in blocks if block[0] == "r"]
+    for block in blocks:
+        if block in in_r[1:]:
+            continue
+        session = in_r if block in in_r else [block]
+        outputs = run_blocks(block[0], [code for _, code, _ in session], tmp_path, environment)
+        for (_, code, excerpts), printed in zip(session, outputs, strict=True):
+            for shown in excerpts:
+                assert shows(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        ("G11 0.46 1,200", True),
+        ("id ... 1.2e-05", True),
+        ("G11 0.45", False),
+        ("G11 -0.46", False),
+        ("G1 0.46", False),
+        ("G11 1200", False),
+        ("G11 ... id", False),
+    ],
+)
+def test_shown_output_may_be_rounded_and_cut_but_not_changed(shown, expected):
+    assert shows(shown, "id\tr\tn\tp\nG11\t0.4551\t1200\t0.0000123\n") == expected
 
 
 def test_r_opens_every_run_of_the_demo(demo, environment):
