@@ -6,7 +6,6 @@ from typing import Literal
 import numba
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from picnc_r.core.memory import slices
 
@@ -20,6 +19,8 @@ _MARKERS_A_BLOCK = 1024
 
 def selection_intensity(share: float) -> float:
     """The mean of the best share of a standard normal distribution."""
+    from scipy.special import ndtri
+
     return float(np.exp(-(ndtri(share) ** 2) / 2) / np.sqrt(2 * np.pi) / share)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import picnc_r
 from picnc_r.io.genotypes.blocks import Block, marker_table
-from picnc_r.methods.mixed.kinship import add_call_products
+from picnc_r.methods.mixed.kinship import add_call_products, centred_call_products
 from picnc_r.workflows.breeding.markers import MarkerOptions, imputed
 from tests.breeding.helpers import ENGINES, dosage_table, options, vanraden, vitezica
 
@@ -133,3 +133,17 @@ def test_too_many_individuals_are_refused_at_once(monkeypatch):
     monkeypatch.setattr("picnc_r.core.memory.machine_bytes", lambda: 100)
     with pytest.raises(picnc_r.PicncError, match="kinship of 3 individuals needs about"):
         picnc_r.kinship(dosage_table(2 * np.eye(3)), **options())
+
+
+def test_products_of_new_with_fitted_calls_are_the_centred_ones():
+    rng = np.random.default_rng(1)
+    new, fitted = (rng.integers(3, size=(300, n)).astype(np.float32) for n in (131, 260))
+    means = rng.uniform(0, 2, 300)
+    products, squares = centred_call_products(new, fitted, means)
+    new_codes = new - means[:, None]
+    np.testing.assert_allclose(products, new_codes.T @ (fitted - means[:, None]), atol=1e-10)
+    np.testing.assert_allclose(squares, (new_codes**2).sum(axis=0))
+    for odd in (np.nan, 0.5):
+        new[7, 130] = odd
+        assert centred_call_products(new, fitted, means) is None
+        assert centred_call_products(fitted, new, means) is None

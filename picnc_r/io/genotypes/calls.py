@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.special import xlogy
 
 from picnc_r.core import journal
 from picnc_r.core.errors import PicncError, first_few
@@ -319,6 +318,8 @@ def _compare_heterozygotes(values: np.ndarray) -> _Evidence:
 
 def _inbreeding_fit(first: np.ndarray, hets: np.ndarray, second: np.ndarray) -> tuple[float, float]:
     """The best log-likelihood of markers' genotype counts under Wright's F from 0 to 1, and F."""
+    from scipy.special import xlogy
+
     p = (second + hets / 2) / (first + hets + second).clip(1)
     f = np.linspace(0, 0.995, 200)[:, None]
     het = 2 * p * (1 - p) * (1 - f)

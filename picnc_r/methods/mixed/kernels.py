@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse.linalg import eigsh
 
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
@@ -182,6 +181,8 @@ def principal_components(kinship: Structure, count: int) -> PrincipalComponents:
     if size <= _LARGEST_DENSE or count > size / 20:
         values, vectors = eigh(centred, subset_by_index=(max(size - count, 0), size - 1))
     else:
+        from scipy.sparse.linalg import eigsh
+
         values, vectors = eigsh(centred, count, which="LA", v0=np.sin(np.arange(size)))
     values, vectors = values[::-1], vectors[:, ::-1]
     if (usable := int((values > 1e-10 * values[0]).sum())) < count:

@@ -35,8 +35,10 @@ def imputed_calls(
     count, reach = calls.calls.individuals, fitted.window
     store, parts = CallStore(count), slices(count, _CANDIDATES_A_TASK)
     chromosomes = pd.factorize(fitted.table["chrom"])[0]
+    blocks = slices(len(order), block_length(count + fitted.calls.individuals))
+    done = np.empty((blocks[0].stop, count), np.float32)  # used again, since new memory is slow
 
-    def fill(block: slice, flanked: slice, donors: np.ndarray, part: slice) -> np.ndarray:
+    def fill(block: slice, flanked: slice, donors: np.ndarray, part: slice) -> None:
         dosages = calls.dosages(order[flanked], np.arange(part.start, part.stop))
         inner = slice(block.start - flanked.start, block.stop - flanked.start)
         if method == "mode":
@@ -44,13 +46,16 @@ def imputed_calls(
             filled = np.where(np.isnan(dosages[inner]), usual, dosages[inner])
         else:
             filled = _voted(donors, dosages, chromosomes[order[flanked]], inner, reach)
-        return filled if wanting[part].all() else np.where(wanting[part], filled, dosages[inner])
+        if not wanting[part].all():
+            filled = np.where(wanting[part], filled, dosages[inner])
+        done[: len(filled), part] = filled
 
     with journal.progress("Imputation", len(order)) as advance:
-        for block in slices(len(order), block_length(count + fitted.calls.individuals)):
+        for block in blocks:
             flanked = slice(max(block.start - reach, 0), block.stop + reach)
             donors = fitted.calls.dosages(order[flanked])
-            store.append(np.hstack(on_threads(partial(fill, block, flanked, donors), parts)))
+            on_threads(partial(fill, block, flanked, donors), parts)
+            store.append(done[: block.stop - block.start])
             advance(block.stop - block.start)
     return AlignedCalls(store.calls(), np.argsort(order), np.ones(len(order), int))
 
@@ -59,9 +64,9 @@ def _voted(
     donors: np.ndarray, dosages: np.ndarray, chromosomes: np.ndarray, rows: slice, reach: int
 ) -> np.ndarray:
     both, voters = np.ascontiguousarray(np.hstack([donors, dosages])), donors.shape[1]
-    filled = both[rows].copy()
-    fill_from_neighbours(both, chromosomes, rows.start, reach, voters, filled)
-    return filled[:, voters:]
+    # In place: a marker's calls enter the windows before any of them is filled.
+    fill_from_neighbours(both, chromosomes, rows.start, reach, voters, both[rows])
+    return both[rows, voters:]
 
 
 def _neighbours_help(fitted: FittedMarkers, order: np.ndarray) -> bool:

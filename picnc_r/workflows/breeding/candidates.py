@@ -25,6 +25,7 @@ from picnc_r.methods.mixed.kernels import (
     gaussian_rows,
     linear_of_crosses,
 )
+from picnc_r.methods.mixed.kinship import centred_call_products
 from picnc_r.runtime.tasks import on_threads
 from picnc_r.workflows.breeding.candidate_imputation import imputed_calls
 from picnc_r.workflows.breeding.crosses import Parents
@@ -291,6 +292,12 @@ class Candidates:
             )
         for rows in model.marker_blocks(count // 4):
             p = markers.frequencies[rows]
+            if terms == ["additive"] and not of_parents:
+                calls = self.calls.dosages(rows, who), markers.calls.dosages(rows)
+                if products := centred_call_products(*calls, 2 * p):
+                    for total, part in zip(found["additive"], products, strict=False):
+                        total += np.divide(part, scale, out=part)
+                    continue
             (dosages, unknown), fitted = self.dosages(rows, who), markers.dosages(rows)[0]
             lacking = (unknown & is_new).astype(float) if unknown.any() else None
             for term, (against, own, among) in found.items():

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 from threadpoolctl import threadpool_limits
 
 from picnc_r.core import journal
@@ -168,6 +167,8 @@ def reduced_fits(engine: RemlEngine, fits: Sequence[Fit], description: str) -> l
 def _likelihood_ratios(
     fit: Fit, reduced: Mapping[str, Fit]
 ) -> list[tuple[str, float, float, float, int]]:
+    from scipy.special import chdtrc
+
     def variances(of: Fit) -> int:
         return sum(parameter.kind == "variance" for parameter in of.model.parameters)
 
