@@ -1,6 +1,5 @@
-"""One field trial: its mixed model, its genotypes' means, and the plots that do not fit."""
+"""One field trial: its mixed model, and its genotypes' means."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -211,10 +210,10 @@ class FieldFit:
     @cached_property
     def residuals(self) -> np.ndarray:
         """Studentised, with genotypes random, so that unreplicated plots have one too."""
-        return _studentised(self.random)
+        return studentised(self.random)
 
 
-def _studentised(fit: Fit) -> np.ndarray:
+def studentised(fit: Fit) -> np.ndarray:
     """A plot's miss when all the others predict it, in standard deviations of that miss."""
     p = fit.solved.p_diagonal
     return fit.py / np.sqrt(np.where(p > max(1e-4 * p.max(), 0), p, np.nan))
@@ -303,78 +302,3 @@ def components(fit: Fit) -> list[tuple[str, float, float, bool]]:
     if fit.model.residual == "one" and any(term.source == _FIELD for term in fit.model.terms):
         found[-1] = ("nugget", *found[-1][1:])
     return found
-
-
-# --- Outlying plots.
-
-_LIMIT, _LIMIT_P = 3.5, 0.002  # a studentised residual must pass both
-_AMPLE_FREEDOM = 25  # from here on the first is the stricter
-_SINGLE_PLOT_LIMIT = 5.0
-_MOST_SUSPECTS = 2000
-
-
-def studentised_outliers(field: FieldFit) -> tuple[pd.DataFrame, float]:
-    """The plots that their genotype's other plots contradict, and their share of the squares.
-
-    The worst is deleted, and the rest are judged again without it, so that one bad plot does not
-    condemn its neighbours. With two plots either could be wrong, and the other genotypes decide.
-    """
-    fit, y, freedom = field.fixed, field.plots.y.to_numpy(), field.freedom
-    genotype = field.plots.genotypes[0]
-    found: dict[int, tuple[float, float, float]] = {}
-    if freedom < 3 or is_constant(fit.model):
-        return _listed(field, found), 0
-    sizes = np.abs(np.where(np.bincount(genotype)[genotype] > 1, _studentised(fit), np.nan))
-    total = squares = fit.solved.sum_of_squares
-    usual = min(np.nanmedian(sizes) / 0.6745, math.sqrt(squares / freedom))
-    suspects = np.argsort(-sizes, kind="stable")[:_MOST_SUSPECTS]
-    suspects = suspects[sizes[suspects] > 3.2 * usual * math.sqrt(freedom / (freedom + 10))]
-    entries = np.zeros((len(y), 1), int), np.zeros((len(y), 1))
-    entries[0][suspects, 0], entries[1][suspects] = np.arange(len(suspects)), 1
-    p, py = fit.precision_of(Design(*entries, len(suspects))), fit.py[suspects]
-    least, tie = 1e-4 * p.diagonal(), 1 + 1e-4 * np.nan_to_num(np.abs(field.residuals[suspects]))
-    while freedom >= 3 and (is_open := p.diagonal() > least).any():
-        worst = int((is_open * tie * py**2 / np.maximum(p.diagonal(), least)).argmax())
-        miss, freedom = py[worst] / p[worst, worst], freedom - 1
-        rest = max(squares - miss * py[worst], 1e-12 * total)
-        sd = math.sqrt(rest / freedom / p[worst, worst])
-        if abs(miss) <= _LIMIT * sd or abs(miss) <= (reach := _limit(freedom) * sd):
-            break
-        found[suspects[worst]] = y[suspects[worst]] - miss, reach, miss / sd
-        py, p = py - p[worst] * miss, p - np.outer(p[worst], p[worst] / p[worst, worst])
-        squares = rest
-    return _listed(field, found), 1 - squares / total
-
-
-def _limit(freedom: int) -> float:
-    if freedom >= _AMPLE_FREEDOM:
-        return _LIMIT
-    from scipy.special import stdtrit
-
-    return max(_LIMIT, float(stdtrit(freedom, 1 - _LIMIT_P / 2)))
-
-
-def extreme_single_plots(field: FieldFit) -> pd.DataFrame:
-    """A genotype's only plot may be a slip or a winner, and the data cannot say which."""
-    genotype, y, found = field.plots.genotypes[0], field.plots.y.to_numpy(), {}
-    is_single = np.bincount(genotype)[genotype] == 1
-    for plot in np.flatnonzero(is_single & (np.abs(field.residuals) > _SINGLE_PLOT_LIMIT)):
-        size = field.residuals[plot]
-        sd = size / field.random.py[plot]
-        found[int(plot)] = y[plot] - size * sd, _SINGLE_PLOT_LIMIT * sd, size
-    return _listed(field, found)
-
-
-def _listed(field: FieldFit, found: dict[int, tuple[float, float, float]]) -> pd.DataFrame:
-    expected, reach, residual = np.reshape(list(found.values()), (-1, 3)).T
-    table = {"low": expected - reach, "high": expected + reach, "residual": residual}
-    return pd.DataFrame(table, field.plots.y.index[list(found)])
-
-
-def tukey_outliers(y: pd.Series) -> pd.DataFrame:
-    """The trial paper's rule: values beyond 1.5 interquartile ranges from the quartiles."""
-    lower, upper = np.quantile(y, [0.25, 0.75])
-    low, high = lower - 1.5 * (upper - lower), upper + 1.5 * (upper - lower)
-    return pd.DataFrame(
-        {"low": low, "high": high, "residual": np.nan}, y.index[~y.between(low, high)]
-    )

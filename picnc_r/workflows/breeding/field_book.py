@@ -1,0 +1,263 @@
+"""A table of plots: its traits, environments, design and grid, read and checked."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+
+from picnc_r.core import journal
+from picnc_r.core.errors import PicncError, first_few, require_distinct
+from picnc_r.io import phenotypes as columns
+from picnc_r.io.names import in_one_case
+from picnc_r.io.table import Table, looks_numeric
+from picnc_r.workflows.breeding.field_trial import (
+    Plots,
+    Spatial,
+)
+
+Trial = tuple[str, str, Plots]  # the trait, the environment and their plots
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldOptions:
+    """The design and the field."""
+
+    design: Annotated[Sequence[str], "fixed factors, such as rep,set; nest one as rep:block"] = ()
+    blocks: Annotated[Sequence[str], "random factors, such as rep:block"] = ()
+    covariates: Annotated[Sequence[str], "numbers to fit as slopes, such as a stand count"] = ()
+    factors: Annotated[Sequence[str], "as --design, for numbers that look like measurements"] = ()
+    row: Annotated[str | None, "column of the plots' rows in the field"] = None
+    col: Annotated[str | None, "column of the plots' columns in the field"] = None
+    spatial: Annotated[Spatial, "AR1 x AR1 residuals; auto takes the model of lowest AIC"] = "auto"
+
+
+@dataclass(frozen=True, eq=False)
+class FieldBook:
+    table: Table
+    traits: dict[str, np.ndarray]
+    id_column: str
+    used: set[str]  # the table's columns that say nothing more of a genotype or environment
+    plots: pd.DataFrame  # env, id and data_row
+    design: pd.DataFrame
+    blocks: pd.DataFrame
+    covariates: pd.DataFrame
+    places: pd.DataFrame
+
+    def trials(self) -> Iterator[Trial]:
+        for trait, values in self.traits.items():
+            for env, rows in self.plots.assign(value=values).dropna().groupby("env"):
+                where = f"{self.table.name}: for {trait} in {env!r}"
+                design, blocks, covariates, places = (
+                    part.loc[rows.index]
+                    for part in (self.design, self.blocks, self.covariates, self.places)
+                )
+                places = places if places.notna().all(axis=None) else places[[]]
+                if places.size and (twice := places.duplicated(keep=False)).any():
+                    raise PicncError(
+                        f"{where}, data rows {first_few(rows['data_row'][twice])} share their row "
+                        "and column with another plot. Number them across the whole field, and "
+                        "make separate fields separate environments."
+                    )
+                parts = design, blocks.loc[:, (blocks != "").any()], covariates, places
+                yield (
+                    trait,
+                    str(env),
+                    Plots(where, self.id_column, rows["id"], rows["value"], *parts),
+                )
+
+    def described(self, means: pd.DataFrame) -> pd.DataFrame:
+        """With the columns that describe an environment or a genotype, such as its parents."""
+        taken = {name.casefold() for name in (*self.used, *means.columns, "")}
+        for position, name in enumerate(self.table.columns):
+            if name.casefold() in taken:
+                continue
+            taken.add(name.casefold())
+            for key in ("env", "id"):
+                pairs = pd.DataFrame(
+                    {"key": self.plots[key], "value": self.table.text(position)}
+                ).drop_duplicates()
+                if pairs["key"].is_unique:
+                    means[name] = means[key].map(pairs.set_index("key")["value"])
+                    break
+        return means
+
+
+def read_field_book(
+    table: Table,
+    trait: Sequence[str],
+    id: str | None,
+    env: str | None,
+    only: str | None,
+    keep_fillers: bool,
+    field: FieldOptions,
+) -> FieldBook:
+    id = columns.id_column(table, id, trait)
+    design, blocks, covariates, labels = map(
+        table.rejoined, (field.design, field.blocks, field.covariates, field.factors)
+    )
+    factor_names = [*dict.fromkeys([*design, *labels]), *blocks]
+    require_distinct([id, *factor_names, *covariates, "residual", "nugget"], "The model", "terms")
+    table = table.where(columns.rows_where(table, only))
+    table, traits = _measured_plots(table if keep_fillers else _entries(table, id), trait)
+    env_column = _env_column(table, env, factor_names)
+    envs = columns.joint_labels(table, [env_column]) if env_column else "all"
+    plots = pd.DataFrame({"env": envs, "id": in_one_case(table.labels(id), table, id, envs)})
+    factors = pd.DataFrame(
+        {name: _levels(table, name, plots) for name in factor_names}, plots.index
+    )
+    columns.require_one_trait_a_column(table, traits, plots)
+    for name in design:
+        _require_labels(table, name, factors[name])
+    _query_pooling(table, plots, factors, env)
+    _warn_of_reused_labels(plots, factors, blocks)
+    return FieldBook(
+        table,
+        traits,
+        id,
+        {*traits, id, env_column or "", table.row_names or "", *factor_names},
+        plots.assign(data_row=table.data_rows),
+        factors.drop(columns=blocks),
+        factors[blocks],
+        pd.DataFrame({n: _covariate(table, n, plots, traits) for n in covariates}, plots.index),
+        _places(table, plots, field),
+    )
+
+
+# --- The columns of the table.
+
+
+def _entries(table: Table, id: str) -> Table:
+    fillers = columns.filler_plots(table, id)
+    journal.count("filler plots", fillers.sum())
+    if fillers.any():
+        journal.note(
+            f"{table.name}: set aside {fillers.sum():,} filler plots "
+            f"({first_few(pd.unique(table.text(id)[fillers]), 3)}); --keep-fillers uses them"
+        )
+    return table.where(~fillers)
+
+
+def _measured_plots(table: Table, names: Sequence[str]) -> tuple[Table, dict[str, np.ndarray]]:
+    """A plot without any value needs no name and no place in the design."""
+    traits = columns.read_traits(table, names)
+    for name, y in traits.items():
+        journal.count(f"plots without a value of {name}", np.isnan(y).sum())
+    measured = np.isfinite(list(traits.values())).sum(axis=0) > 0
+    return table.where(measured), {name: y[measured] for name, y in traits.items()}
+
+
+def _env_column(table: Table, env: str | None, design: Sequence[str]) -> str | None:
+    if env:
+        return None if env == "none" and not table.find(env) else env
+    found = table.find("env")
+    fitted = {table.find(part) for name in design for part in columns.factor_parts(table, name)}
+    return None if found in fitted else found
+
+
+def _levels(table: Table, name: str, plots: pd.DataFrame) -> np.ndarray:
+    """A design factor. An environment that did not have it may leave it blank throughout."""
+    parts = []
+    for column in columns.factor_parts(table, name):
+        levels = columns.factor_levels(table, column)
+        blank = pd.Series(columns.lacks_level(table, levels))
+        throughout = blank.groupby(plots["env"]).transform("all")
+        table.require_filled(column, (blank & ~throughout).to_numpy())
+        parts.append(np.where(blank, "", levels))
+    return columns.joined_levels(parts)
+
+
+def _query_pooling(
+    table: Table, plots: pd.DataFrame, factors: pd.DataFrame, env: str | None
+) -> None:
+    pooled = columns.pooled_environments(table, plots, pd.concat([plots["env"], factors], axis=1))
+    if not pooled or env == "none":
+        return
+    first = pooled[0]
+    finding = (
+        f"{table.name}: genotypes recur over the levels of {first_few(pooled)} "
+        f"({first_few(pd.unique(table.text(first)), 3)}), whose plots would be averaged together."
+    )
+    current = env or ("env" if table.find("env") else None)
+    apart = f"Give --env {':'.join(filter(None, (current, first)))} to analyse each alone"
+    if not env:
+        raise PicncError(f"{finding} {apart}, or --env {current or 'none'} to pool them.")
+    journal.warn(f"{finding} {apart}.")
+
+
+def _warn_of_reused_labels(
+    plots: pd.DataFrame, factors: pd.DataFrame, blocks: Sequence[str]
+) -> None:
+    """Block 1 of two replicates is usually two blocks; sets, unlike blocks, keep their entries."""
+    for outer, inner in itertools.permutations(factors, 2):
+        frame = plots.assign(outer=factors[outer], inner=factors[inner])
+        complete = frame.duplicated(["env", "id", "outer"]).mean() < 0.1
+        recurs = frame.groupby(["env", "inner"])["outer"].nunique().median() > 1
+        reshuffled = frame.groupby(["env", "id"])["inner"].nunique().median() > 1
+        reshuffled &= frame.groupby(["env", "inner"])["id"].nunique().median() > 1
+        if (
+            complete
+            and recurs
+            and reshuffled
+            and frame["inner"].nunique() > frame["outer"].nunique()
+        ):
+            journal.warn(
+                f"{inner!r} is fitted as the same thing in every {outer!r}, which suits rows or "
+                f"columns. If it numbers the blocks within each, give "
+                f"{'--blocks' if inner in blocks else '--design'} {outer}:{inner}."
+            )
+
+
+_DESIGN_WORDS = re.compile(
+    r"(?i)rep|blo|blk|row|col|range|pass|set|group|trial|exp|batch|tier|strip|bed|plot|year|site"
+    r"|loc|env|field|day|date|tray|bench|plate|run|level|code|id$"
+)
+
+
+def _require_labels(table: Table, name: str, levels: pd.Series) -> None:
+    """A design puts about as many plots in each of its levels, and a measurement does not."""
+    counts = levels[levels != ""].value_counts()
+    if len(counts) < 3 or _DESIGN_WORDS.search(name) or not all(map(looks_numeric, counts.index)):
+        return
+    if counts.max() >= 3 * counts.min() or counts.min() == 1:
+        raise PicncError(
+            f"{table.name}: {name!r} looks like a measurement ({first_few(counts.index, 3)}), and "
+            f"--design would make {len(counts):,} levels of it. Give --covariates {name} to fit a "
+            f"slope or, if its numbers do name levels, --factors {name}."
+        )
+
+
+def _where_used(table: Table, name: str, plots: pd.DataFrame) -> pd.Series:
+    """A column of numbers. An environment that did not have it may leave it blank throughout."""
+    values = pd.Series(table.numbers(name))
+    is_used = values.notna().groupby(plots["env"]).transform("any") | bool(values.isna().all())
+    table.require_filled(name, (values.isna() & is_used).to_numpy())
+    return values
+
+
+def _covariate(
+    table: Table, name: str, plots: pd.DataFrame, traits: dict[str, np.ndarray]
+) -> pd.Series:
+    if table.require(name) in traits:
+        raise PicncError(f"{name!r} cannot be both a trait and a covariate.")
+    return _where_used(table, name, plots).fillna(0)
+
+
+def _places(table: Table, plots: pd.DataFrame, field: FieldOptions) -> pd.DataFrame:
+    if not (field.row and field.col):
+        if field.row or field.col or field.spatial.startswith("ar1"):
+            raise PicncError("A spatial model needs both --row and --col.")
+        return plots[[]]
+    named = {"row": field.row, "col": field.col}
+    places = pd.DataFrame({axis: _where_used(table, name, plots) for axis, name in named.items()})
+    for axis, name in named.items():
+        values = places[axis].dropna()
+        if len(unfit := values.index[(values % 1 != 0) | (values - values.min() > 1e6)]):
+            raise PicncError(
+                f"{table.name}: {name!r} is not the number of a row or column in data rows "
+                f"{first_few(table.data_rows[unfit])}. Number them 1, 2, 3 across the field."
+            )
+    return places
