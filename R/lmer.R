@@ -12,7 +12,9 @@ picnc_lmer <- function(y, x, factors, weights = rep(1, length(y))) {
     check.nobs.vs.nlev = "ignore", check.nobs.vs.nRE = "ignore", check.scaleX = "ignore",
     check.conv.singular = "ignore"
   )
-  formula <- stats::reformulate(c("0", "x", sprintf("(1 | %s)", columns)), "y")
+  # A saved fit takes its formula's environment along, so that holds only the data.
+  home <- list2env(list(data = data), parent = globalenv())
+  formula <- stats::reformulate(c("0", "x", sprintf("(1 | %s)", columns)), "y", env = home)
   fit <- do.call(lme4::lmer, list(formula, quote(data), weights = quote(w), control = control))
   residual <- stats::sigma(fit)^2
   variances <- vapply(lme4::VarCorr(fit)[columns], `[`, 0, 1)
