@@ -14,7 +14,7 @@ test: .venv/for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 	sh tools/check-r-package.sh
 
 bench: .venv/for-tests

@@ -217,7 +217,7 @@ def hidden_cells(folder):
         records = records[records["id"].isin(kinship["id"])]
         for name, settings in models.items():
             found = []
-            for seed in range(101, 111):
+            for seed in range(101, 131 if "steptoe" in files else 111):
                 hidden = np.random.default_rng(seed).random(len(records)) < 0.5
                 fit = picnc_r.met(records[~hidden], kinship=kinship, trait="y", **settings, **FAST)
                 both = records[hidden].merge(fit.predictions, on=["id", "env"])

@@ -152,7 +152,7 @@ def test_other_containers(tmp_path):
         (b"id,y\na,1\nb,2\n#12,3,late\nc,4\n", "has 3 fields, not 2"),
         (b"line,y\na,23,5\nb,19,25\n", "header has 2 fields but the rows have 3"),
         (b"x,y\na,1,\nb,2,\nc,3,late\n", "header has 2 fields but the rows have 3"),
-        (gzip.compress(CLEAN.encode() * 99)[:-20], "truncated"),
+        (gzip.compress(CLEAN.encode() * 99, mtime=0)[:-20], "truncated"),
         (lzma.compress(CLEAN.encode())[:30] + bytes(99), "damaged"),
         (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "damaged"),
     ],
