@@ -92,9 +92,9 @@ def _polarised(
 ) -> dict[str, np.ndarray]:
     found, support = alignment.describe(position, new), alignment.support(position, new)
     back = np.full((len(found), len(position)), np.nan)
-    if (is_ancestral := support >= CLEAR_SUPPORT).any():
-        reversal = alignment.describe_reversed(position[is_ancestral], new[is_ancestral])
-        back[:, is_ancestral] = list(reversal.values())
+    # One at a time, so that no score depends on which other variants were chosen.
+    for one in np.flatnonzero(support >= CLEAR_SUPPORT)[:, None]:
+        back[:, one] = list(alignment.describe_reversed(position[one], new[one]).values())
     return found | {"support": support} | {f"back_{n}": v for n, v in zip(found, back, strict=True)}
 
 
