@@ -39,6 +39,10 @@ EXPECTED = [
     (52, "AGA", "A", "splice_acceptor", "c.20-1_20del", "p.?"),
     (52, "AGAT", "A", "inframe_deletion", "c.21_23del", "p.Asp7del"),  # an AG is left in place
     (41, "GG", "G", "frameshift", "c.19+1del", "p.Asp7MetfsTer?"),  # a GT is left in place
+    (43, "T", "TCT", "splice_donor", "c.19+2_19+3insCT", "p.?"),  # or inserted within the GT
+    (41, "G", "GGA", "splice_donor", "c.19+1_19+2insAG", "p.?"),
+    (41, "G", "GGAA", "inframe_insertion", "c.19+1_19+2insAAG", "p.Asp7delinsGlyAsn"),
+    (71, "T", "TC", "frameshift", "c.37_38insC", "p.Ter13SerextTer2"),
     (20, "ACCAT", "A", "start_lost", "c.-2_2del", "p.Met1?"),
     (71, "T", "C", "stop_lost", "c.37T>C", "p.Ter13GlnextTer3"),
     (71, "TAAG", "T", "stop_lost", "c.38_*1del", "p.Ter13SerextTer2"),

@@ -223,14 +223,38 @@ class Transcript:
         spares is still there. One among the codons is preferred, since it leaves the whole of the
         signals beside them as they were, and an insertion there follows the first ATG or AG.
         """
-        placed = edit
-        is_plain = self._is_within_codons(edit.start - slack, edit.end)
-        if not is_plain:
-            placed = min((edit.moved(-by) for by in range(slack + 1)), key=self._severity)
-        effect = (None if is_plain else self._of_splicing(placed)) or self._of_exons(placed)
+        if self._is_within_codons(edit.start - slack, edit.end):
+            effect = self._of_exons(edit)
+        else:
+            placements = [edit.moved(-by) for by in range(slack + 1)]
+            mildest = min(placements, key=self._severity)
+            effect = self._of_splicing(mildest) or self._of_exons(mildest)
+            if slack and not any(map(self._has_both_ends_in_exons, placements)):
+                effect = self._beside_a_splice_site(placements, effect)
         if effect:
             effect.hgvs_c = self._name(edit)
         return effect
+
+    def _beside_a_splice_site(
+        self, placements: list[Edit], mildest: Effect | None
+    ) -> Effect | None:
+        """An indel that leaves a GT or AG, but can be placed in it, changes the rest of the signal.
+
+        It is named a splice change, and loses what its mildest placement loses.
+        """
+        hit = next(filter(None, map(self._splice_site_hit, placements)), None)
+        if not hit or (mildest and mildest.consequence not in ("frameshift", "stop_gained")):
+            return mildest
+        first = self._residue_at(hit[1])
+        return Effect(hit[0], first, self.length if mildest else first)
+
+    def _residue_at(self, place: int) -> int:
+        return min(max(self._index(place) // 3, 0), self.length - 1)
+
+    def _has_both_ends_in_exons(self, edit: Edit) -> bool:
+        """An insertion at an exon's very edge has not."""
+        is_at_edge = edit.start == edit.end and edit.start in self._edges
+        return self._is_in_exon(edit.start) and self._is_in_exon(edit.end) and not is_at_edge
 
     def _is_within_codons(self, start: int, end: int) -> bool:
         edge = bisect_right(self._edges, start)
@@ -256,9 +280,7 @@ class Transcript:
             if start >= edit.end:
                 break
             is_whole = edit.start <= start and end <= edit.end and edit.shift != 0
-            if end - start < _SHORTEST_INTRON or (
-                is_whole and self._is_in_exon(edit.start) and self._is_in_exon(edit.end)
-            ):
+            if end - start < _SHORTEST_INTRON or (is_whole and self._has_both_ends_in_exons(edit)):
                 continue  # two exons that a deletion joins need no splicing
             for kind, site in zip(SPLICE_SITES, (start, end - 2), strict=True):
                 if not edit.hits(site, site + 2):
@@ -279,7 +301,7 @@ class Transcript:
         kind, _, new = hit
         if self.has_start and edit.shift and edit.hits(self._start, self._start + 1):
             return Effect("start_lost", 0, self.length, "M", None, hgvs.LOST_START)
-        first = min(max(self._index(edit.start) // 3, 0), self.length - 1)
+        first = self._residue_at(edit.start)
         if edit.hits(self._start, self._end) and new != SPLICE_SITES[kind]:
             return Effect(kind, first, self.length)
         return self._of_exons(edit) or Effect(kind, first, first)
@@ -352,13 +374,15 @@ class Transcript:
             is_single = not shift and new == "*"
             return Effect("stop_gained", first, self.length, old[0], new, name, 0, is_single)
         kind = "frameshift"
-        if hits_stop or old == "*":
-            kind = "stop_gained" if new == "*" else "stop_lost"
+        if hits_stop and new == "*":
+            kind = "stop_gained"
+        elif shift % 3 == 0 or (hits_stop and end > len(cds)):
+            kind = "stop_lost"
         name = hgvs.new_ending(protein, first, new)
         if shift % 3 == 0 and len(old) > 1 and new:
             name = hgvs.replacement(protein, first, old, new)
         is_single = not shift and old == "*" and bool(new) and end <= len(cds)
-        added = len(new.rstrip("*")) if kind == "stop_lost" else 0
+        added = len(new.rstrip("*")) if hits_stop or old == "*" else 0
         alt_aa = new[0] if is_single or kind == "stop_gained" else None
         return Effect(
             kind, first, self.length, old[0], alt_aa, name, added, is_single, new.rstrip("*")

@@ -25,7 +25,7 @@ HARMFUL = 0.5  # the score from which an allele counts as harmful
 _PROBES = 48  # residues whose missense changes stand for a protein, or for a stretch of it
 _WORSE_THAN_MISSENSE = 2.0  # log odds by which losing a protein exceeds its worst changes
 _DISPENSABLE_SHARE = 0.06  # losing this much of a protein does 63% of the harm of losing it all
-_SPARED_SPLICE_SHARE = 0.01  # for a splice site outside the CDS, or one that gains GT or AG
+_SPARED_SPLICE_SHARE = 0.01  # for a splice site outside the CDS, or one that is left with GT or AG
 
 
 @cache
@@ -54,9 +54,8 @@ def missense_log_odds(evidence: Sequence[Evidence], weights: pd.Series) -> np.nd
 
 
 def is_loss_of_function(table: pd.DataFrame) -> pd.Series:
-    """By its class. A lost stop is one only if residues before it are lost too."""
-    kind = table["consequence"]
-    return kind.isin(LOSSES_OF_FUNCTION) | ((kind == "stop_lost") & (table["ref_aa"] != "*"))
+    """By its class, unless it changes nothing before the stop."""
+    return table["consequence"].isin([*LOSSES_OF_FUNCTION, "stop_lost"]) & (table["ref_aa"] != "*")
 
 
 def share_of_harm(share_lost: np.ndarray) -> np.ndarray:
