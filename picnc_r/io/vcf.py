@@ -291,9 +291,9 @@ class VcfBlock:
         )
 
     def carriers(self, alleles: np.ndarray, *, in_longer: bool = True) -> Calls:
-        """As `genotypes`, but a SNP's copies include those of other alleles that hold it.
+        """As `genotypes`, but an allele's copies include those of its repeats on other lines.
 
-        Without `in_longer`, the alleles that also change other bases are not among them.
+        With `in_longer`, a SNP's also include those of the longer alleles that hold it.
         """
         if (np.diff(alleles) <= 0).any():  # an allele is asked for once for each of its genes
             distinct, place = np.unique(alleles, return_inverse=True)
@@ -325,15 +325,14 @@ class VcfBlock:
         amounts_of: Callable[[np.ndarray], np.ndarray],
         in_longer: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The places in `alleles` of SNPs that several alleles hold, and an amount over those.
+        """The places in `alleles` of those that several alleles hold, and an amount over those.
 
         The alleles of one line exclude each other, and add up. Several lines may describe the
         same chromosomes again, so of them the largest counts.
         """
-        pairs = self._snp_holders.assign(row=lambda p: pd.Index(alleles).get_indexer(p["snp"]))
-        pairs = pairs[(pairs["row"] >= 0) & (pairs["is_snp"] | in_longer)].sort_values(
-            ["row", "holder"]
-        )
+        pairs = self._holders.assign(row=lambda p: pd.Index(alleles).get_indexer(p["allele"]))
+        pairs = pairs[(pairs["row"] >= 0) & (pairs["is_same"] | in_longer)]
+        pairs = pairs.sort_values(["row", "holder"])
         holders = pairs["holder"].to_numpy()
         lines = ~pairs.assign(line=self.alleles.record[holders]).duplicated(["row", "line"])
         by_line = np.add.reduceat(amounts_of(holders), np.flatnonzero(lines))
@@ -341,22 +340,35 @@ class VcfBlock:
         return rows, np.fmax.reduceat(by_line, first_line)
 
     @cached_property
-    def _snp_holders(self) -> pd.DataFrame:
-        """Each `snp` that stands in several alleles, as in freebayes' haplotypes, by `holder`."""
+    def _holders(self) -> pd.DataFrame:
+        """Each `allele` that stands in several, by `holder`, and whether that `is_same`.
+
+        Any allele may be repeated, and a SNP may lie within freebayes' haplotypes.
+        """
         alleles, (within, offset, _, letter) = self.alleles, self.alleles.changes_within.T
         plain = np.flatnonzero((alleles.lengths[0] == 1) & (alleles.lengths[1] == 1))
         holder = np.append(plain, within)
         place = np.append(alleles.pos[plain], alleles.pos[within] + offset)
         change = place << 8 | np.append(first_bytes(alleles.alt)[plain], letter)
-        changes = pd.DataFrame({"holder": holder, "change": change})
-        changes["is_snp"] = np.bincount(holder)[holder] == 1
+        is_snp = np.bincount(holder, minlength=len(alleles.pos)) == 1
+        others = np.flatnonzero(~is_snp)
+        others = others[pd.Index(alleles.pos[others]).duplicated(keep=False)]
+        columns = alleles.pos, alleles.ref, alleles.alt, self.deleted_lengths()
+        spellings = pd.DataFrame({n: np.asarray(c.take(others)) for n, c in enumerate(columns)})
+        changes = pd.DataFrame(
+            {
+                "holder": np.append(holder, others),
+                "change": np.append(change, ~spellings.groupby([*spellings]).ngroup().to_numpy()),
+                "is_same": np.append(is_snp[holder], np.ones(len(others), bool)),
+            }
+        )
         changes = changes[changes["change"].duplicated(keep=False)]
         changes = changes.assign(chrom=alleles.chrom.take(changes["holder"].to_numpy()).to_pylist())
         changes = changes[changes.duplicated(["chrom", "change"], keep=False)]
-        snps = changes[changes["is_snp"]].rename(columns={"holder": "snp"}).drop(columns="is_snp")
-        pairs = snps.merge(changes, on=["chrom", "change"])[["snp", "holder", "is_snp"]]
-        own, other = alleles.record[pairs["snp"]], alleles.record[pairs["holder"]]
-        return pairs[(own == other) | ~self.failed[other]]
+        whole = changes[changes["is_same"]].drop(columns="is_same")
+        pairs = whole.rename(columns={"holder": "allele"}).merge(changes, on=["chrom", "change"])
+        own, other = alleles.record[pairs["allele"]], alleles.record[pairs["holder"]]
+        return pairs.loc[(own == other) | ~self.failed[other], ["allele", "holder", "is_same"]]
 
     def _info_numbers(self, key: str, item: np.ndarray, sign: str = "") -> np.ndarray:
         """A `sign`, as a pattern, is allowed and dropped."""

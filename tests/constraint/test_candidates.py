@@ -87,6 +87,8 @@ def test_a_joint_change_scores_as_its_mnv_and_counts_once_where_it_is(tmp_path):
     assert glutamine["picnc"].min() > 0.5
     assert list(result.load["load"]) == [1, 1, 1]
     assert list(result.load["lof_homozygous"]) == [0, 1, 0]
+    assert result.load["alt_load"][0] == result.load["alt_load"][2] == glutamine["picnc"].min()
+    assert result.scores.set_index("pos")["carriers"][5] == "x,y"  # z's CAG holds that base too
     assert "C>T" not in set(result.edits["edit"])  # alone it would make the stop
 
 
@@ -146,6 +148,7 @@ def test_where_the_reference_has_the_harmful_allele(tmp_path):
     scores = result.scores.sort_values("pos")
     assert list(scores["derived"]) == ["ref", "alt", "ref"]
     assert list(scores["ref_harm"] > 0.5) == [True, False, True]
+    assert scores["picnc"].iloc[2] == 0  # it gives back the relatives' protein
     assert list(scores["carriers"]) == ["w,x,y,z", "x,y", "w,x,y,z"]
     assert "the reference's allele is derived" in scores["evidence"].iloc[0]
     counts = result.load[["load", "homozygous", "heterozygous", "lof_homozygous"]].to_numpy().T
@@ -161,13 +164,35 @@ def test_where_the_reference_has_the_harmful_allele(tmp_path):
     assert genes.to_numpy().tolist() == [[3, 1, 0, 2]]
 
 
+def test_the_references_harm_does_not_depend_on_other_variants(tmp_path):
+    assert "W" not in PROTEIN[99:101]
+    home = relatives(tmp_path, PROTEIN[:99] + "WW" + PROTEIN[101:])
+    records = [substitution(100, "W"), substitution(101, "W")]
+    both, alone = (score(tmp_path, some, relatives=home).scores for some in (records, records[:1]))
+    assert both.set_index("aa_pos")["ref_harm"][100] == alone["ref_harm"].item()
+
+
 def test_two_spellings_of_an_allele_keep_their_carriers_and_count_once(tmp_path):
     pos, ref, alt = indel(90, 1)
     longer = pos, ref + SEQUENCE[pos + 1], alt + SEQUENCE[pos + 1]
-    records = [(pos, ref, alt, ".", *"110"), (*longer, ".", *"011"), (pos, ref, alt, ".", *"110")]
-    result = score(tmp_path, records, "xyz")
+    records = [(pos, ref, alt, ".", *"0100"), (*longer, ".", *"0110")]
+    records.append((pos, ref, alt, ".", *"1000"))
+    records += [(30, SEQUENCE[29], "<DEL>", f"END={end}", *"0001") for end in (330, 334)]
+    result = score(tmp_path, records, "wxyz")
     assert list(result.skipped["reason"]) == ["duplicate"]
-    assert list(result.load["lof_homozygous"]) == [1, 1, 1]
+    assert list(result.load["lof_homozygous"]) == [1, 1, 1, 1]
+
+
+def test_a_snv_that_shares_its_record_with_a_longer_allele(tmp_path):
+    records = [(4, "TTG", "TCG,CCG,T", ".", *"12000")]
+    result = score(tmp_path, records, "vwxyz", between=["v", "w"], shortlist=0)
+    assert result.scores.set_index("alt")["alt_in"].to_dict() == {"TCG": "v", "CCG": "w"}
+    assert result.edits[["alt", "edit"]].to_numpy().tolist() == [["TCG", "C>T"]]
+
+
+def test_a_gene_names_all_alleles_of_its_best_change(tmp_path):
+    genes = score(tmp_path, [(4, "T", "C", ".", "1"), (5, "T", "A", ".", "1")], "x").gene_scores
+    assert list(genes.loc[0, ["hgvs_c", "hgvs_p"]]) == ["c.4T>C with c.5T>A", "p.Leu2Gln"]
 
 
 CHOICES = [
@@ -207,7 +232,7 @@ def test_an_unsorted_vcf_is_sorted_and_indexed(tmp_path):
         ({"region": "c9:1-5"}, "names 'c9'.*has 'c1'"),
         ({"region": "c1:9-5"}, "START at most END"),
         ({"region": "c1:9000-9999"}, "c1 has 789 bases"),
-        ({"region": "c1:700-750"}, "no allele that changes a protein.*outside_region: 6"),
+        ({"region": "c1:700-750"}, "changes a protein among.*--region.*outside_region: 6"),
         ({"between": ["x", "q"]}, "names 'q'.*has 'x'"),
         ({"between": ["x"]}, "two different samples"),
     ],

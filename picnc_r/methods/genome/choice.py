@@ -28,11 +28,14 @@ class Choice:
             return np.ones(len(start), bool)
         return (start < self.region[1]) & (end > self.region[0])
 
-    def reasons(self, block: VcfBlock, alleles: np.ndarray) -> dict[str, np.ndarray]:
+    def reasons(
+        self, block: VcfBlock, alleles: np.ndarray, *, in_longer: bool
+    ) -> dict[str, np.ndarray]:
         """Each reason why the two samples would not have an allele chosen, and where it holds."""
         if self.samples is None:
             return {}
-        copies, called, has_gap = (calls[:, self.samples].T for calls in block.carriers(alleles))
+        calls = block.carriers(alleles, in_longer=in_longer)
+        copies, called, has_gap = (each[:, self.samples].T for each in calls)
         copies = copies.astype(int)
         return {
             "not_called_in_both": ((called == 0) | has_gap).any(axis=0),

@@ -45,6 +45,7 @@ class CodingVariants:
     polymorphic: np.ndarray  # by site: whether the VCF has a SNV there
     skipped: StoredTable
     reasons: Counter[str]
+    snvs_alone: bool  # then a SNV also counts within longer alleles, which have no rows
 
 
 def read_variants(
@@ -84,7 +85,7 @@ def read_variants(
     covered = pd.concat([covered_by_companions(rows, links), _respelled(kept, described)])
     allele = kept["allele"].to_numpy()
     return CodingVariants(
-        table, allele, mutations, wider, covered, sorter.polymorphic, skipped, reasons
+        table, allele, mutations, wider, covered, sorter.polymorphic, skipped, reasons, snvs_alone
     )
 
 
@@ -163,7 +164,7 @@ class _Sorter:
         )
         rows["reason"] = rows["reason"].mask(self._repeats(rows, is_other), "duplicate")
         unchosen = {OUTSIDE: ~self._choice.overlaps(*span)[allele]}
-        unchosen |= self._choice.reasons(block, allele)
+        unchosen |= self._choice.reasons(block, allele, in_longer=self._snvs_alone)
         number = np.select(list(unchosen.values()), range(1, len(unchosen) + 1), 0)
         self._rows.append(rows.assign(unchosen=pd.array(["", *unchosen], dtype="str").take(number)))
         self.in_codons.append(self._in_codons(rows, is_other))
@@ -200,7 +201,8 @@ class _Sorter:
         repeats = ((snv >= 0) & (self._seen[snv] | snv.duplicated())).to_numpy(copy=True)
         self._seen[snv[snv >= 0]] = True
         others = np.flatnonzero(changes & is_other)
-        keys = (rows[name].iloc[others].tolist() for name in (*_SPELLING, "gene"))
+        keys = [rows[name].iloc[others].tolist() for name in (*_SPELLING, "gene")]
+        keys.append([self.effects[n].hgvs_c for n in rows.index[others]])  # <DEL>s differ by END
         for row, key in zip(others, zip(*keys, strict=True), strict=True):
             repeats[row] = key in self._seen_spellings
             self._seen_spellings.add(key)

@@ -354,7 +354,8 @@ def nonsynonymous_variants(
     if not len(variants.mutations):
         reasons = ", ".join(f"{why}: {number:,}" for why, number in variants.reasons.most_common())
         what = "nonsynonymous SNP" if snvs_alone else "allele that changes a protein"
-        raise PicncError(f"{vcf.name} has no {what} in the chosen genes ({reasons}).")
+        where = " among those of --region or --between" if choice else " in the chosen genes"
+        raise PicncError(f"{vcf.name} has no {what}{where} ({reasons}).")
     return variants
 
 

@@ -60,10 +60,11 @@ def evidence_in_words(table: pd.DataFrame, annotation: Annotation, is_paper: boo
     lost, gene_harm = (100 * value["share_lost"]).round(), value["gene_harm"].round(3)
     same, changed = ((100 * value[name]).round() for name in ("same_as_ref", "same_as_alt"))
     homologs, ref_aa, alt_aa = value["homologs"], words["ref_aa"], words["alt_aa"]
+    reads_on = is_loss & ((kind == "stop_lost") | (ref_aa == "*") | (words["derived"] == "ref"))
     clauses: list[tuple] = [
-        (is_loss & ~is_spared & (kind != "stop_lost"), "loses {}% of the protein", lost),
-        (kind == "stop_lost", "reads on past the stop"),
-        (is_spared, "the intron is outside the CDS, or gains the usual GT or AG"),
+        (is_loss & ~is_spared & ~reads_on, "loses {}% of the protein", lost),
+        (reads_on, "reads on past the stop"),
+        (is_spared, "the intron is outside the CDS, or is left with the usual GT or AG"),
         (is_loss, "losing all of this gene would score {}", gene_harm),
         (is_loss & is_aligned, "aligned homologs: {}", homologs),
         (kind.isin(IN_FRAME), "keeps the frame, and is scored by the residues that it touches"),
@@ -137,6 +138,14 @@ def repeats_a_joint_change(ranked: pd.DataFrame) -> pd.Series:
     return repeats.reindex(ranked.index, fill_value=False)
 
 
+def with_companions(rows: pd.DataFrame) -> pd.Series:
+    """`hgvs_c`, and the other alleles without which it would not give `hgvs_p`."""
+    if "phase" not in rows:
+        return rows["hgvs_c"]
+    joint = rows["hgvs_c"] + " with " + rows["linked_to"]
+    return joint.where(rows["phase"].isin(JOINT_PHASES), rows["hgvs_c"])
+
+
 def candidate_sections(
     ranked: pd.DataFrame, annotation: Annotation, relatives: Relatives | None, choice: Choice
 ) -> list[Section]:
@@ -170,15 +179,12 @@ def candidate_sections(
 
 def _listed(rows: pd.DataFrame, score: str) -> pd.DataFrame:
     top = rows.head(_LISTED)
-    hgvs_c = top["hgvs_c"]
-    if "phase" in top:
-        hgvs_c = hgvs_c.mask(top["phase"].isin(JOINT_PHASES), hgvs_c + " with " + top["linked_to"])
     listed = {
         "rank": top["rank"],
         "place": top["chrom"] + ":" + top["pos"].astype("str"),
         "gene": top["gene_name"].fillna(top["gene"]),
         "consequence": top["consequence"].str.replace("_", " "),
-        "hgvs_c": hgvs_c.map(_shortened),
+        "hgvs_c": with_companions(top).map(_shortened),
         "hgvs_p": top["hgvs_p"].map(_shortened),
         score: top[score].round(3),
     }

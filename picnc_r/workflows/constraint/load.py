@@ -1,5 +1,7 @@
 """Who carries what: each variant's carriers, each sample's load, and its burden in each gene."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -50,9 +52,8 @@ def count_carriers(
     genes, gene = np.unique(rows["gene"], return_inverse=True)
     burden = np.zeros((len(genes), len(vcf.samples)), np.float32)
     totals, carriers = np.zeros((len(_COUNTS) + len(_SUMS), len(vcf.samples))), []
-    for some, (copies, own, called, has_gap) in vcf.whole_groups(
-        rows["allele"].to_numpy(), gene, _calls
-    ):
+    read = partial(VcfBlock.carriers, in_longer=variants.snvs_alone)
+    for some, (copies, called, has_gap) in vcf.whole_groups(rows["allele"].to_numpy(), gene, read):
         part = rows.iloc[some]
         named = _carriers(copies, vcf.samples)
         if between:
@@ -61,14 +62,14 @@ def count_carriers(
                 np.take(between, share.argmax(axis=1))
             )
         carriers.append(named.set_axis(part["row"]))
-        own = (own - covers[some][:, some] @ own).clip(0)
+        own = (copies - covers[some][:, some] @ copies).clip(0)
         harmful, held = _harmful_copies(part, own, called)
         amounts = _amounts(held, called[harmful], has_gap[harmful])
         np.add.at(burden, gene[some][harmful], amounts[0])
         is_lof = part["is_lof"].to_numpy()[harmful]
         totals[: len(_COUNTS)] += np.r_[amounts.sum(axis=1), amounts[1:, is_lof].sum(axis=1)]
         once = part["is_best"].to_numpy()
-        totals[len(_COUNTS) :] += _score_sums(part[once], copies[once], called[once])
+        totals[len(_COUNTS) :] += _score_sums(part[once], own[once], called[once])
     load = pd.DataFrame(totals.T, columns=[*_COUNTS, *_SUMS]).round(dict.fromkeys(_COUNTS, 3))
     load.insert(0, "sample", vcf.samples)
     load["called"] /= len(best)
@@ -96,8 +97,7 @@ def _rows_to_read(
         allele=variants.allele,
         gene=mutations.gene,
         codon=mutations.site // 3,
-        is_lof=is_loss_of_function(table)
-        | (counted["ref"] & (table["consequence"] == "stop_lost")),
+        is_lof=is_loss_of_function(table) | (counted["ref"] & (table["ref_aa"] == "*")),
         is_best=table.index.isin(best),
         is_top=table["percentile"] >= percentile,
         picnc=table["picnc"],
@@ -112,14 +112,6 @@ def _rows_to_read(
     ends = [known.get_indexer(pd.MultiIndex.from_frame(side)) for side in (pairs[key], covering)]
     ones = np.ones(len(pairs), np.int16)
     return rows, sparse.csr_array((ones, tuple(ends)), (len(rows), len(rows)))
-
-
-def _calls(block: VcfBlock, alleles: np.ndarray) -> tuple[np.ndarray, ...]:
-    """A longer allele that holds a SNP has a row of its own, in which its copies count."""
-    copies, called, has_gap = block.carriers(alleles)
-    is_held = len(block.alleles.changes_within)
-    own = block.carriers(alleles, in_longer=False).copies if is_held else copies
-    return copies, own, called, has_gap
 
 
 def _carriers(copies: np.ndarray, samples: list[str]) -> pd.DataFrame:

@@ -23,6 +23,7 @@ from picnc_r.workflows.constraint.candidates import (
     candidate_sections,
     evidence_in_words,
     repeats_a_joint_change,
+    with_companions,
 )
 from picnc_r.workflows.constraint.evidence import Evidence, sources_of
 from picnc_r.workflows.constraint.figures import annotation_sections, score_sections
@@ -76,6 +77,8 @@ class Scorer:
         for part in evidence:
             if part.restored is not None:
                 columns["ref_harm"] = _harm_of_the_reference(part, scores["gene_harm"], weights)
+                # An ALT that gives back the relatives' whole protein loses nothing.
+                columns.loc[part.restored.index, ["picnc", "share_lost"]] = 0
         columns = columns.round(dict.fromkeys(["gene_harm", "share_lost", "ref_harm"], 4))
         shares = vote_shares(evidence, weights)
         rests_on = {
@@ -205,7 +208,7 @@ def gene_scores(ranked: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
         harmful_in_reference=counted["ref"],
     )
     genes = rows.groupby("gene", sort=False)
-    best = rows.drop_duplicates("gene").set_index("gene")
+    best = rows.drop_duplicates("gene").set_index("gene").assign(hgvs_c=with_companions)
     best = best[["gene_name", "transcript", "chrom", "pos", "consequence", "hgvs_c", "hgvs_p"]]
     summary = genes["picnc"].agg(highest="max", mean="mean", variants="size")
     counts = genes[["harmful", "lof", "harmful_in_reference"]].sum()
@@ -241,6 +244,15 @@ def edit_targets(
         to_ref &= is_alone & (known["derived"] != "ref") & ~(frequency > 0.5)
         to_alt = is_alone & (known["ref_harm"] >= least) & ~(frequency < 0.5)
     edits = ranked[to_ref | to_alt].filter(_SHOWN)
-    ref, alt = edits["ref"], edits["alt"]
+    ref, alt = _without_spare_bases(edits["ref"], edits["alt"])
     edits = edits.assign(edit=(ref + ">" + alt).where(to_alt, alt + ">" + ref))
     return edits.join(_EDITS, on="edit", how="inner").reset_index(drop=True)
+
+
+def _without_spare_bases(ref: pd.Series, alt: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """A SNV that shares its record with a longer allele is written with bases that stay."""
+    ref, alt = ref.copy(), alt.copy()
+    for row in ref.index[(ref.str.len() > 1) & (ref.str.len() == alt.str.len())]:
+        changed = [pair for pair in zip(ref[row], alt[row], strict=True) if pair[0] != pair[1]]
+        ref[row], alt[row] = map("".join, zip(*changed, strict=True))
+    return ref, alt
