@@ -825,7 +825,7 @@ def blues(
         factors: as --design, for numbers that look like measurements
         row: column of the plots' rows in the field
         col: column of the plots' columns in the field
-        spatial: AR1 x AR1 residuals; auto takes the model of lowest AIC
+        spatial: AR1 x AR1 residuals; auto chooses by AIC
         lower: traits in which less is better
         missing: further codes for a missing value, such as -9; NA for no further ones
         decimal: the decimal mark, where 1.287 could be 1287

@@ -188,3 +188,60 @@ def test_crosscheck_agrees_until_a_number_is_altered(settings, tmp_path):
     models = pd.read_csv(tmp_path / "out" / "models.tsv", sep="\t")
     models.assign(loglik=models["loglik"] + 1e-3).to_csv(tmp_path / "out" / "models.tsv", sep="\t")
     assert not picnc_r.crosscheck(tmp_path / "out", quiet=True).passed
+
+
+@pytest.mark.parametrize("share", [0.01, 0.15])
+def test_the_tail_of_a_skewed_trait_is_not_dropped(share):
+    table = lattice(size=100)
+    table["y"] = (table["y"] - table["y"].quantile(1 - share)).clip(0) ** 2
+    result = blues(table, design="rep", drop_outliers=True)
+    assert "far from normal" in result.record["warnings"][0]
+    assert not result.outliers["dropped"].any()
+    pd.testing.assert_frame_equal(result.blues, blues(table, design="rep").blues)
+
+
+def test_without_genetic_variance_the_report_ranks_by_blue():
+    table = lattice()
+    result = blues(table.assign(y=table["y"] - 0.9 * table.groupby("id")["y"].transform("mean")))
+    assert "ranked by their BLUEs" in result.summary
+    assert (
+        result.sections[0].table["id"].tolist() == result.blues.nlargest(15, "blue")["id"].tolist()
+    )
+
+
+def test_a_trial_that_does_not_vary_has_no_error_and_met_says_so():
+    means = blues(pd.concat([lattice().assign(env="A"), lattice().assign(env="B", y=3.3)])).blues
+    assert (means["se"][30:] == 0).all()
+    with pytest.raises(PicncError, match="does not vary has no error"):
+        picnc_r.met(means, trait="blue", se="se", quiet=True)
+
+
+def test_rows_and_columns_may_be_labelled_with_words_or_letters():
+    table = lattice(trend=4)
+    labelled = table.assign(row=table["row"].map("Row {}".format), col=(table["col"] + 65).map(chr))
+    pd.testing.assert_frame_equal(blues(labelled, **FIELD).blues, blues(table, **FIELD).blues)
+    with pytest.raises(PicncError, match="numbers of plots"):
+        blues(table.assign(col=100 * table["row"] + table["col"]), **FIELD)
+
+
+def test_met_leaves_the_error_of_a_trials_mean_out_of_se():
+    means = blues(pd.concat(lattice(k).assign(env=k) for k in (0, 1)), blocks="rep").blues
+    assert (means["se"] > 1.05 * means["se_relative"]).all()
+    typed, relative = (
+        picnc_r.met(means, trait="blue", se=se, quiet=True) for se in ("se", "se_relative")
+    )
+    pd.testing.assert_frame_equal(typed.variances, relative.variances)
+
+
+def test_the_papers_repeatability_takes_the_whole_standard_error():
+    result = blues(lattice(), design="rep:block", protocol="paper")
+    expected = 1 - (result.blues["se"] ** 2).mean() / result.blues["blue"].var()
+    assert result.environments["repeatability"].iloc[0] == pytest.approx(expected)
+
+
+def test_crosscheck_compares_what_a_run_of_the_first_release_holds(tmp_path):
+    need_r("lme4")
+    lattice().to_csv(tmp_path / "plots.csv", index=False)
+    means = blues(tmp_path / "plots.csv", design="rep", out=tmp_path / "out").blues
+    means.drop(columns="blup").to_csv(tmp_path / "out" / "blues.tsv", sep="\t", index=False)
+    assert picnc_r.crosscheck(tmp_path / "out", quiet=True).passed

@@ -104,7 +104,7 @@ def _analysed(
     if protocol != "paper":
         outliers, fit = screened(fit, spatial, engine, drop_outliers)
     listed = about.join(trial[2].y).loc[outliers.index.sort_values()].join(outliers)
-    tables = {"outliers": listed.drop(columns="env"), **_tables(fit, about)}
+    tables = {"outliers": listed.drop(columns="env"), **_tables(fit, about, protocol == "paper")}
     tables["environments"].insert(2, "outliers", len(listed))
     tables["environments"]["adjusted"] = failure is None
     for table in tables.values():
@@ -113,16 +113,17 @@ def _analysed(
     return tables, failure
 
 
-def _tables(fit: FieldFit, about: pd.DataFrame) -> _Tables:
+def _tables(fit: FieldFit, about: pd.DataFrame, is_paper: bool) -> _Tables:
     plots, blues, (genotype, names) = fit.plots, fit.blues, fit.plots.genotypes
-    # Without replicates nothing says how large the error is.
-    known, several = 1.0 if fit.freedom else np.nan, len(names) > 1
+    # Without replicates nothing says how large the error is. With exact ones it is only rounding.
+    known, several = float(not fit.is_exact) if fit.freedom else np.nan, len(names) > 1
     means = {"id": names, "blue": blues.values, "se": np.sqrt(blues.errors.clip(0)) * known}
     means |= {"n_plots": np.bincount(genotype), "blup": fit.blups, "reliability": fit.reliabilities}
     relative = blues.relative_errors / (1 - 1 / len(names)) if several else blues.errors
     means["se_relative"] = np.sqrt(relative) * known
     variances = components(fit.fixed)
     spread = blues.values.var(ddof=1) if several else 0
+    error = (blues.errors if is_paper else relative).mean() * known
     quality = {
         "genotypes": len(names),
         "plots": len(plots),
@@ -130,7 +131,7 @@ def _tables(fit: FieldFit, about: pd.DataFrame) -> _Tables:
         "df": fit.freedom,
         "residual_variance": known
         * sum(v for n, v, *_ in variances if n in ("residual", "nugget")),
-        "repeatability": np.clip(1 - relative.mean() * known / spread, 0, 1) if spread else np.nan,
+        "repeatability": np.clip(1 - error / spread, 0, 1) if spread else np.nan,
         "genetic_variance": fit.genetic_variance,
         "sed": blues.sed * known if several else np.nan,
         "heritability": fit.heritability,
@@ -149,7 +150,7 @@ def _tables(fit: FieldFit, about: pd.DataFrame) -> _Tables:
         "blues": pd.DataFrame(means),
         "environments": pd.DataFrame([quality]),
         "variances": pd.DataFrame(variances, columns=named).assign(
-            variance=lambda t: t.variance * known
+            variance=lambda t: t.variance * known, se=lambda t: t.se * known
         ),
         "models": pd.DataFrame(
             models, columns=["genotypes", "spatial", "chosen", *named, "loglik", "aic"]

@@ -32,7 +32,7 @@ class FieldOptions:
     factors: Annotated[Sequence[str], "as --design, for numbers that look like measurements"] = ()
     row: Annotated[str | None, "column of the plots' rows in the field"] = None
     col: Annotated[str | None, "column of the plots' columns in the field"] = None
-    spatial: Annotated[Spatial, "AR1 x AR1 residuals; auto takes the model of lowest AIC"] = "auto"
+    spatial: Annotated[Spatial, "AR1 x AR1 residuals; auto chooses by AIC"] = "auto"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +56,8 @@ class FieldBook:
                     for part in (self.design, self.blocks, self.covariates, self.places)
                 )
                 places = places if places.notna().all(axis=None) else places[[]]
-                if places.size and (twice := places.duplicated(keep=False)).any():
-                    raise PicncError(
-                        f"{where}, data rows {first_few(rows['data_row'][twice])} share their row "
-                        "and column with another plot. Number them across the whole field, and "
-                        "make separate fields separate environments."
-                    )
+                if places.size:
+                    _require_grid(where, places, rows["data_row"])
                 parts = design, blocks.loc[:, (blocks != "").any()], covariates, places
                 yield (
                     trait,
@@ -230,9 +226,9 @@ def _require_labels(table: Table, name: str, levels: pd.Series) -> None:
         )
 
 
-def _where_used(table: Table, name: str, plots: pd.DataFrame) -> pd.Series:
-    """A column of numbers. An environment that did not have it may leave it blank throughout."""
-    values = pd.Series(table.numbers(name))
+def _where_used(table: Table, name: str, numbers: np.ndarray, plots: pd.DataFrame) -> pd.Series:
+    """An environment that did not have a column may leave it blank throughout."""
+    values = pd.Series(numbers)
     is_used = values.notna().groupby(plots["env"]).transform("any") | bool(values.isna().all())
     table.require_filled(name, (values.isna() & is_used).to_numpy())
     return values
@@ -243,7 +239,37 @@ def _covariate(
 ) -> pd.Series:
     if table.require(name) in traits:
         raise PicncError(f"{name!r} cannot be both a trait and a covariate.")
-    return _where_used(table, name, plots).fillna(0)
+    return _where_used(table, name, table.numbers(name), plots).fillna(0)
+
+
+def _positions(table: Table, name: str) -> np.ndarray:
+    """Rows or columns: numbers, numbers after one word, such as R01, or letters from A."""
+    text = pd.Series(table.text(name), dtype=object)
+    labels = [label for label in text.unique() if label not in table.missing]
+    numbered = [re.fullmatch(r"([A-Z]+)[ _.-]?(\d+)", label.upper()) for label in labels]
+    if all(numbered) and len({match[1] for match in numbered if match}) == 1:
+        places = [int(match[2]) for match in numbered if match]
+    elif all(re.fullmatch("[A-Za-z]", label) for label in labels):
+        places = [ord(label.upper()) - ord("A") + 1 for label in labels]
+    else:
+        return table.numbers(name)
+    return text.map(dict(zip(labels, places, strict=True))).to_numpy(float)
+
+
+def _require_grid(where: str, places: pd.DataFrame, data_rows: pd.Series) -> None:
+    if (twice := places.duplicated(keep=False)).any():
+        raise PicncError(
+            f"{where}, data rows {first_few(data_rows[twice])} share their row and column with "
+            "another plot. Number them across the whole field, and make separate fields separate "
+            "environments."
+        )
+    for axis in places if (places.nunique() > 1).all() else ():
+        if places[axis].is_unique:
+            raise PicncError(
+                f"{where}, every plot has a --{axis} of its own "
+                f"({first_few(places[axis].astype(int), 3)}), so these are the numbers of plots. "
+                "Give each plot's place across the field, such as 3 for plots 103 and 203."
+            )
 
 
 def _places(table: Table, plots: pd.DataFrame, field: FieldOptions) -> pd.DataFrame:
@@ -252,7 +278,12 @@ def _places(table: Table, plots: pd.DataFrame, field: FieldOptions) -> pd.DataFr
             raise PicncError("A spatial model needs both --row and --col.")
         return plots[[]]
     named = {"row": field.row, "col": field.col}
-    places = pd.DataFrame({axis: _where_used(table, name, plots) for axis, name in named.items()})
+    places = pd.DataFrame(
+        {
+            axis: _where_used(table, name, _positions(table, name), plots)
+            for axis, name in named.items()
+        }
+    )
     for axis, name in named.items():
         values = places[axis].dropna()
         if len(unfit := values.index[(values % 1 != 0) | (values - values.min() > 1e6)]):

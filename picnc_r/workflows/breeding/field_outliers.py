@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
+from picnc_r.core import journal
 from picnc_r.methods.mixed.engines import FastReml, RemlEngine
-from picnc_r.methods.mixed.equations import is_constant
 from picnc_r.methods.mixed.model import Design
 from picnc_r.workflows.breeding.field_trial import FieldFit, Spatial, fit_field, studentised
 
@@ -14,6 +14,8 @@ _LIMIT, _LIMIT_P = 3.5, 0.002  # a studentised residual must pass both
 _AMPLE_FREEDOM = 25  # from here on the first is the stricter
 _SINGLE_PLOT_LIMIT = 5.0
 _MOST_SUSPECTS = 2000
+_GROSS = 0.2  # of the sum of squares
+_FEW_SLIPS, _SHARE_OF_SLIPS = 5, 0.02  # more outliers than both belong to the trait
 
 
 def screened(
@@ -21,18 +23,29 @@ def screened(
 ) -> tuple[pd.DataFrame, FieldFit]:
     """The outlying plots, and the fit to report. A gross one distorts the variances, and may hide
     others, so the search is then repeated on a fit without it."""
-    found, clean = [], fit
+    found, clean, most = [], fit, max(_FEW_SLIPS, _SHARE_OF_SLIPS * len(fit.plots))
     while True:
         plots, share = _contradicted_plots(clean)
-        found.append(plots.assign(dropped=drop))
-        if len(plots) and (drop or share > 0.2):
+        found.append(plots)
+        # The tail of a skewed trait has no end: each plot that is cut off exposes the next.
+        if is_tail := sum(map(len, found)) > most or share > 1 - 1e-9:
+            break
+        if len(plots) and (drop or share > _GROSS):
             clean = fit_field(
                 clean.plots.without(plots.index), spatial, engine if drop else FastReml()
             )
-        if share <= 0.2:
-            singles = _extreme_single_plots(clean).assign(dropped=False)
-            outliers = pd.concat([*found, singles])
-            return outliers[~outliers.index.duplicated()], clean if drop else fit
+        if share <= _GROSS:
+            break
+    if is_tail:
+        journal.warn(
+            f"{fit.plots.where}, the errors are far from normal, as those of counts and scores "
+            "often are, so no outlier is dropped. Analyse the logarithm or the square root, or "
+            "correct the plots in outliers.tsv that are slips."
+        )
+    drop &= not is_tail
+    singles = _extreme_single_plots(clean).assign(dropped=False)
+    outliers = pd.concat([pd.concat(found).assign(dropped=drop), singles])
+    return outliers[~outliers.index.duplicated()], clean if drop else fit
 
 
 def _contradicted_plots(field: FieldFit) -> tuple[pd.DataFrame, float]:
@@ -44,7 +57,7 @@ def _contradicted_plots(field: FieldFit) -> tuple[pd.DataFrame, float]:
     fit, y, freedom = field.fixed, field.plots.y.to_numpy(), field.freedom
     genotype = field.plots.genotypes[0]
     found: dict[int, tuple[float, float, float]] = {}
-    if freedom < 3 or is_constant(fit.model):
+    if freedom < 3 or field.is_exact:
         return _listed(field, found), 0
     sizes = np.abs(np.where(np.bincount(genotype)[genotype] > 1, studentised(fit), np.nan))
     total = squares = fit.solved.sum_of_squares

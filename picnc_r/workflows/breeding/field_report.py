@@ -41,6 +41,11 @@ def means_summary(tables: Tables, signs: Signs) -> str:
             f"For {trait}, heritability is {_range(rows['heritability'], '.2f')} and the SED is "
             f"{_range(rows['sed'], '.3g')}."
         )
+    if len(flat := environments[environments["genetic_variance"] == 0]):
+        sentences.append(
+            f"For {first_few(map(_title, flat['trait'], flat['env']))}, the genotypes differ by no "
+            "more than chance, so their BLUPs are all alike and they are ranked by their BLUEs."
+        )
     sentences += [f"{dropped:,} outlying plots were dropped."] * bool(dropped)
     sentences += [f"{kept:,} outlying plots were kept: check them in outliers.tsv."] * bool(kept)
     return " ".join([*sentences, best_ends(signs)])
@@ -53,7 +58,9 @@ def _range(values: pd.Series, style: str) -> str:
 
 def means_sections(tables: Tables, signs: Signs, by_raw_values: bool) -> list[Section]:
     means = tables["blues"]
-    merit = means["blup"] * means["trait"].map(signs)
+    is_flat = means.groupby(["trait", "env"])["reliability"].transform("max") == 0
+    # Without genetic variance the BLUPs are all alike, and only the BLUEs can order the genotypes.
+    merit = means["blup"].mask(is_flat, means["blue"]) * means["trait"].map(signs)
     ranked = means.assign(rank=merit.groupby([means["trait"], means["env"]]).rank("first", False))
     best = (
         ranked.query(f"rank <= {_BEST}").sort_values(["trait", "env", "rank"]).astype({"rank": int})

@@ -24,6 +24,8 @@ from picnc_r.methods.mixed.structures import Grid, Identity
 
 Spatial = Literal["auto", "ar1", "ar1-nugget", "none"]
 _GENOTYPE, _FIELD = "genotype", "field"  # the sources of terms; any other is a block factor
+# A spatial model must win by this much. One that wins by chance understates the errors.
+_AIC_MARGIN = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +162,11 @@ class FieldFit:
         return len(self.plots) - self.fixed.model.fixed.size
 
     @cached_property
+    def is_exact(self) -> bool:
+        """Replicates agree to the last digit, as where nothing lodged."""
+        return is_constant(self.fixed.model)
+
+    @cached_property
     def blues(self) -> Estimates:
         return self.fixed.fixed_effects(self._of_genotypes.places, self._of_genotypes.average)
 
@@ -233,7 +240,7 @@ def fit_field(plots: Plots, spatial: Spatial, engine: RemlEngine) -> FieldFit:
     terms = [Term(name, Identity(codes.max() + 1), design=name) for name, codes in levels.items()]
     terms.insert(0, Term(plots.id_column, Identity(len(names)), source=_GENOTYPE))
     fits = _spatial_fits(plots, replace(plain, terms=terms, design=levels), spatial, engine)
-    chosen = min(fits, key=lambda name: fits[name].aic)
+    chosen = min(fits, key=lambda name: fits[name].aic + _AIC_MARGIN * (name != "none"))
     random = fits[chosen]
     others = random.with_terms([term for term in random.model.terms if term.source != _GENOTYPE])
     model = replace(others.model, fixed=of_genotypes.design)

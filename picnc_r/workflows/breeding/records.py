@@ -116,6 +116,8 @@ def _hybrid_names(table: Table, pairs: np.ndarray) -> np.ndarray:
 
 # --- The phenotype table's traits, groups, environments, covariates and weights.
 
+_SHARED_ERROR = 1.1  # an error variance so much over its relative one is overstated
+
 
 @dataclass(frozen=True, eq=False)
 class RecordLayout:
@@ -148,7 +150,8 @@ def lay_out(
     groups = joint_labels(table, options.by) if options.by else nothing
     envs = joint_labels(table, [env]) if env else nothing
     frame = pd.DataFrame(covariates, index=range(len(nothing)))
-    weights, known = _record_weights(table, options), bool(options.se) and not se_is_relative
+    known = bool(options.se) and not se_is_relative
+    weights = _record_weights(table, options, known)
     return RecordLayout(records, traits, groups, envs, frame, weights, known)
 
 
@@ -168,21 +171,30 @@ def _covariate(table: Table, name: str) -> pd.Series:
     return values
 
 
-def _record_weights(table: Table, options: RecordOptions) -> np.ndarray:
+def _record_weights(table: Table, options: RecordOptions, known: bool) -> np.ndarray:
     if options.se and options.record_weights:
         raise PicncError("Give --se or --record-weights, not both.")
     if not (column := options.se or options.record_weights):
         return np.ones(len(table))
     values = table.numbers(column)
-    is_from_blues = options.se == "se" and table.find("se_relative")
-    if is_from_blues and np.nanmean((values / table.numbers("se_relative")) ** 2) > 1.2:
-        journal.warn(
-            f"In {table.name}, 'se' includes the error of each trial's mean, which this model "
-            "estimates anew, so it overstates the errors. Give --se se_relative."
-        )
+    if known and table.require(column) == "se" and table.find("se_relative"):
+        values = _own_errors(table, values)
     if (values <= 0).any():
         raise PicncError(
             f"{table.name}: {column!r} is not positive in data rows "
-            f"{first_few(table.data_rows[values <= 0])}. Correct or remove those rows."
+            f"{first_few(table.data_rows[values <= 0])}. Correct or remove those rows"
+            + ", or drop --se: a trial in which the trait does not vary has no error"
+            * bool(options.se)
+            + "."
         )
     return values**-2 if options.se else values
+
+
+def _own_errors(table: Table, errors: np.ndarray) -> np.ndarray:
+    """After a spatial or random-block fit, much of the `se` of `blues` is the error of the trial's
+    mean. All its BLUEs share that, and this model estimates the mean anew."""
+    own = table.numbers("se_relative")
+    if not (errors**2 > _SHARED_ERROR * own**2).any():
+        return errors
+    journal.note(f"{table.name}: --se takes 'se_relative', without the error of each trial's mean")
+    return own

@@ -74,6 +74,7 @@ def compare(
     labels = _labels(refit, keys)
     stored_keys = {k: stored.numbers(k) if k in _NAMING_NUMBERS else stored.text(k) for k in keys}
     stored_labels = _labels(pd.DataFrame(stored_keys), keys)
+    numbers = [name for name in numbers if not what.columns or name in stored.columns]
     groups = [[name] for name in what.columns if name in numbers] if what.columns else [numbers]
     rows = []
     for columns in groups:
@@ -224,6 +225,12 @@ def _require_repeatable(record: Mapping[str, Any]) -> None:
         raise PicncError(
             f"Nothing was checked: {first_few(frames)} came from a DataFrame, which the run did "
             "not keep. Save it to a file and run again."
+        )
+    arguments = record["arguments"]
+    if arguments.get("se") and not {"protocol", "pedigree"} & arguments.keys():
+        raise PicncError(
+            "Nothing was checked: picnc 0.1.0 took --se as relative weights, and it now gives "
+            "known errors. Run the command again, and check that run."
         )
     now = {file: journal.checksum(Path(file)).get(file) for file in record["inputs"]}
     if changed := [file for file, digest in record["inputs"].items() if now[file] != digest]:
