@@ -8,7 +8,8 @@ import pytest
 
 import picnc_r
 from picnc_r import PicncError
-from picnc_r.workflows.breeding import population
+from picnc_r.methods.mixed.engines import FastReml
+from picnc_r.workflows.breeding import fitting, population
 from picnc_r.workflows.breeding.cross_validation import validation_folds
 from tests.breeding.helpers import dosage_table, options, tabular_pedigree
 from tests.support import need_r
@@ -177,3 +178,43 @@ def test_factors_are_confirmed_in_base_r_and_replay(tmp_path):
     replay = subprocess.run(["Rscript", tmp_path / "r/r/replay.R"], capture_output=True, text=True)
     assert replay.returncode == 0
     assert "picnc_reml.rds reproduced" in replay.stdout
+
+
+def test_too_few_factors_do_not_cost_the_breeding_values():
+    data = trial(TWO_GROUPS)
+    assert "one more factor" in met(*data, gxe="fa1").record["warnings"][0]
+    result = met(*data, gxe="auto")
+    assert result.gxe_models.query("chosen")["gxe"].iloc[0] == "fa2"
+    assert result.hybrids["breeding_value"].corr(result.hybrids["genetic_value"]) > 0.8
+
+
+def test_without_genetic_variance_the_records_order_the_genotypes():
+    records = trial(kept=1)[0]
+    records["y"] -= 0.95 * records.groupby("id")["y"].transform("mean")
+    result = met(records, lower="y")
+    assert "estimated as zero" in result.record["warnings"][0]
+    assert result.hybrids["id"].tolist() == list(
+        records.groupby("id")["y"].mean().sort_values().index
+    )
+    lowest = records["id"][records.groupby("env")["y"].idxmin()]
+    assert result.winners.query("rank == 1")["id"].tolist() == lowest.tolist()
+
+
+def test_the_papers_protocol_ranks_every_pair_from_one_mean():
+    records, genotypes = trial()
+    number = records["id"].str[1:].astype(int)
+    records = records.assign(
+        a="L" + (number // 3).astype(str), b="L" + (20 + number % 3).astype(str)
+    )
+    result = met(records, genotypes[:23], parents=("a", "b"), protocol="paper")
+    crosses = result.crosses
+    assert len(crosses) == 23 * 22 / 2
+    assert np.ptp(crosses["predicted"] - crosses["gca1"] - crosses["gca2"]) < 1e-9
+
+
+def test_the_choice_of_engine_counts_every_trait(monkeypatch):
+    asked = []
+    monkeypatch.setattr(fitting, "reml_engine", lambda *job: asked.append(job[-1]) or FastReml())
+    records = trial()[0].assign(z=lambda table: table["y"] ** 2)
+    met(records), met(records, trait=["y", "z"])
+    assert asked[1] == 2 * asked[0]

@@ -173,6 +173,7 @@ class Crossing:
     indices: Sequence[Index]
     options: CrossOptions
     dominance_markers: int  # that each cross is coded at, for the estimate of time
+    by_pool: bool = True  # combining abilities are measured from their pool's mean, if any
 
     def tables(self, pairs: np.ndarray, meiosis: Meiosis | None) -> dict[str, pd.DataFrame]:
         parents, count = self.parents, len(self.predictors)
@@ -254,14 +255,18 @@ class Crossing:
     # --- Hybrids.
 
     @cached_property
+    def _pools(self) -> np.ndarray:
+        return self.parents.pools * self.by_pool
+
+    @cached_property
     def _pool_shares(self) -> np.ndarray:
         """Pools by parents: each one's share of its pool's genes among the hybrids."""
-        uses = self.parents.uses if self.parents.are_pools else self.parents.uses.sum(axis=0)[None]
+        uses = self.parents.uses if self._pools.any() else self.parents.uses.sum(axis=0)[None]
         return uses / uses.sum(axis=1, keepdims=True)
 
     def _gca(self, values: np.ndarray) -> np.ndarray:
         """A parent passes on half of what it has beyond the mean of its pool."""
-        return (values - (self._pool_shares @ values)[self.parents.pools]) / 2
+        return (values - (self._pool_shares @ values)[self._pools]) / 2
 
     def _tested_hybrids(self, predictor: Predictor) -> np.ndarray:
         assert self.parents.hybrids is not None
@@ -295,7 +300,7 @@ class Crossing:
         }
 
     def _abilities(self, predictor: Predictor) -> pd.DataFrame:
-        parents, shares, pools = self.parents, self._pool_shares, self.parents.pools
+        parents, shares, pools = self.parents, self._pool_shares, self._pools
         contrasts = {}
         for name, kernel in parents.among.items():
             (rows, own), with_pools = self._selfed[0][name], shares @ kernel
@@ -312,7 +317,7 @@ class Crossing:
                 "column": np.array(["neither", "first", "second", "both"])[first + 2 * second],
             }
         )
-        if parents.are_pools:
+        if pools.any():
             table.insert(1, "pool", np.array(parents.columns)[pools])
         sign = self.goal.sign(predictor)
         return pd.concat(ranked(rows, sign, "gca") for _, rows in table.groupby(pools))

@@ -34,9 +34,13 @@ def engine_for(
     related: bool = True,
     by_env: bool = False,
 ) -> RemlEngine:
-    """qgg and lme4 estimate one residual variance, and one variance for each term."""
+    """qgg and lme4 estimate one residual variance, and one variance for each term.
+
+    `fits` are those of one analysis, and there is one of each trait in each group.
+    """
     if layout.known_errors or by_env:
         return reml_engine(engine, "base", layout.largest)
+    fits = fits and fits * len(layout.traits) * len(set(layout.groups))
     return reml_engine(
         engine, "qgg" if related else "lme4", layout.largest, len(set(layout.envs)), fits
     )
@@ -196,6 +200,12 @@ def fit_study(
     """Fit and test every analysis: the fits, their tables, and the R objects behind them."""
     fits = fit_all(engine, [a.model for a in study.analyses], "Fitting", reported=True)
     each = list(zip(study.analyses, fits, reduced_fits(engine, fits, "Testing terms"), strict=True))
+    for analysis, fit, _ in each:
+        if fit.is_zero([term for term in fit.model.terms if not term.within_env]):
+            journal.warn(
+                f"{analysis.name}: the genetic variance is estimated as zero, so all genotypes are "
+                "predicted alike, and their ranks are no ground for selection"
+            )
     ratios = ["parameter", "value", "se", "scaled", "scaled_se"]
     tests = ["term", "lrt", "p", "p_chisq1", "variances"]
     tables = {

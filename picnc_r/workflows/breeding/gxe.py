@@ -1,6 +1,6 @@
 """Genotype by environment: the structures on offer, the choice of one, and what a fit implies."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -93,26 +93,24 @@ class GxeOptions:
 
     def compared(self, model: Model) -> dict[str, Fit]:
         """Ever richer structures, until another factor no longer lowers AIC."""
-        fits: dict[str, Fit] = {}
-        for name, candidate in self._candidates(model):
-            try:
-                fits[name] = FastReml().fit(candidate)
-            except NoConvergenceError:
-                if not fits:
-                    raise
+        fits = {"cs": FastReml().fit(self.applied(model, "cs"))}
+        is_ample = np.bincount(model.env).min() >= _FEWEST_RECORDS
+        most = min(len(model) / _RECORDS_A_PARAMETER, _MOST_PARAMETERS)
+        for name, factors in list(_FACTORS.items())[1:] * bool(is_ample):
+            candidate = self.applied(model, name)
+            if not _is_identified(factors, model.envs) or len(candidate.parameters) > most:
                 break
-            if _FACTORS[name] > 1 and best_of(fits) != name:
+            try:
+                fit = FastReml().fit(candidate)
+            except NoConvergenceError:
+                break
+            if _lacks_a_factor(fit, lambda: fits["cs"]):
+                most = min(max(most, len(candidate.parameters) + model.envs), _MOST_PARAMETERS)
+                continue
+            fits[name] = fit
+            if factors > 1 and best_of(fits) != name:
                 break
         return fits
-
-    def _candidates(self, model: Model) -> Iterator[tuple[str, Model]]:
-        most = min(len(model) / _RECORDS_A_PARAMETER, _MOST_PARAMETERS)
-        is_ample = np.bincount(model.env).min() >= _FEWEST_RECORDS
-        for name, factors in _FACTORS.items():
-            candidate = self.applied(model, name)
-            is_supported = _is_identified(factors, model.envs) and len(candidate.parameters) <= most
-            if name == "cs" or (is_ample and is_supported):
-                yield name, candidate
 
     def fit(self, engine: RemlEngine, model: Model) -> Fit:
         """For a training fold, which chooses its own structure."""
@@ -138,6 +136,34 @@ class GxeOptions:
 
 def best_of(fits: dict[str, Fit]) -> str:
     return min(fits, key=lambda name: fits[name].aic)
+
+
+def _lacks_a_factor(fit: Fit, symmetric: Callable[[], Fit]) -> bool:
+    """With too few factors, the markers' may all go to contrasts between environments. Overall
+    performance then falls to the line's own effect, and the breeding values say nothing of it."""
+    if not any(term.factors and term.source != LINE for term in fit.model.terms):
+        return False
+    share = _explained_by_relatives(fit)
+    return share < 1 / 4 and _explained_by_relatives(symmetric()) > max(4 * share, 1 / 4)
+
+
+def _explained_by_relatives(fit: Fit) -> float:
+    """Their share of the variance of overall performance."""
+    totals = np.zeros(2)
+    for term, own in fit.each_term():
+        if not term.within_env:
+            overall = term.covariance(own, fit.model.envs).mean()
+            totals[int(term.source == LINE)] += term.structure.spread * overall
+    return float(totals[0] / totals.sum()) if totals.any() else 0.0
+
+
+def warn_of_too_few_factors(symmetric: Analysis, fit: Fit) -> None:
+    if _lacks_a_factor(fit, lambda: FastReml().fit(symmetric.model)):
+        journal.warn(
+            f"{symmetric.name}: these factors all describe contrasts between environments, and "
+            "leave overall performance to `line`. Breeding values, crosses and untested genotypes "
+            "are then predicted poorly. Take one more factor, or --gxe auto."
+        )
 
 
 def _is_identified(factors: int, envs: int) -> bool:

@@ -36,7 +36,13 @@ from picnc_r.workflows.breeding.fitting import (
 )
 from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.goals import ranked
-from picnc_r.workflows.breeding.gxe import GxeOptions, environment_tables, stability, symmetry_tests
+from picnc_r.workflows.breeding.gxe import (
+    GxeOptions,
+    environment_tables,
+    stability,
+    symmetry_tests,
+    warn_of_too_few_factors,
+)
 from picnc_r.workflows.breeding.markers import MarkerOptions
 from picnc_r.workflows.breeding.met_report import gxe_sections, trial_sections, trial_summary
 from picnc_r.workflows.breeding.options import (
@@ -98,7 +104,9 @@ def met(
         compared = _compared_models(
             symmetric, engine, structure, trees, names, kernels, env_factors, validation
         )
-        selection = Selection(symmetric, selecting, columns.parents, percentile)
+        selection = Selection(
+            symmetric, selecting, columns.parents, percentile, by_pool=not is_paper
+        )
         analyses, parts = zip(*map(structure.chosen, symmetric.analyses), strict=True)
         study = replace(symmetric, analyses=analyses)
         fits, tables, r_objects = fit_study(study, engine)
@@ -107,6 +115,7 @@ def met(
         ]
         for k, (analysis, fit, part) in enumerate(zip(analyses, fits, parts, strict=True)):
             sign = selection.signs[analysis.labels["trait"]]
+            warn_of_too_few_factors(symmetric.analyses[k], fit)
             part["predictions"] = _predictions(study, analysis, fit, compared[k], common.tree_seed)
             part["hybrids"] = _ranked(study, fit, values[k], sign)
             part["winners"] = _winners(part["predictions"], analysis.model.envs, sign)
@@ -214,13 +223,19 @@ def _ranked(study: Study, fit: Fit, values: GeneticValues, sign: int) -> pd.Data
     table["environments"] = np.bincount(fit.model.individual, minlength=len(table))
     if any(term.across != "same" for term in fit.model.terms):
         table["stability"] = stability(fit)
-    return ranked(table, sign)
+    # Without genetic variance all predictions tie, and only the records can order the genotypes.
+    model = fit.model
+    centred = sign * (model.y - model.env_means(model.y[:, None])[model.env, 0])
+    merit = np.bincount(model.individual, centred, len(table)) / table["environments"].clip(1)
+    return ranked(table.iloc[np.argsort(-merit, kind="stable")], sign)
 
 
 def _winners(cells: pd.DataFrame, envs: int, sign: int) -> pd.DataFrame:
-    """The best few predicted in each environment."""
-    merit = sign * cells["predicted"].to_numpy().reshape(-1, envs).T
-    best = np.argsort(-merit, axis=1, kind="stable")[:, :_WINNERS]
+    """The best few predicted in each environment. The records break ties."""
+    keys = [
+        -sign * cells[name].to_numpy().reshape(-1, envs).T for name in ("observed", "predicted")
+    ]
+    best = np.lexsort(keys)[:, :_WINNERS]
     table = cells.iloc[(best * envs + np.arange(envs)[:, None]).ravel()]
     table = table.assign(rank=np.tile(np.arange(1, best.shape[1] + 1), envs))
     return table[["env", "rank", "id", "predicted", "se", "observed"]]

@@ -43,9 +43,12 @@ def _contradiction(tables: Tables) -> str:
     unlike = tests.loc[tests["p"] <= CONTRADICTED_AT, "alike_in"].unique()
     if not len(unlike):
         return ""
+    remedy = "--gxe auto allows for that."
+    if "gxe_models" in tables:
+        remedy = "These records are too few to support a richer model."
     return (
         f"The data contradict compound symmetry: the environments differ in {' and '.join(unlike)} "
-        "by more than chance. --gxe auto allows for that."
+        f"by more than chance. {remedy}"
     )
 
 
@@ -72,11 +75,12 @@ def gxe_sections(tables: Tables, signs: Signs) -> list[Section]:
 def _winners(tables: Tables, signs: Signs) -> Section:
     def draw(figure: "Figure") -> None:
         rankings = dict(each_analysis(tables["hybrids"]))
+        best = dict(each_analysis(tables["winners"].query("rank == 1")))
         parts = each_analysis(tables["predictions"])[:4]
         each = zip(parts, panels(figure, parts, 5.5, across=1), strict=True)
         for (name, _), (axes, cells) in each:
             sign = signs[cells["trait"].iloc[0]]
-            _draw_winners(axes, cells, pd.Index(rankings[name]["id"]), sign)
+            _draw_winners(axes, cells, *(pd.Index(t[name]["id"]) for t in (rankings, best)), sign)
 
     text = (
         "Each row is a genotype: the best over all environments, and any other that wins "
@@ -90,14 +94,16 @@ def _winners(tables: Tables, signs: Signs) -> Section:
     )
 
 
-def _draw_winners(axes: "Axes", cells: pd.DataFrame, ranking: pd.Index, sign: int) -> None:
+def _draw_winners(
+    axes: "Axes", cells: pd.DataFrame, ranking: pd.Index, best: pd.Index, sign: int
+) -> None:
     envs = pd.Index(cells["env"].iloc[: len(cells) // len(ranking)])
     ids = pd.Index(cells["id"].iloc[:: len(envs)])
     values = cells["predicted"].to_numpy().reshape(len(ids), -1)[ids.get_indexer(ranking)]
     records = cells["observed"].notna().to_numpy().reshape(len(ids), -1).sum(axis=0)
     largest = np.sort(np.argsort(-records, kind="stable")[:_MOST_ENVIRONMENTS])
     values = (values - values.mean(axis=0))[:, largest]
-    winners = (sign * values).argmax(axis=0)
+    winners = ranking.get_indexer(best)[largest]
     # Environments with the same winner stand together.
     columns = np.argsort(winners, kind="stable")
     rows = np.union1d(np.arange(min(len(ids), _MOST_GENOTYPES // 2)), winners)[:_MOST_GENOTYPES]

@@ -82,7 +82,9 @@ class Selection:
         options: SelectionOptions,
         parent_columns: Sequence[str] | None,
         percentile: float,
+        by_pool: bool = True,
     ) -> None:
+        """Unless `by_pool`, pools limit no crosses, and all parents are measured from one mean."""
         self._study, self._options, self._percentile = study, options.crossing, percentile
         self.goal = options.goal(dict.fromkeys(a.labels["trait"] for a in study.analyses))
         self.signs = self.goal.signs
@@ -96,7 +98,9 @@ class Selection:
                 self._markers, self._options, "the genotypes", self._markers.table
             )
         self._columns, self._design = parent_columns or (), options.crosses
-        self._are_hybrids = population.subjects.parents is not None
+        self._are_hybrids, self._by_pool = population.subjects.parents is not None, by_pool
+        if self._are_hybrids and self._design == "auto" and not by_pool:
+            self._design = "all"
         count, analyses = len(population.genotyped), len(study.analyses)
         self._pairs = np.empty((0, 2), int)
         if self._are_hybrids:
@@ -152,7 +156,14 @@ class Selection:
                 )
         if len(pairs):
             coded = len(self._markers.table) if self._markers and population.dominance else 0
-            setting = self._study.components, self.goal, indices, self._options, coded
+            setting = (
+                self._study.components,
+                self.goal,
+                indices,
+                self._options,
+                coded,
+                self._by_pool,
+            )
             tables |= Crossing(self._parents, predictors, *setting).tables(pairs, meiosis)
         said = [f"Ranked {len(pairs):,} crosses."] * bool(len(pairs)) + [best_ends(self.signs)]
         return Result(
