@@ -135,9 +135,15 @@ _BLOCK_CHARACTERS = 1 << 24
 
 def line_blocks(path: Path) -> Iterator[pa.LargeStringArray]:
     """The lines that are not empty, each with its newline."""
-    with open_text(path) as handle:
-        while text := handle.read(_BLOCK_CHARACTERS):
-            data = (text + handle.readline().removesuffix("\n") + "\n").encode()
+    with open_bytes(path) as handle:
+        encoding = "utf-8-sig"
+        while data := handle.read(_BLOCK_CHARACTERS):
+            data += handle.readline()
+            if not data.isascii() or b"\r" in data:  # only then does decoding change anything
+                data = data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").encode()
+            if not data.endswith(b"\n"):
+                data += b"\n"
+            encoding = "utf-8"
             ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
             offsets = np.concatenate([[0], ends])
             lines = pa.LargeStringArray.from_buffers(
@@ -154,14 +160,15 @@ def flags(mask: pa.Array) -> np.ndarray:
 def without_comments(lines: pa.Array) -> pa.Array:
     """The lines that hold data, without their newlines."""
     skip = pc.or_(pc.starts_with(lines, "#"), pc.ascii_is_space(lines))
-    return pc.ascii_rtrim(lines.filter(pc.invert(skip)), "\n")
+    return pc.ascii_rtrim(lines.filter(pc.invert(skip)) if skip.true_count else lines, "\n")
 
 
 def leading_fields(rows: pa.Array, count: int, lines: pa.Array, path: Path) -> list[pa.Array]:
     """The first `count` fields of each split line; a line with fewer is an error."""
     short = flags(pc.less(pc.list_value_length(rows), count))
     refuse_lines(short, lines, path, f"has fewer than {count} fields")
-    return [pc.list_element(rows, field) for field in range(count)]
+    firsts = rows.offsets.to_numpy()[:-1]
+    return [rows.values.take(firsts + field) for field in range(count)]
 
 
 def positions(field: pa.Array, lines: pa.Array, path: Path) -> np.ndarray:

@@ -46,7 +46,8 @@ def write_scored_vcf(vcf: Vcf, scores: pd.DataFrame, path: Path, *, whole: bool 
     values = _info_values(scores)
 
     def records() -> Iterator[tuple[pa.Array, np.ndarray, pa.Array]]:
-        for block, alleles, rows in vcf.blocks_with(scores.index.to_numpy()):
+        blocks_with = vcf.blocks_with if whole else vcf.excerpts_with
+        for block, alleles, rows in blocks_with(scores.index.to_numpy()):
             lines = _with_scores(block, alleles, [column[rows] for column in values])
             pos = block.alleles.pos[block.alleles.number == 1]
             kept = slice(None) if whole else np.unique(block.alleles.record[alleles])
@@ -131,8 +132,9 @@ def _write_indexed(
                 yield as_bytes(lines)
 
     _write_bgzf(itertools.chain(head, noted()), path)
+    is_long = max((part % (1 << 40)).max() for part in places) >= _LONGEST_FOR_TBI - 1_000_000
     place = np.concatenate(places)
-    if (np.diff(place) < 0).any():
+    if (place[1:] < place[:-1]).any():
         ends, order = np.concatenate(sizes).cumsum(), np.argsort(place, kind="stable")
         with tempfile.NamedTemporaryFile(dir=path.parent) as text:
             text.writelines(as_bytes(lines) for *_, lines in records() if len(lines))
@@ -144,9 +146,8 @@ def _write_indexed(
             _write_bgzf(
                 itertools.chain(head, (as_bytes(pc.ascii_rtrim(p, "\n")) for p in parts)), path
             )
-    is_long = bool((place % (1 << 40)).max() >= _LONGEST_FOR_TBI - 1_000_000)
     try:
-        pysam.tabix_index(str(path), preset="vcf", csi=is_long)
+        pysam.tabix_index(str(path), preset="vcf", csi=bool(is_long))
     except OSError:
         journal.warn(f"{path.name} has no index, since tabix cannot index its positions.")
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.feather
 
 from picnc_r.core import journal
 from picnc_r.core.cache import Workspace
@@ -43,6 +45,7 @@ class Vcf:
         self._input = journal.watched(path)
         self._workspace = workspace or Workspace()  # where a BCF is unpacked
         self._only_block: VcfBlock | None = None  # a small file is parsed once
+        self._excerpts: dict[int, tuple[Path, np.ndarray]] = {}  # by first line: lines, and ranks
         self._text = _as_text(path, self._workspace)
         with open_text(self._text) as handle:
             lines = (line.rstrip() for line in handle if line.strip())
@@ -92,6 +95,31 @@ class Vcf:
             yield block, ranks[mine] - before, mine
             before = after
 
+    def set_aside(self, block: "VcfBlock", alleles: np.ndarray, first_rank: int) -> None:
+        """Keep the lines of these alleles for `excerpts_with`: in a large genome they are few."""
+        if len(alleles) and block is not self._only_block:
+            record, path = (
+                block.alleles.record,
+                self._workspace.folder / f"{uuid.uuid4().hex}.arrow",
+            )
+            lines = block.lines_describing(alleles)
+            pyarrow.feather.write_feather(pa.table({"line": block.lines.take(lines)}), path)
+            ranks = first_rank + np.flatnonzero(np.isin(record, lines))
+            self._excerpts[block.first_line] = path, ranks
+
+    def excerpts_with(self, ranks: np.ndarray) -> Iterator[tuple["VcfBlock", np.ndarray, slice]]:
+        """As `blocks_with`, but other lines may be left out, if these have all been set aside."""
+        kept = [own for _, own in self._excerpts.values()]
+        if not kept or not np.isin(ranks, np.concatenate(kept)).all():
+            yield from self.blocks_with(ranks)
+            return
+        self._require_unchanged()
+        for first_line, (path, own) in sorted(self._excerpts.items()):
+            mine = slice(*np.searchsorted(ranks, [own[0], own[-1] + 1]))
+            if mine.start < mine.stop:
+                lines = pyarrow.feather.read_table(path)["line"].combine_chunks()
+                yield VcfBlock(lines, self, first_line), own.searchsorted(ranks[mine]), mine
+
     def whole_groups(
         self,
         ranks: np.ndarray,
@@ -104,7 +132,7 @@ class Vcf:
         """
         last = pd.Series(np.arange(len(group))).groupby(group).transform("max").to_numpy()
         held: list[np.ndarray] = []
-        for block, alleles, rows in self.blocks_with(ranks):
+        for block, alleles, rows in self.excerpts_with(ranks):
             if len(alleles):
                 new = [np.arange(rows.start, rows.stop), *read(block, alleles)]
                 held = list(map(np.concatenate, zip(held, new, strict=True))) if held else new
@@ -302,6 +330,11 @@ class VcfBlock:
         rows, copies = self._pooled(alleles, lambda some: self.genotypes(some).copies, in_longer)
         calls.copies[rows] = np.minimum(copies, calls.called[rows])
         return calls
+
+    def lines_describing(self, alleles: np.ndarray) -> np.ndarray:
+        """Their own lines, and any other that `carriers` would read for them."""
+        holders = self._snp_holders["holder"][self._snp_holders["snp"].isin(alleles)]
+        return np.unique(self.alleles.record[np.append(alleles, holders)])
 
     def frequencies(self) -> np.ndarray:
         """Each allele's frequency: from carriers or, on lines without GT, AF or AC and AN."""

@@ -256,3 +256,14 @@ def test_losses_of_essential_genes_lead_a_real_interval(tmp_path):
     assert len(result.scores) > 200
     assert set(top["consequence"]) == {"splice_donor", "frameshift", "stop_gained"}
     assert top["evidence"].str.match(r"loses 9\d% of the protein").all()
+
+
+def test_carriers_are_the_same_from_the_lines_set_aside(tmp_path, monkeypatch):
+    records = [(4, "TT", "CA", ".", *"001"), (4, "T", "C", ".", *"100"), (5, "T", "A", ".", *"110")]
+    records += [(8, SEQUENCE[7], "C" if SEQUENCE[7] != "C" else "G", ".", *"011")]
+    whole = score(tmp_path, records, "xyz")
+    monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 1)
+    monkeypatch.delattr("picnc_r.io.vcf.Vcf.blocks_with")  # no second pass over the whole file
+    in_blocks = score(tmp_path, records, "xyz")
+    for name in ("scores", "load", "burden"):
+        assert getattr(in_blocks, name).equals(getattr(whole, name))

@@ -168,6 +168,7 @@ class _Sorter:
         number = np.select(list(unchosen.values()), range(1, len(unchosen) + 1), 0)
         self._rows.append(rows.assign(unchosen=pd.array(["", *unchosen], dtype="str").take(number)))
         self.in_codons.append(self._in_codons(rows, is_other))
+        self._vcf.set_aside(block, np.union1d(coded, others["allele"]), self.alleles_read)
         self.alleles_read += len(failed)
         self._failed += failed.sum()
         self._far += (~is_near).sum()
