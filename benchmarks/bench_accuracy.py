@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 import picnc_r
-from benchmarks import effects, sift4g, weights
+from benchmarks import effects, proteomes, sift4g, weights
 from benchmarks.harness import skip
 from picnc_r.core import journal
 from picnc_r.core.options import Common
-from picnc_r.methods.homology.relatives import Relatives
-from picnc_r.methods.proteins.loading import NoEmbedder, load_embedder
+from picnc_r.methods.proteins.loading import load_embedder
 from picnc_r.workflows.constraint.annotation import annotate_changes
-from picnc_r.workflows.constraint.evidence import Alignments, TrainedForests
+from picnc_r.workflows.constraint.evidence import TrainedForests
 from picnc_r.workflows.constraint.model import load_model
 
 _ALIGNMENT_PARTS = {
@@ -23,7 +22,6 @@ _ALIGNMENT_PARTS = {
     "the identities of gene and region": ["region_identity", "gene_identity"],
     "the site's chemistry": ["hydropathy_spread", *weights.CHEMISTRY],
 }
-_FEWER_RELATIVES = (3, 6, 12, 24)
 _FOREST_SIZES = {
     "25 trees of 5,000 draws": {"trees": 25, "tree_sites": 5000, "sites": 25_000, "engine": "fast"},
     "100 trees of 20,000 draws, the default": {},
@@ -68,21 +66,6 @@ def ablations(table, found, by_fold):
         refitted = weights.held_out_weights(table, found, weights.TERMS | {"alignments": kept})
         scores = weights.held_out_scores(table, found, ["alignments"], refitted)
         yield f"Quick route without {part}", scores
-
-
-def with_fewer_relatives(table, found, by_fold, scratch):
-    """The quick route on yeast, with proteomes evenly spaced in the alphabet."""
-    files = sorted(effects.YEAST.relatives.iterdir())
-    with journal.recording(journal.Journal(Common(quiet=True))):
-        _, reference, rows, changes = next(effects.placed_changes(table, scratch))
-        annotation = annotate_changes(reference, NoEmbedder(), changes, None)
-        for count in _FEWER_RELATIVES:
-            some = Relatives.open(files[:: len(files) // count], reference.coding)
-            aligned = effects.features_of(Alignments(some), annotation, rows)
-            scores = weights.held_out_scores(
-                table, found | {"alignments": aligned}, ["alignments"], by_fold
-            )
-            yield f"Quick route with {count} of the {len(files)} fungi", scores
 
 
 def forest_sizes(table, found, by_fold, scratch):
@@ -150,7 +133,7 @@ def main():
         scorers = ours | peers(table, found, scratch)
         print_table("Left-out genes, with 95% bootstrap intervals", scorers.items(), measures, True)
         print_table("Ablation", ablations(table, found, by_fold), measures, False)
-        fewer = with_fewer_relatives(table, found, by_fold, scratch)
+        fewer = proteomes.with_fewer_relatives(table, found, by_fold, scratch)
         print_table("Fewer relatives", fewer, measures, False)
         print_table("Forests", forest_sizes(table, found, by_fold, scratch), measures, False)
     homologs = found["alignments"]["homologs"]
