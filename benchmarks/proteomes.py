@@ -44,7 +44,7 @@ def choices(nearest_first, count):
 
 
 def with_fewer_relatives(table, found, by_fold, scratch):
-    """Each choice's name and left-out scores. The weights are not fitted again, as no user's are."""
+    """Each choice's name and left-out scores. As for a user, the weights are not refitted."""
     with journal.recording(journal.Journal(Common(quiet=True))):
         placed = itertools.islice(effects.placed_changes(table, scratch), len(_COUNTS))
         for study, reference, rows, changes in placed:
