@@ -333,7 +333,7 @@ class VcfBlock:
 
     def lines_describing(self, alleles: np.ndarray) -> np.ndarray:
         """Their own lines, and any other that `carriers` would read for them."""
-        holders = self._snp_holders["holder"][self._snp_holders["snp"].isin(alleles)]
+        holders = self._holders["holder"][self._holders["allele"].isin(alleles)]
         return np.unique(self.alleles.record[np.append(alleles, holders)])
 
     def frequencies(self) -> np.ndarray:
