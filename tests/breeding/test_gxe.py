@@ -11,6 +11,7 @@ from picnc_r import PicncError
 from picnc_r.methods.mixed.engines import FastReml
 from picnc_r.workflows.breeding import fitting, population
 from picnc_r.workflows.breeding.cross_validation import validation_folds
+from picnc_r.workflows.breeding.figures import shortened
 from tests.breeding.helpers import dosage_table, options, tabular_pedigree
 from tests.support import need_r
 
@@ -218,3 +219,14 @@ def test_the_choice_of_engine_counts_every_trait(monkeypatch):
     records = trial()[0].assign(z=lambda table: table["y"] ** 2)
     met(records), met(records, trait=["y", "z"])
     assert asked[1] == 2 * asked[0]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_long_names_leave_room_for_the_pictures_and_stay_distinct(tmp_path):
+    records = trial()[0]
+    records["env"] = "Advanced yield trial, irrigated, " * 3 + records["env"] + " of 2021"
+    result = met(records, gxe="fa1", out=tmp_path / "out")
+    assert "stability" not in result.hybrids  # one factor alone leaves nothing to stray by
+    labels = shortened(records["env"].unique())
+    assert len(set(labels)) == 6
+    assert max(map(len, labels)) == 24

@@ -15,7 +15,7 @@ import pandas as pd
 from picnc_r.core import journal
 from picnc_r.core.errors import first_few
 from picnc_r.runtime.report import COLOURS, GREY, Section
-from picnc_r.workflows.breeding.figures import MOST_PANELS, Tables, shown
+from picnc_r.workflows.breeding.figures import MOST_PANELS, Tables, shortened, shown
 from picnc_r.workflows.breeding.goals import Signs, best_ends
 
 _BEST = 15  # genotypes in a picture of the ranking
@@ -76,14 +76,19 @@ def means_sections(tables: Tables, signs: Signs, by_raw_values: bool) -> list[Se
         "--drop-outliers leaves them out, unless a plot is its genotype's only one: that may be a "
         "slip or a winner."
     )
+    trials = len(tables["environments"])
+    partly = f" The pictures show {MOST_PANELS} of the {trials} trials." * (trials > MOST_PANELS)
     sections = [
         Section(
             "Best genotypes",
             f"{best_ends(signs)} Select on the BLUP (filled), which draws each genotype towards "
             "the trial's mean (the line) as far as its data are uncertain. The BLUE (hollow) is "
             "its own plots' mean, adjusted for the field. SED is the mean standard error of a "
-            "difference between two BLUEs: a difference under twice that may well be chance.",
-            table=shown(listed[["env", "rank", "id", "blup", "blue", "se", "n_plots", "trait"]]),
+            "difference between two BLUEs: a difference under twice that may well be chance. "
+            f"'se_relative' is the error of a BLUE's difference from the trial's mean.{partly}",
+            table=shown(
+                listed[["env", "rank", "id", "blup", "blue", "se_relative", "n_plots", "trait"]]
+            ),
             rows=60,
             drawing=partial(_rankings, best, tables["environments"]),
         ),
@@ -173,7 +178,7 @@ def _ranking(title: str, best: pd.DataFrame, quality: pd.Series, width: int) -> 
     def x(value: float) -> float:
         return 140 + (value - low) / span * (width - 180)
 
-    yield _text(130, 16, title[:45], weight="bold")
+    yield _text(130, 16, shortened([title], 40)[0], weight="bold")
     if sed:
         yield _text(130, 34, f"Heritability {quality['heritability']:.2f}, SED {sed:.3g}")
         yield _line(x(low), bottom + 34, x(low + sed), bottom + 34, COLOURS[1], 3)
@@ -184,9 +189,10 @@ def _ranking(title: str, best: pd.DataFrame, quality: pd.Series, width: int) -> 
     for tick in step * np.arange(np.ceil(low / step), (low + span) // step + 1):
         yield _line(x(tick), bottom, x(tick), bottom + 4, "black")
         yield _text(x(tick), bottom + 17, f"{tick:g}", "middle")
-    for k, (name, blue, blup) in enumerate(best[["id", "blue", "blup"]].to_numpy()):
+    each = zip(shortened(best["id"], 17), best["blue"], best["blup"], strict=True)
+    for k, (name, blue, blup) in enumerate(each):
         y, dot = 54 + 17 * k, f'r="4" stroke="{COLOURS[0]}"'
-        yield _text(130, y + 4, name[:18], "end") + _line(x(blue), y, x(blup), y, "#cfd6dc")
+        yield _text(130, y + 4, name, "end") + _line(x(blue), y, x(blup), y, "#cfd6dc")
         yield f'<circle cx="{x(blue):.1f}" cy="{y}" {dot} fill="white"/>'
         yield f'<circle cx="{x(blup):.1f}" cy="{y}" {dot} fill="{COLOURS[0]}"/>'
 

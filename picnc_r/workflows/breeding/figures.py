@@ -1,6 +1,7 @@
 """Figures and report sections that the breeding commands share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +34,19 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
     return table[[column for column in labels if table[column].nunique() > 1] + rest]
 
 
+def shortened(names: Iterable[str], width: int = 24) -> list[str]:
+    """Labels for a picture. Long names lose the start that they share, and then their middle."""
+    names = list(names)
+    shared = len(commonprefix([name for name in names if len(name) > width]))  # noqa: RUF071
+    found = []
+    for name in names:
+        if len(name) > width and shared > width // 2:
+            name = "…" + name[min(shared - 3, len(name) - width + 1) :]
+        half = width // 2
+        found.append(name if len(name) <= width else f"{name[:half]}…{name[half + 1 - width :]}")
+    return found
+
+
 def panels(
     figure: "Figure", parts: list[tuple[str, pd.DataFrame]], height: float = 2.8, across: int = 3
 ) -> Iterator[tuple["Axes", pd.DataFrame]]:
@@ -60,7 +74,9 @@ def variances(tables: Tables) -> list[Section]:
         parts = [(name, rows[:40]) for name, rows in each_analysis(tables["variances"])]
         for axes, rows in panels(figure, parts, 0.9 + 0.25 * len(parts[0][1])):
             colours = np.where(rows["component"].str.startswith("residual"), GREY, COLOURS[0])
-            axes.barh(rows["component"], rows["variance"], xerr=rows["se"].fillna(0), color=colours)
+            at, name = range(len(rows)), rows["component"].str.rpartition(":")
+            axes.barh(at, rows["variance"], xerr=rows["se"].fillna(0), color=colours)
+            axes.set_yticks(at, name[0] + name[1] + shortened(name[2]))
             axes.set(xlabel="Variance", xlim=(0, None))
             axes.invert_yaxis()
 

@@ -132,7 +132,11 @@ def met(
             labelled = [analysis.labelled(part[name]) for analysis, part in each if name in part]
             tables[name] = pd.concat(labelled, ignore_index=True)
         chosen = selection.findings(values)
-    best = figures.best(tables["hybrids"], "genotypes, over environments", selection.signs)
+    best = figures.best(
+        tables["hybrids"].drop(columns="genetic_value"),
+        "genotypes, over environments",
+        selection.signs,
+    )
     summary = f"{trial_summary(tables)} {chosen.summary}"
     report = [
         best,
@@ -221,7 +225,7 @@ def _ranked(study: Study, fit: Fit, values: GeneticValues, sign: int) -> pd.Data
     table = pd.DataFrame({"id": study.population.ids}).join(values.of_subjects())
     table = table.join(values.breeding_values())
     table["environments"] = np.bincount(fit.model.individual, minlength=len(table))
-    if any(term.across != "same" for term in fit.model.terms):
+    if any(term.within_env or term.factors > 1 for term in fit.model.terms):
         table["stability"] = stability(fit)
     # Without genetic variance all predictions tie, and only the records can order the genotypes.
     model = fit.model

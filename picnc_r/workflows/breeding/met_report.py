@@ -7,12 +7,13 @@ import pandas as pd
 
 from picnc_r.runtime.report import COLOURS, Section
 from picnc_r.workflows.breeding import figures
-from picnc_r.workflows.breeding.figures import Tables, each_analysis, panels, shown
+from picnc_r.workflows.breeding.figures import Tables, each_analysis, panels, shortened, shown
 from picnc_r.workflows.breeding.goals import Signs
 from picnc_r.workflows.breeding.gxe import CONTRADICTED_AT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 _MOST_ENVIRONMENTS, _MOST_GENOTYPES = 40, 30  # in a picture
@@ -72,6 +73,12 @@ def gxe_sections(tables: Tables, signs: Signs) -> list[Section]:
     return found
 
 
+def _name_environments(axis: "Axis", envs: pd.Index) -> None:
+    named = np.arange(0, len(envs), (len(envs) - 1) // _MOST_ENVIRONMENTS + 1)
+    angle = 90 if axis is axis.axes.xaxis else 0
+    axis.set_ticks(named, shortened(envs[named]), rotation=angle, fontsize=8)
+
+
 def _winners(tables: Tables, signs: Signs) -> Section:
     def draw(figure: "Figure") -> None:
         rankings = dict(each_analysis(tables["hybrids"]))
@@ -86,9 +93,18 @@ def _winners(tables: Tables, signs: Signs) -> Section:
         "Each row is a genotype: the best over all environments, and any other that wins "
         "somewhere. Blue is better than the environment's mean and red is worse, by prediction. A "
         "star marks the best in each environment; winners.tsv has the runners-up, with standard "
-        "errors. In the ranking above, a small 'stability' means that a genotype does as "
-        "its overall value leads one to expect, wherever it is grown."
+        "errors."
     )
+    if "stability" in tables["hybrids"]:
+        text += (
+            " In the ranking above, a small 'stability' means that a genotype does as its overall "
+            "value leads one to expect, wherever it is grown."
+        )
+    else:
+        text += (
+            " This model has no room for genotypes to differ in their own ways between "
+            "environments. --se, or --gxe with two factors, gives it that."
+        )
     return Section(
         "Who wins where", text, draw, shown(tables["winners"].query("rank == 1")), rows=40
     )
@@ -118,10 +134,9 @@ def _draw_winners(
     starred = np.flatnonzero(np.isin(winners[columns], rows))
     at = np.searchsorted(rows, winners[columns][starred])
     axes.scatter(starred, at, s=90, marker="*", color="white", edgecolor="black", linewidth=0.6)
-    axes.set_yticks(
-        range(len(rows)), [f"{ranking[row][:24]} ({row + 1})" for row in rows], fontsize=8
-    )
-    axes.set_xticks(range(len(columns)), envs[largest][columns], rotation=90, fontsize=8)
+    labels = map("{} ({})".format, shortened(ranking[rows]), rows + 1)
+    axes.set_yticks(range(len(rows)), list(labels), fontsize=8)
+    _name_environments(axes.xaxis, envs[largest][columns])
     axes.set(ylabel="Genotype (overall rank)")
     axes.figure.colorbar(picture, label="Difference from the environment's mean", shrink=0.7)
 
@@ -137,9 +152,8 @@ def _genetic_correlations(tables: Tables) -> Section:
             r[upper] = r.T[upper] = pairs["correlation"]
             order = leaves_list(linkage(1 - np.nan_to_num(r[upper]).clip(-1, 1), "average"))
             picture = axes.imshow(r[np.ix_(order, order)], "RdBu", vmin=-1, vmax=1)
-            named = np.arange(0, len(envs), len(envs) // _MOST_ENVIRONMENTS + 1)
-            axes.set_xticks(named, envs[order][named], rotation=90, fontsize=8)
-            axes.set_yticks(named, envs[order][named], fontsize=8)
+            _name_environments(axes.xaxis, envs[order])
+            _name_environments(axes.yaxis, envs[order])
             figure.colorbar(picture, label="Genetic correlation", shrink=0.7)
 
     text = (
@@ -206,8 +220,7 @@ def _draw_accuracy(axes: "Axes", rows: pd.DataFrame) -> None:
         own = rows[rows["model"] == model]
         at = envs.get_indexer(own["env"]) + (k - (len(models) - 1) / 2) * 0.6 / len(models)
         axes.errorbar(at, own["r"], own["se"], fmt="o", ms=4, lw=1, color=COLOURS[k], label=model)
-    named = np.arange(0, len(envs), len(envs) // _MOST_ENVIRONMENTS + 1)
-    axes.set_xticks(named, envs[named], rotation=90, fontsize=8)
+    _name_environments(axes.xaxis, envs)
     axes.set(ylabel="Accuracy (r)")
 
 
@@ -218,14 +231,13 @@ def _pattern(cells: pd.DataFrame) -> Section:
         parts, colours = each_analysis(cells), ListedColormap(["#eef1f4", COLOURS[0]])
         height = 1.2 + 0.14 * min(parts[0][1]["env"].nunique(), 40)
         for axes, rows in panels(figure, parts, height, across=1):
-            envs = rows["env"].unique()
-            named = np.arange(0, len(envs), len(envs) // _MOST_ENVIRONMENTS + 1)
+            envs = pd.Index(rows["env"].unique())
             seen = rows["observed"].notna().to_numpy().reshape(-1, len(envs)).T
             order = np.lexsort((*~seen[::-1], -seen.sum(axis=0)))
             axes.imshow(
                 seen[:, order], colours, vmin=0, vmax=1, aspect="auto", interpolation="nearest"
             )
-            axes.set_yticks(named, envs[named], fontsize=8)
+            _name_environments(axes.yaxis, envs)
             axes.set(xlabel="Genotypes, the most widely tested first")
 
     text = (
