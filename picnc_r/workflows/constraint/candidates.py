@@ -117,7 +117,7 @@ _LISTED, _DRAWN_OF_A_CHOICE, _DRAWN_OF_ALL = 20, 10, 3
 _FLANK, _HOMOLOGS_DRAWN = 10, 10
 _HOW_TO_READ = (
     " Below the table, each of the first few has a picture of its protein, with the scores of all "
-    "its variants in this run. The variant is red, and so is the part that it removes or disturbs."
+    "its variants in this run. The variant is orange, as is the part that it removes or disturbs."
 )
 _HOW_TO_READ_RELATIVES = (
     " Grey shows the share of homologs that have the reference's residue. Beside it stands the "
@@ -151,7 +151,10 @@ def candidate_sections(
 ) -> list[Section]:
     """`ranked` is indexed by the annotation's rows."""
     rows = ranked.assign(rank=np.arange(len(ranked)) + 1)[~repeats_a_joint_change(ranked)]
-    text = "The first rows of scores.tsv."
+    text = (
+        "The first rows of scores.tsv. hgvs_c names the change in the coding sequence, and hgvs_p "
+        "the change in the protein."
+    )
     if not annotation.variants:
         return [Section("Top variants", text, table=_listed(rows, "picnc"))]
 
@@ -159,7 +162,7 @@ def candidate_sections(
         for row in top.index[:count]:
             yield Section(*_described(top.loc[row]), _picture(ranked, row, annotation, relatives))
 
-    text += f" Its column named evidence gives the reasons for each score.{_HOW_TO_READ}"
+    text += f" The file's column named evidence gives the reasons for each score.{_HOW_TO_READ}"
     text += _HOW_TO_READ_RELATIVES * bool(relatives)
     count = _DRAWN_OF_A_CHOICE if choice else _DRAWN_OF_ALL
     sections = [

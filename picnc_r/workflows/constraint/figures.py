@@ -149,17 +149,19 @@ def training_sections(
 ) -> list[Section]:
     sections = [
         Section(
-            "Accuracy by chromosome",
-            "Each chromosome is predicted by a forest that never saw it; 0.5 is chance. The AUC "
-            "uses the training labels. The AUC of aligned sites sets conserved against variable "
-            "sites in genes that do align, so it says how well sites are ranked there.",
+            "The forests' accuracy by chromosome",
+            "How well the forests tell conserved sites from others, on chromosomes that they never "
+            "saw. An AUC is the chance that a conserved site outscores another, so 0.5 is chance. "
+            "auc uses the training labels, and auc_aligned only sites that align to other species. "
+            "With the default labels, the two are the same.",
             partial(_measures, tables["accuracy"], "fold"),
             tables["accuracy"],
         ),
         Section(
             "Calibration",
-            "Left: where points lie on the line, a score of 0.8 means that 80% of such sites are "
-            "conserved, with both classes weighted equally. Right: held-out scores of each class.",
+            "Left: where points lie on the line, a probability of 0.8 from the forests means that "
+            "80% of such sites are conserved, with both classes weighted equally. Right: the "
+            "probabilities of each class of site, on left-out chromosomes.",
             partial(_calibration, tables["calibration"], scores, site_class),
         ),
         Section(
@@ -189,8 +191,10 @@ def training_sections(
 
 
 def _measures(table: pd.DataFrame, by: str, figure: "Figure") -> None:
-    axes = figure.subplots()
-    for column, label in _MEASURES.items():
+    axes, measures = figure.subplots(), dict(_MEASURES)
+    if table["auc"].equals(table["auc_aligned"]):  # as with the default labels
+        del measures["auc_aligned"]
+    for column, label in measures.items():
         axes.plot(table[column].to_numpy(), "o-" if by == "features" else "o", label=label)
     axes.axhline(0.5, color=GREY, linewidth=1)
     name_ticks(axes, list(table[by]))
@@ -204,12 +208,12 @@ def _calibration(
     left, right = figure.subplots(1, 2)
     left.plot([0, 1], [0, 1], color=GREY, linewidth=1)
     left.plot(table["predicted"], table["observed"], "o-")
-    left.set(xlabel="Score", ylabel="Share conserved")
+    left.set(xlabel="Forests' probability", ylabel="Share conserved")
     for kind in (SiteClass.CONSERVED, SiteClass.UNALIGNED, SiteClass.VARIABLE):
         if (site_class == kind).any():
             density = np.histogram(scores[site_class == kind], 30, (0, 1), density=True)
             right.stairs(*density, label=kind.name.lower(), linewidth=1.5)
-    right.set(xlabel="Score", ylabel="Density")
+    right.set(xlabel="Forests' probability", ylabel="Density")
     right.legend()
 
 

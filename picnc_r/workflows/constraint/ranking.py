@@ -175,7 +175,8 @@ def _track(table: pd.DataFrame, annotation: Annotation) -> pd.DataFrame:
 
 def _summary(scores: pd.DataFrame, model: Model | None, choice: Choice) -> str:
     """Also counts, for run.json, what the ranks rest on."""
-    text = f"Ranked {len(scores):,} nonsynonymous variants in {scores['gene'].nunique():,} genes"
+    genes = scores["gene"].nunique()
+    text = f"Ranked {len(scores):,} nonsynonymous variants in {genes:,} gene{'s' * (genes != 1)}"
     text += choice.words
     if "left_out" in scores:
         unseen = int(scores["left_out"].isna().sum())

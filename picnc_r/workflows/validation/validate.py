@@ -194,8 +194,10 @@ def frequency_findings(table: pd.DataFrame) -> Result:
         )
     text = (
         "Selection keeps harmful alleles rare, so frequency should fall as the threshold rises. "
-        "Bars are 95% t intervals; the band is observed conservation, which has no threshold."
+        "Bars are 95% t intervals."
     )
+    if table["percentile"].isna().any():
+        text += " The band is observed conservation, which has no threshold."
     figure = partial(figures.differences, table.assign(property="minor allele frequency"))
     shown = table[["score", "percentile", "selected", "mean", "difference", "low", "high", "p"]]
     section = Section("Allele frequency (the paper's Figure 5B)", text, figure, shown)
@@ -211,7 +213,8 @@ def overlap_findings(table: pd.DataFrame) -> Result:
 def additive_findings(models: AdditiveModels) -> Result:
     terms = models.terms
     ours = terms[(terms["score"] == "picnc") & ~terms["term"].isin(["chrom", "aligned"])]
-    linked = ", ".join(ours["term"][ours["p"] <= LEVEL]) or "none of the evidence"
+    names = ours["term"].replace("maf", "allele frequency")
+    linked = ", ".join(names[ours["p"] <= LEVEL]) or "none of the evidence"
     text = (
         "Each score regressed on all the evidence at once, allowing for chromosome and for whether "
         "the site is aligned. Bands and bars are two standard errors."
