@@ -161,13 +161,15 @@ def predicted(trait: str, accuracy: Accuracy, crosses: pd.DataFrame, top5: pd.Da
     best, omics = str(offered["r"].idxmax()), str(offered["r"].drop("gca").idxmax())
     row, baseline = table.loc[omics], table.loc["gca"]
     figure = f"r = {row['r']:.2f} with {_MODEL_NAMES[omics]}, p = {row['p']:.2g}"
-    rival = f"combining ability alone (r = {baseline['r']:.2f}, p = {baseline['p']:.2g})"
+    rival = f"combining ability alone (r = {baseline['r']:.2f}"
     if row["p"] <= LEVEL:
         verb = "beats" if row["p_gain"] <= LEVEL else "is not clearly better than"
-        summary = f"Parental profiles predict {trait} ({figure}), which {verb} {rival}."
+        summary = f"Parental profiles predict {trait} ({figure}), which {verb} {rival}"
+        summary += f"; p = {row['p_gain']:.2g} for the difference)."
     else:
         summary = f"There is no evidence that parental profiles predict {trait} ({figure})"
-        summary += f", but there is for {rival}." if baseline["p"] <= LEVEL else "."
+        but = f", but there is for {rival}, p = {baseline['p']:.2g})."
+        summary += but if baseline["p"] <= LEVEL else "."
     if not table["p"][best] <= LEVEL:
         journal.warn(f"No model predicts {trait} better than chance: do not choose crosses by it.")
     journal.detail("model behind predicted", best)
