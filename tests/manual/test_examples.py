@@ -1,7 +1,7 @@
 """The demo recovers what it planted, and every example of the manual runs as written after it.
 
-A page's `sh`, `python` and `r` blocks run in order, in one folder that holds `picnc-demo`. The `r`
-blocks of a page share one session. An `output` block shows what the block before it prints, as
+A page's `sh`, `python` and `r` blocks run in order, in a folder that has `picnc-demo`. Successive
+blocks of one language share a session. An `output` block shows what the block before it prints, as
 `shows()` defines. The demo runs on the fast engine here, so a page must not show numbers from the
 demo's own forests, which ranger grows for a reader.
 """
@@ -12,7 +12,7 @@ import re
 import subprocess
 import sys
 from decimal import Decimal
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import get_type_hints
 
@@ -23,7 +23,11 @@ import picnc_r
 from picnc_r.registry import load
 from tests.checkout import PICNC, ROOT
 
-RUNNERS = {"sh": ["sh", "-e"], "python": [sys.executable], "r": ["Rscript"]}
+RUNNERS = {  # each language's program, and how it prints a line
+    "sh": (["sh", "-e"], "echo '{}'"),
+    "python": ([sys.executable, "-u"], "print('{}')"),
+    "r": (["Rscript"], "writeLines('{}')"),
+}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?"
 END_OF_BLOCK = "--- end of block ---"
@@ -69,9 +73,10 @@ def agrees(shown, printed):
 
 def run_blocks(language, codes, folder, environment):
     """What each block prints, with its messages, when one process runs them in turn."""
-    (folder / "example").write_text(f'cat("{END_OF_BLOCK}\\n")\n'.join(codes))
+    program, say = RUNNERS[language]
+    (folder / "example").write_text(f"{say.format(END_OF_BLOCK)}\n".join(codes))
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    done = subprocess.run([*RUNNERS[language], "example"], cwd=folder, env=environment, **streams)
+    done = subprocess.run([*program, "example"], cwd=folder, env=environment, **streams)
     assert done.returncode == 0, "\n".join([*codes, done.stdout])
     return done.stdout.split(END_OF_BLOCK)
 
@@ -122,13 +127,9 @@ def test_each_report_of_the_demo_and_no_later_one_says_simulated(demo):
 def test_examples_run_and_print_what_is_shown(page, demo, environment, tmp_path):
     (tmp_path / "picnc-demo").symlink_to(demo[1])
     (tmp_path / "inst").symlink_to(ROOT / "inst")
-    blocks = examples(page)
-    in_r = [block for block in blocks if block[0] == "r"]
-    for block in blocks:
-        if block in in_r[1:]:
-            continue
-        session = in_r if block in in_r else [block]
-        outputs = run_blocks(block[0], [code for _, code, _ in session], tmp_path, environment)
+    for language, blocks in groupby(examples(page), key=lambda block: block[0]):
+        session = list(blocks)
+        outputs = run_blocks(language, [code for _, code, _ in session], tmp_path, environment)
         for (_, code, excerpts), printed in zip(session, outputs, strict=True):
             for shown in excerpts:
                 assert shows(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
