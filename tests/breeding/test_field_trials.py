@@ -213,7 +213,7 @@ def test_a_trial_that_does_not_vary_has_no_error_and_met_says_so():
     means = blues(pd.concat([lattice().assign(env="A"), lattice().assign(env="B", y=3.3)])).blues
     assert (means["se"][30:] == 0).all()
     with pytest.raises(PicncError, match="does not vary has no error"):
-        picnc_r.met(means, trait="blue", se="se", quiet=True)
+        picnc_r.met(means.assign(error=means["se"] + 4e-16), trait="blue", se="error", quiet=True)
 
 
 def test_rows_and_columns_may_be_labelled_with_words_or_letters():

@@ -230,3 +230,9 @@ def test_long_names_leave_room_for_the_pictures_and_stay_distinct(tmp_path):
     labels = shortened(records["env"].unique())
     assert len(set(labels)) == 6
     assert max(map(len, labels)) == 24
+
+
+def test_crosses_that_all_tie_are_named():
+    result = met(trial(TWO_GROUPS)[0], pedigree=family()[0], crosses="all")
+    assert np.ptp(result.crosses["predicted"]) < 1e-9
+    assert "crosses are predicted alike" in result.record["warnings"][0]

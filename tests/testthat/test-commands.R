@@ -31,3 +31,7 @@ test_that("data frames go to the command line and come back, with names as typed
   expect_gt(found$predicted[1], mean(run$predictions$predicted))
   expect_error(picnc_gblup(phenotypes = hybrids, genotypes = parents, trait = "absent"), "no column")
 })
+
+test_that("the weights of an index may be a named vector", {
+  expect_identical(option_words("index", c(yield = 2, DON = 1)), c("--index=yield=2", "--index=DON=1"))
+})

@@ -201,11 +201,7 @@ def fit_study(
     fits = fit_all(engine, [a.model for a in study.analyses], "Fitting", reported=True)
     each = list(zip(study.analyses, fits, reduced_fits(engine, fits, "Testing terms"), strict=True))
     for analysis, fit, _ in each:
-        if fit.is_zero([term for term in fit.model.terms if not term.within_env]):
-            journal.warn(
-                f"{analysis.name}: the genetic variance is estimated as zero, so all genotypes are "
-                "predicted alike, and their ranks are no ground for selection"
-            )
+        _warn_of_ties(analysis, fit)
     ratios = ["parameter", "value", "se", "scaled", "scaled_se"]
     tests = ["term", "lrt", "p", "p_chisq1", "variances"]
     tables = {
@@ -220,6 +216,21 @@ def fit_study(
     named = {analysis.name: fit for analysis, fit, _ in each}
     journal.detail("reml_loglik", {name: fit.loglik for name, fit in named.items()})
     return fits, {name: study.stacked(parts) for name, parts in tables.items()}, _from_r(named)
+
+
+def _warn_of_ties(analysis: Analysis, fit: Fit) -> None:
+    shared = [term for term in fit.model.terms if not term.within_env]
+    of_relatives = [term for term in shared if term.source != LINE]
+    if fit.is_zero(shared):
+        what, who = "genetic variance", "all genotypes"
+    elif of_relatives and fit.is_zero(of_relatives):
+        what, who = "variance that relatives share", "all untested genotypes and crosses"
+    else:
+        return
+    journal.warn(
+        f"{analysis.name}: the {what} is estimated as zero, so {who} are predicted alike, and "
+        "their ranks are no ground for selection"
+    )
 
 
 def _model_table(analysis: Analysis, fit: Fit, reduced: Mapping[str, Fit]) -> pd.DataFrame:

@@ -56,7 +56,7 @@ class GxeOptions:
         model, name = analysis.model, analysis.name
         if self.env_residuals and model.residual == "known":
             raise PicncError("--se gives every error variance already. Drop --env-residuals.")
-        small = analysis.envs[np.bincount(model.env) < _FEWEST_RECORDS]
+        small = _too_small(analysis)
         if len(small) and (self.env_residuals or self.gxe not in ("cs", "auto")):
             option = "--env-residuals" if self.env_residuals else f"--gxe {self.gxe}"
             raise PicncError(
@@ -127,11 +127,20 @@ class GxeOptions:
         fits = self.compared(analysis.model)
         best = best_of(fits)
         journal.note(f"{analysis.name}: --gxe {best} has the lowest AIC of {first_few(fits, 10)}")
+        if len(small := _too_small(analysis)):
+            journal.note(
+                f"  {first_few(small)} have under {_FEWEST_RECORDS} records. Remove them to try "
+                "the richer structures."
+            )
         rows = [
             (name, f.free_parameters, f.loglik, f.aic, name == best) for name, f in fits.items()
         ]
         table = pd.DataFrame(rows, columns=["gxe", "parameters", "loglik", "aic", "chosen"])
         return replace(analysis, model=fits[best].model), {"gxe_models": table}
+
+
+def _too_small(analysis: Analysis) -> pd.Index:
+    return analysis.envs[np.bincount(analysis.model.env) < _FEWEST_RECORDS]
 
 
 def best_of(fits: dict[str, Fit]) -> str:

@@ -87,7 +87,9 @@ def _winners(tables: Tables, signs: Signs) -> Section:
         each = zip(parts, panels(figure, parts, 5.5, across=1), strict=True)
         for (name, _), (axes, cells) in each:
             sign = signs[cells["trait"].iloc[0]]
-            _draw_winners(axes, cells, *(pd.Index(t[name]["id"]) for t in (rankings, best)), sign)
+            _draw_winners(
+                axes, cells, pd.Index(rankings[name]["id"]), pd.Index(best[name]["id"]), sign
+            )
 
     text = (
         "Each row is a genotype: the best over all environments, and any other that wins "

@@ -248,5 +248,5 @@ def _from_kinship(
         order = names.get_indexer(genotyped)
         dominance = additive_relationship(values[np.ix_(order, order)], subjects)
     elif kernels.dominance:
-        raise PicncError("With --kinship, give the dominance matrix as --dominance-kinship.")
+        raise PicncError(f"A {source} has no dominance. Give that matrix as --dominance-kinship.")
     return Population(genotyped, subjects, ids, additive_relationship(matrix, subjects), dominance)

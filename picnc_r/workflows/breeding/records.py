@@ -179,10 +179,11 @@ def _record_weights(table: Table, options: RecordOptions, known: bool) -> np.nda
     values = table.numbers(column)
     if known and table.require(column) == "se" and table.find("se_relative"):
         values = _own_errors(table, values)
-    if (values <= 0).any():
+    # Release 0.1.0 gave a constant trial its rounding error as a standard error.
+    if (unfit := values <= 1e-12 * bool(options.se) * np.nan_to_num(values).max()).any():
         raise PicncError(
             f"{table.name}: {column!r} is not positive in data rows "
-            f"{first_few(table.data_rows[values <= 0])}. Correct or remove those rows"
+            f"{first_few(table.data_rows[unfit])}. Correct or remove those rows"
             + ", or drop --se: a trial in which the trait does not vary has no error"
             * bool(options.se)
             + "."

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.core import journal
-from picnc_r.core.errors import PicncError, first_few
+from picnc_r.core.errors import PicncError
 from picnc_r.io.genetic_map import places, read_map
 from picnc_r.methods.mixed.kernels import prioritised
 from picnc_r.runtime.results import Result
@@ -27,8 +27,8 @@ from picnc_r.workflows.breeding.crosses import (
 from picnc_r.workflows.breeding.genetic_values import GeneticValues
 from picnc_r.workflows.breeding.goals import Direction, Goal, IndexOptions, best_ends, index_table
 from picnc_r.workflows.breeding.markers import FittedMarkers
-from picnc_r.workflows.breeding.saved_model import MARKER_TERMS, MarkerModel, UnsavedModel
-from picnc_r.workflows.breeding.study import LINE, Study
+from picnc_r.workflows.breeding.saved_model import MarkerModel, UnsavedModel
+from picnc_r.workflows.breeding.study import Study
 
 NO_GAUSSIAN_PROGENY = (
     "A Gaussian kernel has no marker effects, which the variance of progeny needs. Drop --map and "
@@ -123,7 +123,6 @@ class Selection:
     def _parents(self) -> Parents:
         population = self._study.population
         kernels = {"additive": population.additive, **self._study.kernels}
-        kernels.pop(LINE, None)
         if not (self._markers or self._are_hybrids):  # a ready matrix says nothing of new crosses
             kernels.pop("dominance", None)
         return Parents(
@@ -182,11 +181,6 @@ class Selection:
             return (
                 "it was fitted without markers. Fit it again with --genotypes or, with a kinship "
                 "or pedigree, add the new individuals to that and fit it again."
-            )
-        if others := {term for p in predictors for term in p.solution.variances} - MARKER_TERMS:
-            return (
-                f"its term {first_few(sorted(others))} does not come from markers. Fit it again "
-                "with --genotypes alone."
             )
         weights = np.zeros(len(self._markers.table))
         if population.weighted:
