@@ -8,6 +8,7 @@ from picnc_r import PicncError
 from picnc_r.io.genotypes.reading import read_genotypes
 from picnc_r.workflows.breeding.marker_weights import WeightMatcher, read_weights
 from tests.breeding.test_genotype_files import beside, read
+from tests.variants import toy
 
 RNG = np.random.default_rng(0)
 FREQUENCIES = RNG.uniform(0.05, 0.85, (120, 1))
@@ -144,3 +145,13 @@ def test_weights_beside_row_numbers(tmp_path):
     pd.DataFrame({"snp": ["a", "b"], "effect": [0.5, 2]}).to_csv(tmp_path / "w.csv")
     _, markers, weights = read_weights(tmp_path / "w.csv", ())
     assert (list(markers["marker"]), list(weights["effect"])) == (["a", "b"], [0.5, 2])
+
+
+def test_an_insertion_and_a_deletion_at_one_position_keep_their_own_weights(tmp_path):
+    records = [("1", 5, "AT", "A", ".", "0/0", "1/1"), ("1", 5, "A", "AT", ".", "0/1", "0/0")]
+    (tmp_path / "a.vcf").write_text(toy.vcf_text(records, "xy"))
+    weights = {"chrom": "1", "pos": 5, "ref": ["A", "AT"], "alt": ["AT", "A"], "gene": "g"}
+    matcher = WeightMatcher(pd.DataFrame(weights).assign(picnc=[0.2, 0.9]), ())
+    for block in read_genotypes([tmp_path / "a.vcf"]).blocks:
+        matcher.add(block)
+    assert list(matcher.matched().weights["picnc"]) == [0.9, 0.2]

@@ -10,8 +10,9 @@ import pandas as pd
 from tests.variants import toy
 
 KEY = ["chrom", "pos", "ref", "alt", "transcript"]
-CLASSES = {"splice_donor", "splice_acceptor", "start_lost", "stop_lost", "stop_gained"}
-CLASSES |= {"frameshift", "inframe_insertion", "inframe_deletion", "inframe_altering", "missense"}
+# From the most severe down, as Ensembl orders them.
+CLASSES = ["splice_acceptor", "splice_donor", "stop_gained", "frameshift", "stop_lost"]
+CLASSES += ["start_lost", "inframe_insertion", "inframe_deletion", "missense"]
 
 
 def read_genome(folder):
@@ -92,11 +93,9 @@ def run_csq(folder, vcf, scratch, *options):
 
 
 def agrees(ours, terms):
-    """bcftools may give several classes. It has one word for some in-frame complex alleles."""
-    theirs = CLASSES & set(re.split("[&,]", terms.replace("*", "")))
-    if "inframe_altering" in theirs and ours.startswith("inframe"):
-        return True
-    return ours in theirs if theirs else ours == "none"
+    """With the most severe of bcftools' classes."""
+    theirs = re.split("[&,]", terms.replace("*", ""))
+    return ours == next((name for name in CLASSES if name in theirs), "none")
 
 
 def compared_with_csq(alleles, result, folder, vcf, scratch):

@@ -43,6 +43,7 @@ EXPECTED = [
     (41, "G", "GGA", "splice_donor", "c.19+1_19+2insAG", "p.?"),
     (41, "G", "GGAA", "inframe_insertion", "c.19+1_19+2insAAG", "p.Asp7delinsGlyAsn"),
     (71, "T", "TC", "frameshift", "c.37_38insC", "p.Ter13SerextTer2"),
+    (67, "CTACTAAG", "C", "frameshift", "c.34_*1del", "p.Tyr12LeufsTer?"),
     (20, "ACCAT", "A", "start_lost", "c.-2_2del", "p.Met1?"),
     (71, "T", "C", "stop_lost", "c.37T>C", "p.Ter13GlnextTer3"),
     (71, "TAAG", "T", "stop_lost", "c.38_*1del", "p.Ter13SerextTer2"),
@@ -203,6 +204,7 @@ def test_classes_agree_with_bcftools(tmp_path):
     both = peers.compared_with_csq(alleles, result, folder, vcf, tmp_path)
     assert len(both) > 3000
     assert both["agrees_on_residues"].groupby(both["strand"]).mean().min() >= 0.99
+    assert both["agrees"][~both["kind"].isin(["mnv", "complex"])].mean() >= 0.99
 
 
 @needs_bcftools

@@ -114,7 +114,9 @@ class MarkerIndex:
         # One SNP may stand twice in a file, under two names; any other tie is undecided.
         is_twin = needs_allele & (found["fit"] < 2)
         undecided = found["row"].duplicated(keep=False) & ~is_twin
-        return found[~undecided].drop_duplicates("row").drop(columns="fit")
+        # An insertion, A to AT, may stand beside the deletion AT to A.
+        found = found[~undecided].sort_values(["row", "swapped"])
+        return found.drop_duplicates("row").drop(columns="fit")
 
 
 # --- Join genotype files: more markers of the same individuals, or further panels.

@@ -376,7 +376,7 @@ class Transcript:
         kind = "frameshift"
         if hits_stop and new == "*":
             kind = "stop_gained"
-        elif shift % 3 == 0 or (hits_stop and end > len(cds)):
+        elif shift % 3 == 0 or (old == "*" and end > len(cds)):
             kind = "stop_lost"
         name = hgvs.new_ending(protein, first, new)
         if shift % 3 == 0 and len(old) > 1 and new:

@@ -23,7 +23,10 @@ _NAME_COLUMNS = ("marker", "id", "snp", "rs", "rs#", "name")
 
 def _place_keys(markers: pd.DataFrame) -> pd.Index:
     place = markers["chrom"] + ":" + markers["pos"].astype(str)
-    return pd.Index(place + ":" + allele_pairs(markers))
+    # A to AT and AT to A are an insertion and a deletion, not one marker counted in two ways.
+    is_deletion = markers["ref"].str.len() > markers["alt"].str.len()
+    alleles = allele_pairs(markers).mask(is_deletion, markers["ref"] + ">" + markers["alt"])
+    return pd.Index(place + ":" + alleles)
 
 
 def read_weights(source: Source, scores: Sequence[str]) -> tuple[str, pd.DataFrame, pd.DataFrame]:
