@@ -124,6 +124,8 @@ def classes(folder):
         vcf = peers.write_vcf(alleles, folder / "random.vcf")
         both = peers.compared_with_csq(alleles, annotated(PLANT, vcf), PLANT, vcf, folder)
         agreement(f"Classes as in bcftools csq, {where}", both["agrees"])
+        is_simple = ~both["kind"].isin(["mnv", "complex"])
+        agreement("The same, without MNVs and complex alleles", both["agrees"][is_simple])
         agreement("The same, with the stops that it only prints", both["agrees_on_residues"])
     (folder / "yeast").mkdir()
     result = annotated(yeast.FOLDER, yeast.FILES["vcf"])
