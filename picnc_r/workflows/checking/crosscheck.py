@@ -27,6 +27,7 @@ _RELATIVE = 1e-4  # the engines' promise: of a variance, or of the predictions' 
 _SEED_SDS = 4.0
 _FOREST_ACCURACY = 0.005  # what binning may cost, beyond chance
 _NAMING_NUMBERS = ("pos", "percentile")
+_NAMING_A_VARIANT = ("chrom", "pos", "ref", "alt", "gene")
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,8 @@ def compare(
 
 
 def _labels(table: pd.DataFrame, keys: Sequence[str]) -> pd.Index:
-    """What each row is about. A percentile names a row of accuracies, but not a variant."""
-    keys = [key for key in keys if key != "percentile" or "pos" not in keys]
+    """What each row is about. A variant's percentile and evidence in words are results."""
+    keys = [key for key in keys if key in _NAMING_A_VARIANT or "pos" not in keys]
     texts = [
         table[key].map("{:.15g}".format).replace("nan", "NA")
         if key in _NAMING_NUMBERS
