@@ -144,6 +144,10 @@ def esm2(proteins, folder):
     def every_fifth_residue(some):
         return [change for p in some for change in oracles.substitutions(p, range(0, len(p), 5))]
 
+    def read(some):
+        """Long proteins are read in windows that overlap."""
+        return sum(len(p[window]) for p in some for window, _ in windows(len(p)))
+
     load_embedder("esm2", None, "cpu")
     for some, stride in (proteins[:24], 1), (proteins[24:264], 10):
         sample = sorted(some, key=len)[stride // 2 :: stride]
@@ -156,7 +160,7 @@ def esm2(proteins, folder):
             f"ESM-2 8M, {residues:,} residues",
             ours,
             "transformers",
-            peer.times(residues / sum(map(len, sample))),
+            peer.times(read(some) / read(sample)),
             f"{residues / ours.cpu_seconds:,.0f} residues a second; ratios within {error:.1e}; "
             f"peer run on {len(sample)} of {len(some)} proteins",
         )

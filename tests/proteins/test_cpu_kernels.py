@@ -27,6 +27,15 @@ def test_a_layer_is_the_product_and_its_rows_are_independent(rows, inputs, outpu
     np.testing.assert_array_equal(layer(x[-1:]), layer(x)[-1:])
 
 
+@given(st.integers(1, 20), st.integers(1, 35), st.integers(1, 330))
+def test_a_paired_layer_is_the_product_and_its_pairs_are_independent(pairs, half, outputs):
+    x, weight, bias = normal(2 * pairs, 2 * half), normal(outputs, 2 * half), normal(outputs)
+    layer = Cpu().linear(weight, bias, paired=True)
+    for rows in x, x[1:]:
+        np.testing.assert_allclose(layer(rows), rows.astype(float) @ weight.T + bias, atol=5e-5)
+    np.testing.assert_array_equal(layer(x[-2:]), layer(x)[-2:])
+
+
 @given(st.integers(1, 200), st.sampled_from([2, 4, 16, 24, 128]), st.sampled_from([0.1, 1, 10]))
 def test_attention_is_the_softmax_average(length, width, spread):
     projected = normal(length, 3, 2, width)
@@ -67,6 +76,7 @@ def test_the_narrower_products_of_other_processors_are_right_too():
     code = """from tests.proteins import test_cpu_kernels as t
 assert t.cpu_kernels.LANES == 16
 t.test_a_layer_is_the_product_and_its_rows_are_independent.hypothesis.inner_test(17, 33, 70)
+t.test_a_paired_layer_is_the_product_and_its_pairs_are_independent.hypothesis.inner_test(9, 17, 70)
 t.test_attention_is_the_softmax_average.hypothesis.inner_test(131, 16, 1)"""
     generic = os.environ | {"NUMBA_CPU_NAME": "generic"}
     subprocess.run([sys.executable, "-c", code], env=generic, cwd=ROOT, check=True)

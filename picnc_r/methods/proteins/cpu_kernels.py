@@ -1,8 +1,8 @@
 """The networks' building blocks, compiled for whichever processor runs them.
 
 Every sum runs in one fixed order, on one core. So a row's result is the same to the last bit
-whatever rows are beside it, which no BLAS promises. All is in float32: bfloat16 is twice as fast,
-but misses the accuracy that either model needs.
+whatever rows are beside it (but for its partner, in a paired layer), which no BLAS promises. All
+is in float32: bfloat16 is twice as fast, but misses the accuracy that either model needs.
 """
 
 import math
@@ -34,21 +34,24 @@ _TILE_HEIGHTS = 6, 4  # the lower tile finishes a matrix
 
 
 @intrinsic
-def _product(typing: Any, out: Any, start: Any, left: Any, right: Any) -> Any:
-    """out = start + left @ right, for a multiple of LANES columns. `start` may be `out`.
+def _product(typing: Any, left: Any, right: Any, targets: Any, upcoming: Any) -> Any:
+    """out = start + left @ right for each (out, start) of `targets`. `start` may be `out`.
 
     Written in LLVM's vectors, which name no instruction set, because the compiler will not keep
-    a loop's sums in registers by itself. Only `left` may have gaps within its rows.
+    a loop's sums in registers by itself. The columns are a multiple of LANES, and only `left` may
+    have gaps within its rows. `upcoming` is None, or a panel to bring into the cache meanwhile.
     """
 
     def generate(context: Any, code: Any, signature: Any, arguments: Any) -> None:
-        out, start, left, right = (
-            context.make_array(kind)(context, code, array)
-            for kind, array in zip(signature.args, arguments, strict=True)
-        )
+        def unpack(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, code, value)
+            return list(map(unpack, kind, cgutils.unpack_tuple(code, value)))
+
+        left, right, targets = map(unpack, signature.args[:3], arguments)
         vector, integer = ir.VectorType(ir.FloatType(), LANES), cgutils.intp_t
         zeros, first_lane = vector(None), ir.VectorType(ir.IntType(32), LANES)(None)
-        height, width = cgutils.unpack_tuple(code, out.shape)
+        height, width = cgutils.unpack_tuple(code, targets[0][0].shape)
         last = code.sub(height, integer(1))
 
         def at(array: Any, row: Any, column: Any, kind: Any = vector) -> Any:
@@ -57,13 +60,22 @@ def _product(typing: Any, out: Any, start: Any, left: Any, right: Any) -> Any:
             place = code.gep(code.bitcast(array.data, cgutils.voidptr_t), [offset])
             return code.bitcast(place, kind.as_pointer())
 
+        def prefetch(row: Any) -> None:
+            later = unpack(upcoming, arguments[3])
+            hints = list(map(ir.IntType(32), (0, 2, 1)))  # to read, in the second cache, as data
+            kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(h.type for h in hints)])
+            call = cgutils.get_or_insert_function(code.module, kind, "llvm.prefetch.p0")
+            code.call(call, [at(later, row, integer(0), ir.IntType(8)), *hints])
+
         def tile(top: Any, column: Any, size: int) -> None:
             rows = [code.add(top, integer(k)) for k in range(size)]
-            # Past the end, the last row is computed again.
-            rows = [code.select(code.icmp_signed("<", row, last), row, last) for row in rows]
-            starts = [code.load(at(start, row, column), align=4) for row in rows]
-            sums = [cgutils.alloca_once_value(code, value) for value in starts]
+            # Past the end, the last row is computed again, and not stored.
+            inside = [code.icmp_signed("<", row, height) for row in rows]
+            rows = [code.select(real, row, last) for real, row in zip(inside, rows, strict=True)]
+            sums = [cgutils.alloca_once_value(code, zeros) for _ in rows]
             with cgutils.for_range(code, code.extract_value(left.shape, 1)) as term:
+                if upcoming != types.none:
+                    prefetch(term.index)
                 lanes = code.load(at(right, term.index, column), align=4)
                 for row, total in zip(rows, sums, strict=True):
                     one = code.load(at(left, row, term.index, ir.FloatType()))
@@ -71,8 +83,12 @@ def _product(typing: Any, out: Any, start: Any, left: Any, right: Any) -> Any:
                     factor = code.shuffle_vector(factor, zeros, first_lane)
                     product = code.fmul(factor, lanes, flags=["contract"])
                     code.store(code.fadd(code.load(total), product, flags=["contract"]), total)
-            for row, total in zip(rows, sums, strict=True):
-                code.store(code.load(total), at(out, row, column), align=4)
+            for real, row, total in zip(inside, rows, sums, strict=True):
+                with code.if_then(real, likely=True):
+                    for out, start in targets:
+                        before = code.load(at(start, row, column), align=4)
+                        after = code.fadd(before, code.load(total))
+                        code.store(after, at(out, row, column), align=4)
 
         tall, low = _TILE_HEIGHTS
         with (
@@ -84,7 +100,7 @@ def _product(typing: Any, out: Any, start: Any, left: Any, right: Any) -> Any:
                 with branch:
                     tile(top, column, size)
 
-    return types.void(out, start, left, right), generate
+    return types.void(left, right, targets, upcoming), generate
 
 
 @_kernel
@@ -105,14 +121,65 @@ def panels_of(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
     return panels
 
 
+@_inlined
+def _repeated(values: np.ndarray, rows: int) -> np.ndarray:
+    return np.lib.stride_tricks.as_strided(values, (rows, len(values)), (0, 4))
+
+
 @_kernel
-def linear(x: np.ndarray, panels: np.ndarray) -> np.ndarray:
+def linear(x: np.ndarray, panels: np.ndarray, paired: bool) -> np.ndarray:
     """x @ weight.T + bias, with zeros up to a whole number of panels."""
-    out = _aligned(len(x), len(panels) * LANES)
-    for number, panel in enumerate(panels):
-        bias = np.lib.stride_tricks.as_strided(panel, (len(x), LANES), (0, 4))
-        _product(out[:, number * LANES : (number + 1) * LANES], bias, x, panel[1:])
+    out, done = _aligned(len(x), len(panels) * LANES), 0
+    if paired and len(x) % 2 == x.shape[1] % 2 == 0:
+        done = len(panels) // 2 * 2
+        _strassen(x, panels[:done], out)
+    for number in range(done, len(panels)):
+        panel, upcoming = panels[number], panels[(number + 1) % len(panels)]
+        columns = out[:, number * LANES : (number + 1) * LANES]
+        _product(x, panel[1:], ((columns, _repeated(panel[0], len(x))),), upcoming[1:])
     return out
+
+
+@_kernel
+def _strassen(x: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    """Two rows by two panels in seven half-products, not eight (Winograd's form of Strassen's).
+
+    C = A B in two-by-two blocks: A's rows are the even and the odd ones, and B's columns are two
+    neighbouring panels. B's sums are made anew each time, as they would take as much memory as B.
+    """
+    pairs, half = len(x) // 2, x.shape[1] // 2
+    a, s = x.reshape(pairs, 2, 2, half), _aligned(4 * pairs, half).reshape(4, pairs, half)
+    for i in range(pairs):
+        for j in range(half):
+            s[0, i, j] = first = a[i, 1, 0, j] + a[i, 1, 1, j]
+            s[1, i, j] = second = first - a[i, 0, 0, j]
+            s[2, i, j] = a[i, 0, 0, j] - a[i, 1, 0, j]
+            s[3, i, j] = a[i, 0, 1, j] - second
+    t = _aligned(4 * half, LANES).reshape(4, half, LANES)
+    for number in range(0, len(panels), 2):
+        left, right = panels[number], panels[number + 1]
+        b11, b21, b12, b22 = left[1:], left[1 + half :], right[1:], right[1 + half :]
+        _weight_sums(b11.ravel(), b21.ravel(), b12.ravel(), b22.ravel(), t.reshape(4, -1))
+        c = out[:, number * LANES : (number + 2) * LANES]
+        c11, c12, c21, c22 = c[::2, :LANES], c[::2, LANES:], c[1::2, :LANES], c[1::2, LANES:]
+        from_biases = (c11, _repeated(left[0], pairs)), (c12, _repeated(right[0], pairs))
+        later = panels[(number + 2) % len(panels) :]
+        _product(a[:, 0, 0], b11, from_biases, None)
+        _product(s[1], t[1], ((c21, c11), (c12, c12)), None)
+        _product(a[:, 0, 1], b21, ((c11, c11),), None)
+        _product(s[0], t[0], ((c12, c12),), later[0, 1:])
+        _product(s[2], t[2], ((c22, c12), (c21, c21)), later[0, 1 + half :])
+        _product(s[3], b22, ((c12, c12),), later[1, 1:])
+        _product(a[:, 1, 1], t[3], ((c21, c21),), later[1, 1 + half :])
+
+
+@_inlined
+def _weight_sums(b11: Any, b21: Any, b12: Any, b22: Any, t: np.ndarray) -> None:
+    for j in range(t.shape[1]):
+        t[0, j] = first = b12[j] - b11[j]
+        t[1, j] = second = b22[j] - first
+        t[2, j] = b22[j] - b12[j]
+        t[3, j] = b21[j] - second
 
 
 # --- Functions of one value or one row, in forms that the compiler vectorises.
@@ -206,24 +273,24 @@ def _weigh(
 ) -> None:
     """With the weights 2 ** (key . query + shift), sum the values and, in the last row, 1."""
     scores, lanes = _aligned(_KEYS, _QUERIES), queries.shape[1]
-    shifts = np.lib.stride_tricks.as_strided(shift, scores.shape, (0, 4))
+    shifts = _repeated(shift, _KEYS)
     context, total = sums[:-1, :lanes], sums[-1]
     sums[:] = 0
     for start in range(0, len(keys), _KEYS):
         count = min(_KEYS, len(keys) - start)
-        _product(scores[:count, :lanes], shifts, keys[start:], queries)
+        _product(keys[start:], queries, ((scores[:count, :lanes], shifts),), None)
         for j in range(count):
             for lane in range(_QUERIES):
                 weight = _exp2(scores[j, lane])
                 scores[j, lane] = weight
                 total[lane] += weight
-        _product(context, context, values[start : start + count].T, scores)
+        _product(values[start : start + count].T, scores, ((context, context),), None)
 
 
 @_kernel
 def _shift_by_highest(queries: np.ndarray, keys: np.ndarray, shift: np.ndarray) -> None:
     scores = np.zeros((len(keys), queries.shape[1]), _f32)
-    _product(scores, scores, keys, queries)
+    _product(keys, queries, ((scores, scores),), None)
     shift[:] = 1e30
     for j in range(len(keys)):
         for lane in range(queries.shape[1]):

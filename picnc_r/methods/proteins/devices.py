@@ -27,8 +27,11 @@ class Device(Protocol):
     def padding(self, count: int) -> int:
         """The rows to add, so that no row's rounding depends on how many others there are."""
 
-    def linear(self, weight: np.ndarray, bias: np.ndarray) -> Layer:
-        """The layer `x @ weight.T + bias`."""
+    def linear(self, weight: np.ndarray, bias: np.ndarray, paired: bool = False) -> Layer:
+        """The layer `x @ weight.T + bias`.
+
+        A paired layer may be faster, but lets rows 2i and 2i + 1 affect each other's rounding.
+        """
 
     def layer_norm(self, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> Layer: ...
 
@@ -57,9 +60,10 @@ class Cpu:
     def padding(self, count: int) -> int:
         return 0
 
-    def linear(self, weight: np.ndarray, bias: np.ndarray) -> Layer:
+    def linear(self, weight: np.ndarray, bias: np.ndarray, paired: bool = False) -> Layer:
         panels, outputs = cpu_kernels.panels_of(weight, bias), len(weight)
-        return lambda x: np.ascontiguousarray(cpu_kernels.linear(x, panels)[:, :outputs])
+        dense = np.ascontiguousarray
+        return lambda x: dense(cpu_kernels.linear(dense(x), panels, paired)[:, :outputs])
 
     def layer_norm(self, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> Layer:
         return lambda x: cpu_kernels.layer_norm(x, weight, bias, epsilon)
@@ -82,7 +86,7 @@ class Torch:
     def padding(self, count: int) -> int:
         return -count % self.rows  # libraries order their sums by the shape of a product
 
-    def linear(self, weight: np.ndarray, bias: np.ndarray) -> Layer:
+    def linear(self, weight: np.ndarray, bias: np.ndarray, paired: bool = False) -> Layer:
         parameters = [self.array(values).float() for values in (weight, bias)]
         return lambda x: self._functions.linear(x, *parameters)
 

@@ -1,7 +1,6 @@
 """ESM-2's forward pass (Lin and others 2023), over proteins laid end to end."""
 
 from collections.abc import Sequence
-from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class _Weights:
         return self.readers[name]()
 
     def linear(self, name: str) -> Layer:
-        return self.device.linear(self[f"{name}.weight"], self[f"{name}.bias"])
+        return self.device.linear(self[f"{name}.weight"], self[f"{name}.bias"], paired=True)
 
     def norm(self, name: str) -> Layer:
         weight, bias = self[f"{name}.weight"], self[f"{name}.bias"]
@@ -38,7 +37,7 @@ class _Weights:
             np.concatenate([self[f"{name}.{part}.{kind}"][order] for part, order in orders.items()])
             for kind in ("weight", "bias")
         )
-        return self.device.linear(weight, bias)
+        return self.device.linear(weight, bias, paired=True)
 
     def rotations(self) -> Array:
         """Rotary position embeddings: a row for each position, over all heads' queries and keys.
@@ -113,9 +112,11 @@ class Network:
         """For each window, its residues' embeddings and their logits for the 20 amino acids."""
         device, xp = self._device, self._device.xp
         tokens = [np.r_[self._start, self._table[letters(w)], self._end] for w in windows]
-        spans = list(starmap(slice, pairwise(np.cumsum([0, *map(len, tokens)]).tolist())))
-        filler = np.zeros(device.padding(spans[-1].stop), int)
-        words = device.array(np.concatenate([*tokens, filler]))
+        # The layers take rows in pairs, and no pair may join two windows.
+        padded = [np.pad(own, (0, len(own) % 2)) for own in tokens]
+        *starts, total = np.cumsum([0, *map(len, padded)]).tolist()
+        spans = [slice(start, start + len(own)) for start, own in zip(starts, tokens, strict=True)]
+        words = device.array(np.concatenate([*padded, np.zeros(device.padding(total), int)]))
         state, projected = self._words[words], self._projected_words[words]
         tiles = [slice(start, start + device.rows) for start in range(0, len(state), device.rows)]
         for number, block in enumerate(self._blocks):
