@@ -9,11 +9,14 @@ demo's own forests, which ranger grows for a reader.
 import inspect
 import os
 import re
+import shlex
+import socket
 import subprocess
 import sys
 from decimal import Decimal
 from itertools import groupby, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import get_type_hints
 
 import pandas as pd
@@ -88,10 +91,28 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
+def programs():
+    """A folder with `picnc` in it. Its path is short, as that of a socket must be."""
+    with TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := f"{folder}/socket")
+        listener.listen()
+        script, number = str(Path(__file__).with_name("warm_picnc.py")), listener.fileno()
+        call = shlex.join([sys.executable, "-S", script, "call", address])
+        Path(folder, "picnc").write_text(f'#!/bin/sh\nexec {call} "$@"\n')
+        Path(folder, "picnc").chmod(0o755)
+        server = subprocess.Popen([sys.executable, script, "serve", str(number)], pass_fds=[number])
+        listener.close()  # so that a call fails, and does not wait, if the server has died
+        yield folder
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture(scope="module")
+def environment(programs, tmp_path_factory):
     library = tmp_path_factory.mktemp("r-library")
-    subprocess.run(["R", "CMD", "INSTALL", "-l", library, ROOT], check=True, capture_output=True)
-    firsts = {"PATH": Path(PICNC).parent, "R_LIBS": library}
+    install = ["R", "CMD", "INSTALL", "--no-byte-compile", "-l", library, ROOT]
+    subprocess.run(install, check=True, capture_output=True)
+    firsts = {"PATH": f"{programs}{os.pathsep}{Path(PICNC).parent}", "R_LIBS": library}
     return os.environ | {k: f"{v}{os.pathsep}{os.environ.get(k, '')}" for k, v in firsts.items()}
 
 
@@ -133,6 +154,11 @@ def test_examples_run_and_print_what_is_shown(page, demo, environment, tmp_path)
         for (_, code, excerpts), printed in zip(session, outputs, strict=True):
             for shown in excerpts:
                 assert shows(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
+
+
+def test_a_command_that_fails_fails_its_example(environment, tmp_path):
+    with pytest.raises(AssertionError, match="picnc: error: There is no command 'bleus'"):
+        run_blocks("sh", ["picnc bleus\n", "true\n"], tmp_path, environment)
 
 
 @pytest.mark.parametrize(
