@@ -100,11 +100,12 @@ def programs():
         call = shlex.join([sys.executable, "-S", script, "call", address])
         Path(folder, "picnc").write_text(f'#!/bin/sh\nexec {call} "$@"\n')
         Path(folder, "picnc").chmod(0o755)
-        server = subprocess.Popen([sys.executable, script, "serve", str(number)], pass_fds=[number])
-        listener.close()  # so that a call fails, and does not wait, if the server has died
-        yield folder
-        server.kill()
-        server.wait()
+        serve = [sys.executable, script, "serve", str(number)]
+        # Its output is a pipe, as each caller's is, because Python notes that at its start.
+        with subprocess.Popen(serve, pass_fds=[number], stdout=subprocess.PIPE) as server:
+            listener.close()  # so that a call fails, and does not wait, if the server has died
+            yield folder
+            server.kill()
 
 
 @pytest.fixture(scope="module")
