@@ -29,10 +29,8 @@ def means_summary(tables: Tables, signs: Signs) -> str:
     journal.count("outlying plots kept", kept)
     if len(bare := environments.loc[environments["df"] == 0, "env"].unique()):
         journal.warn(f"No replication is left for standard errors in {first_few(bare)}")
-    text = (
-        f"{len(means):,} adjusted means for {means['id'].nunique():,} genotypes in "
-        f"{means['env'].nunique()} environment(s)"
-    )
+    text = f"{len(means):,} adjusted means for {means['id'].nunique():,} genotypes"
+    text += f" in {len(envs)} environments" if len(envs := set(means["env"])) > 1 else ""
     if len(plain := environments.loc[~environments["adjusted"], "env"].unique()):
         text += f", but those of {first_few(plain)} are plain means: that design is not connected"
     sentences = [f"{text}."]
@@ -46,8 +44,10 @@ def means_summary(tables: Tables, signs: Signs) -> str:
             f"For {first_few(map(_title, flat['trait'], flat['env']))}, the genotypes differ by no "
             "more than chance, so their BLUPs are all alike and they are ranked by their BLUEs."
         )
-    sentences += [f"{dropped:,} outlying plots were dropped."] * bool(dropped)
-    sentences += [f"{kept:,} outlying plots were kept: check them in outliers.tsv."] * bool(kept)
+    sentences += [f"Outlying plots that were dropped: {dropped:,}."] * bool(dropped)
+    sentences += [f"Outlying plots that were kept, to check in outliers.tsv: {kept:,}."] * bool(
+        kept
+    )
     return " ".join([*sentences, best_ends(signs)])
 
 
@@ -114,9 +114,10 @@ def means_sections(tables: Tables, signs: Signs, by_raw_values: bool) -> list[Se
     ]
     if "row" in tables["residuals"]:
         text = (
-            "Each square is a plot, blue above the mean and red below it. The field effects are "
-            "what the model put down to design, covariates and position. The residuals should look "
-            "like noise: a stripe or a patch there is an effect that the model lacks."
+            "Each square is a plot: blue above the mean, red below it, and grey without a value. "
+            "The field effects are what the model put down to design, covariates and position. "
+            "The residuals should look like noise: a stripe or a patch there is an effect that "
+            "the model lacks."
         )
         drawing = partial(_field_maps, tables["residuals"].dropna(subset="row"))
         sections.insert(2, Section("The field", text, drawing=drawing))

@@ -249,11 +249,11 @@ def weights_summary(accuracy: pd.DataFrame) -> str:
         weighted, equal = rows.dropna(subset="percentile"), rows[rows["weights"] == EQUAL]
         if len(weighted) and len(equal):
             best = weighted.iloc[weighted["r"].argmax()]
-            tested = f", p = {best['p']:.3f} ({best['p_adjusted']:.3f} allowing for the best of "
+            tested = f". Against shuffled weights, p = {best['p']:.3f} ({best['p_adjusted']:.3f} "
             findings.append(
-                f"{name}: r = {best['r']:.3f} with {best['weights']} from percentile "
+                f"For {name}: r = {best['r']:.3f} with {best['weights']} from percentile "
                 f"{best['percentile']:g}, against {equal['r'].iloc[0]:.3f} with equal weights"
-                + (tested + "its percentiles)") * bool(pd.notna(best["p"]))
+                + (tested + "allowing for the best percentile)") * bool(pd.notna(best["p"]))
                 + "."
             )
     more = f" And {len(findings) - 4} more." * (len(findings) > 4)
@@ -298,7 +298,7 @@ def _draw_validation(axes: "Axes", rows: pd.DataFrame, shuffled: pd.DataFrame) -
     for k, score in enumerate(scores):
         shift, colour = (k - (len(scores) - 1) / 2) * 0.6 / len(scores), COLOURS[k % len(COLOURS)]
         real, null = (table[table["weights"] == score] for table in (weighted, shuffled))
-        at = percentiles.get_indexer(null["percentile"]) + shift
+        at = percentiles.get_indexer(null["percentile"]) + shift + 0.06  # clear of the diamond
         axes.scatter(at, null["r"], s=12, facecolors="none", edgecolors=colour, alpha=0.5)
         axes.plot(np.arange(len(real)) + shift, real["r"], "D-", color=colour, lw=1, label=score)
     for name, label, style in ((EQUAL, "equal weights", "--"), (GENOME_ONLY, "no weights", ":")):

@@ -107,7 +107,7 @@ def combining(general: pd.DataFrame, specific: pd.DataFrame, figure: "Figure") -
     grid = specific.pivot(index="parent1", columns="parent2", values="estimate")
     reach = max(specific["estimate"].abs().max(), 1e-6)
     image = right.imshow(grid, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
-    right.set_facecolor(GREY)
+    right.set(facecolor=GREY, xlabel="second parent", ylabel="first parent")
     figure.colorbar(image, label="SCA")
     axes = (
         (left.yaxis, general["parent1"]),

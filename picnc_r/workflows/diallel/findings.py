@@ -192,7 +192,11 @@ def predicted(trait: str, accuracy: Accuracy, crosses: pd.DataFrame, top5: pd.Da
     if (untested := crosses[crosses["observed"].isna()]).size:
         text = f"Highest first, by {_MODEL_NAMES[best]}, which did best in the splits."
         text += f" The top five features are {_listed(top5)}." if len(top5) else ""
-        shown = untested.drop(columns=["made", "observed"])
+        # Features of only one side give all of a parent's crosses the same prediction.
+        if untested["predicted"].duplicated().any():
+            text += " Ties are ordered by combining ability."
+        shown = untested.sort_values(["predicted", "predicted_gca"], ascending=False)
+        shown = shown.drop(columns=["made", "observed"])
         sections.append(Section("Crosses not yet tested", text, table=shown, rows=10))
     tables = {
         "accuracy": accuracy.table,
@@ -225,7 +229,8 @@ def combining_findings(
         Section(
             "Combining ability",
             "Left: each parent's general combining ability (GCA), with two standard errors. "
-            "Right: specific combining ability (SCA), what a pair adds to its two GCAs.",
+            "Right: specific combining ability (SCA), what a pair adds to its two GCAs. "
+            "Crosses that were not grown are grey.",
             partial(figures.combining, general, effects[effects["effect"] == "SCA"]),
         ),
         Section("Analysis of variance", "Each term is fitted after those above it.", table=anova),
