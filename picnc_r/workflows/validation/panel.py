@@ -73,7 +73,9 @@ def panel_frequencies(
 
 def _alleles_at(block: VcfBlock, wanted: pd.Index, keep_failed: bool) -> pd.DataFrame:
     every = block.alleles
-    is_used = (wanted.get_indexer(every.pos) >= 0) & (keep_failed | ~block.failed[every.record])
+    is_used = (wanted.get_indexer(pd.Index(every.pos)) >= 0) & (
+        keep_failed | ~block.failed[every.record]
+    )
     rows = np.flatnonzero(is_used & ~flags(pc.is_in(every.alt, _NO_ALLELE)))
     if not rows.size:
         return pd.DataFrame()
