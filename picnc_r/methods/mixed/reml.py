@@ -83,7 +83,9 @@ def least_squares(model: Model) -> Fit:
     loglik = -(solved.log_determinant + freedom * (np.log(variance) + 1)) / 2
     covariance = np.array([[2 * variance**2 / max(freedom, 1)]])
     estimates = np.array([variance]), covariance, np.array([False])
-    return Fit(model, *estimates, loglik, solved.solution, solved.py / variance)
+    # One step of refinement mends the last digit, so that the mean of 1 and 2 is 1.5.
+    effects = solved.solution + solved.fitted((solved.py * model.residual_scale)[:, None])[0][:, 0]
+    return Fit(model, *estimates, loglik, effects, solved.py / variance)
 
 
 # --- The parameters' scales, bounds and starting values.
