@@ -74,7 +74,7 @@ def _product(typing: Any, left: Any, right: Any, targets: Any, upcoming: Any) ->
             rows = [code.select(real, row, last) for real, row in zip(inside, rows, strict=True)]
             sums = [cgutils.alloca_once_value(code, zeros) for _ in rows]
             with cgutils.for_range(code, code.extract_value(left.shape, 1)) as term:
-                if upcoming != types.none:
+                if upcoming != types.none and LANES == 16:  # it only slows AVX-512
                     prefetch(term.index)
                 lanes = code.load(at(right, term.index, column), align=4)
                 for row, total in zip(rows, sums, strict=True):
