@@ -140,6 +140,8 @@ def simulate_routes(folder, times):
 
 
 def from_the_shell(name, options, out):
+    if "between" in options:
+        options = {**options, "between": ",".join(options["between"])}
     words = [word for word in flags({**options, "out": out}) if word != "--folder"]  # positional
     return measure_command(PICNC, *name.split(), *words, "--quiet")
 
