@@ -188,15 +188,10 @@ class Esm2:
     def _run(self, proteins: Sequence[str]) -> Iterator[np.ndarray]:
         plans = [windows(len(protein)) for protein in proteins]
         pieces = [p[read] for p, plan in zip(proteins, plans, strict=True) for read, _ in plan]
-        outputs = iter(_network(self)(pieces))
+        outputs = iter(_network(self)(pieces, [keep for plan in plans for _, keep in plan]))
         for plan in plans:
-            kept = [
-                (embeddings[keep], logits[keep])
-                for (_, keep), (embeddings, logits) in zip(
-                    plan, islice(outputs, len(plan)), strict=True
-                )
-            ]
-            yield make_record(*map(np.concatenate, zip(*kept, strict=True)))
+            kept = zip(*islice(outputs, len(plan)), strict=True)
+            yield make_record(*map(np.concatenate, kept))
 
 
 def windows(length: int) -> list[tuple[slice, slice]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from picnc_r.core.memory import slices
 from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS, letters, token_table
 from picnc_r.methods.proteins.devices import Array, Device, Layer
 from picnc_r.methods.proteins.esm2_checkpoint import Checkpoint
@@ -68,10 +69,8 @@ class _Block:
         """Each row's queries, keys and values."""
         return self._query_key_value(self._attention_norm(state))
 
-    def advance(
-        self, state: Array, projected: Array, tiles: list[slice], spans: list[slice]
-    ) -> None:
-        """Update `state`, which has a row for each token. `projected` is used up."""
+    def attend(self, state: Array, projected: Array, spans: list[slice]) -> Array:
+        """What each token gathers from its window. `projected` is used up."""
         device, context = self._device, self._device.xp.zeros_like(state)
         for span in spans:
             length = span.stop - span.start
@@ -81,10 +80,11 @@ class _Block:
                 projected[span].reshape(length, 3, self._heads, -1),
                 context[span].reshape(length, self._heads, -1),
             )
-        for tile in tiles:
-            rows = state[tile]
-            rows += self._mix_heads(context[tile])
-            rows += self._narrow(device.gelu(self._widen(self._norm(rows))))
+        return context
+
+    def update(self, rows: Array, context: Array) -> None:
+        rows += self._mix_heads(context)
+        rows += self._narrow(self._device.gelu(self._widen(self._norm(rows))))
 
 
 class Network:
@@ -108,8 +108,10 @@ class Network:
         standard = self._table[letters(AMINO_ACIDS)]
         self._decode = device.linear(decoder[standard], weights["lm_head.bias"][standard])
 
-    def __call__(self, windows: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each window, its residues' embeddings and their logits for the 20 amino acids."""
+    def __call__(
+        self, windows: Sequence[str], kept: Sequence[slice]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For the kept residues of each window, their embeddings and logits for the amino acids."""
         device, xp = self._device, self._device.xp
         tokens = [np.r_[self._start, self._table[letters(w)], self._end] for w in windows]
         # The layers take rows in pairs, and no pair may join two windows.
@@ -118,15 +120,24 @@ class Network:
         spans = [slice(start, start + len(own)) for start, own in zip(starts, tokens, strict=True)]
         words = device.array(np.concatenate([*padded, np.zeros(device.padding(total), int)]))
         state, projected = self._words[words], self._projected_words[words]
-        tiles = [slice(start, start + device.rows) for start in range(0, len(state), device.rows)]
+        # Nothing reads the last block's other rows, so it finishes only the pairs with a kept one.
+        wanted = [
+            start + 1 + np.arange(k.start, k.stop) for start, k in zip(starts, kept, strict=True)
+        ]
+        needed = (np.unique(np.concatenate(wanted) // 2)[:, None] * 2 + [0, 1]).ravel()
         for number, block in enumerate(self._blocks):
-            for tile in tiles if number else ():
+            for tile in slices(len(state), device.rows) if number else ():
                 projected[tile] = block.project(state[tile])
-            block.advance(state, projected, tiles, spans)
+            context = block.attend(state, projected, spans)
+            if block is self._blocks[-1]:
+                rows = device.array(np.pad(needed, (0, device.padding(len(needed)))))
+                state, context = state[rows], context[rows]
+            for tile in slices(len(state), device.rows):
+                block.update(state[tile], context[tile])
         state = self._last_norm(state)
-        logits = xp.concat([self._logits(state[tile]) for tile in tiles])
+        logits = xp.concat([self._logits(state[tile]) for tile in slices(len(state), device.rows)])
         state, logits = device.numpy(state), device.numpy(logits)
-        return [(state[span][1:-1], logits[span][1:-1]) for span in spans]
+        return [(state[rows], logits[rows]) for rows in map(needed.searchsorted, wanted)]
 
     def _logits(self, tile: Array) -> Array:
         return self._decode(self._head_norm(self._device.gelu(self._head(tile))))
