@@ -40,7 +40,8 @@ keep_call <- function(call, file) {
   partial <- paste0(file, ".partial")
   failed <- function(condition) {
     unlink(partial)
-    simpleError(paste0("Cannot keep R's fit in ", dirname(file), ": is the disk full?"))
+    simpleError(paste0("Cannot keep R's fit in ", dirname(file), " (",
+                       conditionMessage(condition), "): is the disk full?"))
   }
   tryCatch({
     connection <- gzfile(partial, "wb", compression = 1)

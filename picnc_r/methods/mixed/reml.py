@@ -20,6 +20,7 @@ RESIDUAL_FLOOR = 1e-6  # of the trait's variance
 HIGHEST_CORRELATION = 0.999
 _MOST_STEPS = 500
 _STARTS = 3  # of a reported fit with common factors
+_FEW_INDIVIDUALS = 500  # with more, a dense fit is costly, and its factors are well determined
 
 
 class Likelihood(Protocol):
@@ -52,7 +53,8 @@ def reml(
 ) -> Fit:
     form, bounds = form or form_of(model), Bounds.of(model)
     has_factors = any(term.factors for term in model.terms)
-    if start is None and has_factors and tolerance == REPORTED:
+    is_small = len(np.unique(model.individual)) <= _FEW_INDIVIDUALS or model.is_sparse
+    if start is None and has_factors and tolerance == REPORTED and is_small:
         start = _best_of_several_starts(model, form, bounds)
     start = starting_values(model, bounds) if start is None else start
     point, theta = maximise(form, bounds, start, tolerance)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -57,17 +58,25 @@ def checkpoint_name(analysis: Analysis, part: object) -> str:
 
 
 def fit_all(
-    engine: RemlEngine, models: Sequence[Model], description: str, reported: bool = False
+    engine: RemlEngine,
+    models: Sequence[Model],
+    description: str,
+    reported: bool = False,
+    starts: Sequence[np.ndarray | None] = (),
 ) -> list[Fit]:
     if not models:
         return []
     seconds = announce_reml(engine, description, models)
-    fit = partial(engine.fit, reported=reported)
+    fit, tasks = partial(_fit, engine, reported), list(zip_longest(models, starts))
     if len(np.unique(models[0].individual)) >= _WORTH_ALL_CORES and not models[0].is_sparse:
-        return list(map(fit, models))
+        return list(map(fit, tasks))
     # A reported fit stays in this process, so that its R object is within reach.
-    fits = run_tasks(fit, models, description, engine.runs_in, 0 if reported else seconds)
+    fits = run_tasks(fit, tasks, description, engine.runs_in, 0 if reported else seconds)
     return [replace(fit, model=model) for fit, model in zip(fits, models, strict=True)]
+
+
+def _fit(engine: RemlEngine, reported: bool, task: tuple[Any, Any]) -> Fit:
+    return engine.fit(task[0], reported=reported, start=task[1])
 
 
 # --- Variance components, the ratios made of them, and likelihood-ratio tests.
@@ -162,7 +171,13 @@ def reduced_fits(engine: RemlEngine, fits: Sequence[Fit], description: str) -> l
             found[term.name] = fit.with_terms([t for t in terms if t not in dropped])
             if not fit.is_zero(dropped):
                 pending.append((found, term.name))
-    refitted = fit_all(engine, [found[name].model for found, name in pending], description)
+    smaller = [found[name] for found, name in pending]
+    # Loadings are slow to find, so those of a genome-wide term start where they were.
+    starts = [
+        fit.theta if any(t.factors and t.source != LINE for t in fit.model.terms) else None
+        for fit in smaller
+    ]
+    refitted = fit_all(engine, [fit.model for fit in smaller], description, starts=starts)
     for (found, name), fit in zip(pending, refitted, strict=True):
         found[name] = fit
     return reduced
