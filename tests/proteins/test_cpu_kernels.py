@@ -43,7 +43,7 @@ def test_attention_is_the_softmax_average(length, width, spread):
     query, key, value = projected.astype(float).transpose(1, 2, 0, 3)
     expected = softmax(query @ key.mT / width**0.5, axis=2) @ value
     out = np.full((length, 2, width), np.nan, np.float32)
-    cpu_kernels.attend(projected, out)
+    cpu_kernels.attend(projected, out, 0, len(out))
     np.testing.assert_allclose(out, expected.swapaxes(0, 1), atol=5e-5)
 
 

@@ -298,8 +298,8 @@ def _shift_by_highest(queries: np.ndarray, keys: np.ndarray, shift: np.ndarray) 
 
 
 @_kernel
-def attend(projected: np.ndarray, out: np.ndarray) -> None:
-    """out = softmax(query key' / sqrt(width)) value, for each head.
+def attend(projected: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    """out = softmax(query key' / sqrt(width)) value, for each head and these rows.
 
     `projected` is length by (query, key, value) by heads by width; `out` lacks the second axis.
     A softmax usually subtracts the highest score, which takes a pass to find. The score of a
@@ -314,10 +314,10 @@ def attend(projected: np.ndarray, out: np.ndarray) -> None:
         for j in range(length):
             for d in range(width):
                 keys[j, d], values[j, d] = projected[j, 1, head, d], projected[j, 2, head, d]
-        for first in range(0, length, _QUERIES):
-            used = min(_QUERIES, length - first)
+        for first in range(start, stop, _QUERIES):
+            used = min(_QUERIES, stop - first)
             for lane in range(_QUERIES):
-                j, own = min(first + lane, length - 1), _f32(0)
+                j, own = min(first + lane, stop - 1), _f32(0)
                 for d in range(width):
                     queries[d, lane] = projected[j, 0, head, d] * scale
                     own += queries[d, lane] * keys[j, d]

@@ -41,8 +41,11 @@ class Device(Protocol):
     def lstm(self, gates: Array, cell: Array, hidden: Array) -> None:
         """Update an LSTM's state from its input, forget and output gates and its candidate."""
 
-    def attend(self, projected: Array, out: Array) -> None:
-        """Attention in one sequence, from length by (query, key, value) by heads by width."""
+    def attend(self, projected: Array, out: Array, start: int, stop: int) -> None:
+        """Attention in one sequence, from length by (query, key, value) by heads by width.
+
+        Only the rows from `start` to `stop` are needed.
+        """
 
 
 def device_named(name: str) -> Device:
@@ -102,6 +105,6 @@ class Torch:
         cell.mul_(keep.sigmoid()).addcmul_(admit.sigmoid(), update.tanh())
         hidden.copy_(emit.sigmoid() * cell.tanh())
 
-    def attend(self, projected: Array, out: Array) -> None:
+    def attend(self, projected: Array, out: Array, start: int, stop: int) -> None:
         by_head = projected.permute(1, 2, 0, 3)[:, None]
         out.copy_(self._functions.scaled_dot_product_attention(*by_head)[0].transpose(0, 1))

@@ -69,16 +69,19 @@ class _Block:
         """Each row's queries, keys and values."""
         return self._query_key_value(self._attention_norm(state))
 
-    def attend(self, state: Array, projected: Array, spans: list[slice]) -> Array:
-        """What each token gathers from its window. `projected` is used up."""
+    def attend(
+        self, state: Array, projected: Array, spans: list[slice], asking: list[slice]
+    ) -> Array:
+        """What the `asking` tokens of each window gather from it. `projected` is used up."""
         device, context = self._device, self._device.xp.zeros_like(state)
-        for span in spans:
+        for span, rows in zip(spans, asking, strict=True):
             length = span.stop - span.start
             pairs = projected[span].view(device.xp.complex64)[:, : state.shape[1]]
             pairs *= self._rotations[:length]
             device.attend(
                 projected[span].reshape(length, 3, self._heads, -1),
                 context[span].reshape(length, self._heads, -1),
+                *rows.indices(length)[:2],
             )
         return context
 
@@ -128,8 +131,10 @@ class Network:
         for number, block in enumerate(self._blocks):
             for tile in slices(len(state), device.rows) if number else ():
                 projected[tile] = block.project(state[tile])
-            context = block.attend(state, projected, spans)
-            if block is self._blocks[-1]:
+            is_last = block is self._blocks[-1]
+            asking = [slice(k.start + 1, k.stop + 1) if is_last else slice(None) for k in kept]
+            context = block.attend(state, projected, spans, asking)
+            if is_last:
                 rows = device.array(np.pad(needed, (0, device.padding(len(needed)))))
                 state, context = state[rows], context[rows]
             for tile in slices(len(state), device.rows):
