@@ -106,20 +106,24 @@ SOMMER = "verbose = FALSE, dateWarning = FALSE"
 def spatial(folder):
     if not package_version("sommer"):
         return skip("spatial fit", "needs sommer")
-    for genotypes in (64, 225):
+    # sommer does not estimate AR1 correlations. So it is given them or, to do our job, optim()
+    # searches for them with a fit at each step.
+    setup = f"""suppressMessages(library(sommer)); {READ}; d$plot <- factor(seq_len(nrow(d)))
+        lags <- function(at) abs(outer(as.integer(at), as.integer(at), `-`))
+        loglik <- function(rho) {{
+          k <<- rho[1]^lags(d$row) * rho[2]^lags(d$col); dimnames(k) <<- list(d$plot, d$plot)
+          fit <- mmer(y ~ rep, random = ~ id + vsr(plot, Gu = k), data = d, {SOMMER})
+          fit$monitor[1, ncol(fit$monitor)]
+        }}"""
+    given = "sommer, given the correlations", "loglik(c(0.8, 0.8))"
+    search = "optim(c(0.5, 0.5), function(z) -loglik(tanh(z)), control = list(reltol = 1e-4))"
+    for genotypes, peers in ((64, [given, ("sommer, finding them", search)]), (225, [given])):
         plots = alpha_lattice(genotypes, 4, 8)
         plots.to_csv(folder / "plots.csv", index=False)
-        # sommer does not estimate AR1 correlations, so it is given them, and has less to do.
-        setup = f"""suppressMessages(library(sommer)); {READ}; d$plot <- factor(seq_len(nrow(d)))
-            lags <- function(at) abs(outer(as.integer(at), as.integer(at), `-`))
-            k <- 0.8^lags(d$row) * 0.8^lags(d$col); dimnames(k) <- list(d$plot, d$plot)"""
-        work = f"mmer(y ~ rep, random = ~ id + vsr(plot, Gu = k), data = d, {SOMMER})"
-        ours = measure(our_fits, field_model, 3, plots, ["rep"], ["id"], True).times(1 / 3)
-        peer, note = (
-            timed_r(setup, work, folder / "plots.csv"),
-            "the peer is given the correlations",
-        )
-        report(f"AR1 x AR1 and nugget, {len(plots)} plots", ours, "sommer", peer, note)
+        ours = measure(our_fits, field_model, 5, plots, ["rep"], ["id"], True).times(1 / 5)
+        for name, work in peers:
+            peer = timed_r(setup, work, folder / "plots.csv")
+            report(f"AR1 x AR1 and nugget, {len(plots)} plots", ours, name, peer)
     return None
 
 

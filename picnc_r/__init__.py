@@ -9,7 +9,7 @@ from importlib import import_module
 from picnc_r.core.errors import PicncError
 from picnc_r.registry import COMMANDS, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["PicncError", "__version__"]
 
 TYPE_CHECKING = False  # importing typing would slow `picnc --help`

@@ -44,7 +44,7 @@ from picnc_r.workflows.breeding.options import KernelOptions
 from picnc_r.workflows.breeding.records import Records
 from r_bridge.packages import aghmatrix_pedigree
 
-_LARGEST_DENSE_PEDIGREE = 3000  # individuals; beyond it the sparse equations are cheaper
+_LARGEST_DENSE_PEDIGREE = 1500  # individuals; beyond it the sparse equations are cheaper
 
 
 @dataclass(frozen=True, eq=False)

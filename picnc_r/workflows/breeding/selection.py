@@ -115,8 +115,8 @@ class Selection:
             self._design = "none"
         if self._design != "none" and study.analyses[0].model.is_sparse:
             raise PicncError(
-                "Crosses of lines need --genotypes, --kinship or a pedigree of at most a few "
-                "thousand. Drop --crosses and --top-parents."
+                "Crosses of lines need --genotypes, --kinship or a pedigree of at most 1,500 "
+                "individuals. Drop --crosses and --top-parents."
             )
 
     @cached_property
