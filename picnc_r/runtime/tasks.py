@@ -68,6 +68,10 @@ def local_workers(count: int, processes: bool) -> Iterator[Executor]:
         ) from None
     except BaseException:
         pool.shutdown(wait=True, kill_workers=True)
+        # These threads free the pool's locks as they end. An exit before that is told as a leak.
+        for thread in threading.enumerate():
+            if thread.name == "QueueFeederThread":
+                thread.join(1)
         raise
 
 

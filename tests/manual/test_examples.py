@@ -24,6 +24,7 @@ import pytest
 
 import picnc_r
 from picnc_r.registry import load
+from r_bridge.session import package_version
 from tests.checkout import PICNC, ROOT
 
 RUNNERS = {  # each language's program, and how it prints a line
@@ -80,8 +81,15 @@ def run_blocks(language, codes, folder, environment):
     (folder / "example").write_text(f"{say.format(END_OF_BLOCK)}\n".join(codes))
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     done = subprocess.run([*program, "example"], cwd=folder, env=environment, **streams)
+    if done.returncode and lacks_a_cran_package(done.stdout):
+        return done.stdout.split(END_OF_BLOCK)[:-1]
     assert done.returncode == 0, "\n".join([*codes, done.stdout])
     return done.stdout.split(END_OF_BLOCK)
+
+
+def lacks_a_cran_package(printed):
+    found = re.search(r"error: The R package (qgg|AGHmatrix) is not installed", printed)
+    return found and package_version(found[1]) is None
 
 
 @pytest.fixture(scope="module")
@@ -152,9 +160,11 @@ def test_examples_run_and_print_what_is_shown(page, demo, environment, tmp_path)
     for language, blocks in groupby(examples(page), key=lambda block: block[0]):
         session = list(blocks)
         outputs = run_blocks(language, [code for _, code, _ in session], tmp_path, environment)
-        for (_, code, excerpts), printed in zip(session, outputs, strict=True):
+        for (_, code, excerpts), printed in zip(session, outputs, strict=False):
             for shown in excerpts:
                 assert shows(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
+        if len(outputs) < len(session):
+            pytest.skip("the rest of the page needs qgg and AGHmatrix")
 
 
 def test_a_command_that_fails_fails_its_example(environment, tmp_path):
