@@ -93,7 +93,7 @@ def demonstrate_trial(folder: Path, common: Common) -> list[Result]:
     write_tsv(_plots(parents, rng), inputs / "plots.tsv")
     columns = {"id": "hybrid", "trait": "yield", "env": "trial", "design": ["rep", "set"]}
     means = blues(inputs / "plots.tsv", **columns, **common.into(folder / "blues"))
-    model = {"trait": "blue", "parents": ("line", "tester"), "dominance": True, "by": "condition"}
+    model = {"trait": "yield", "parents": ("line", "tester"), "dominance": True, "by": "condition"}
     validation = {"cv": ["cv1", "cv2-50", "cv2-25"], "repeats": 2, "cross_type": "tester"}
     files = folder / "blues" / "blues.tsv", inputs / "parents.tsv"
     return [means, met(*files, **model, **validation, **for_many_fits(common).into(folder / "met"))]
