@@ -122,7 +122,8 @@ def million(folder):
 def our_imputation(path, method):
     from picnc_r.io.genotypes.blocks import Block
     from picnc_r.io.genotypes.reading import read_genotypes
-    from picnc_r.workflows.breeding.markers import MarkerOptions, imputed
+    from picnc_r.workflows.breeding.imputation import imputed
+    from picnc_r.workflows.breeding.markers import MarkerOptions
 
     blocks = list(read_genotypes([path]).blocks)
     markers = pd.concat((block.markers for block in blocks), ignore_index=True)
@@ -133,7 +134,7 @@ def our_imputation(path, method):
     gapped = [(Block(whole.markers, np.where(hidden, np.nan, calls)), True)]
 
     def restored():
-        filled, _ = next(imputed(gapped, MarkerOptions(impute=method)))
+        filled, _ = next(imputed(gapped, method, MarkerOptions().window))
         return (filled.dosages == calls)[hidden].mean()
 
     restored()

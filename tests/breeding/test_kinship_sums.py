@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r.io.genotypes.blocks import Block, marker_table
 from picnc_r.methods.mixed.kinship import add_call_products, centred_call_products
-from picnc_r.workflows.breeding.markers import MarkerOptions, imputed
+from picnc_r.workflows.breeding.imputation import imputed
 from tests.breeding.helpers import ENGINES, dosage_table, options, vanraden, vitezica
 
 
@@ -67,7 +67,7 @@ def test_neighbours_do_not_depend_on_the_blocks(seed, reach, length):
     chrom = np.where(np.arange(90) < 70, "1", "2")
     whole = Block(marker_table(["m"] * 90, chrom=chrom), calls)
     blocks = [(whole.take(np.arange(90)[k : k + length]), True) for k in range(0, 90, length)]
-    found = np.vstack([block.dosages for block, _ in imputed(blocks, MarkerOptions(window=reach))])
+    found = np.vstack([block.dosages for block, _ in imputed(blocks, "neighbours", reach)])
     np.testing.assert_array_equal(found, nearest_neighbours(calls, chrom, reach))
 
 

@@ -11,7 +11,8 @@ from picnc_r.io.genotypes.alignment import AlignedCalls
 from picnc_r.io.genotypes.blocks import block_length
 from picnc_r.io.genotypes.packed import CallStore
 from picnc_r.runtime.tasks import on_threads
-from picnc_r.workflows.breeding.markers import FittedMarkers, fill_from_neighbours, map_order, modes
+from picnc_r.workflows.breeding.imputation import fill_from_neighbours, map_order, modes
+from picnc_r.workflows.breeding.markers import FittedMarkers
 
 _FEWEST_CALLS = 0.25  # of the markers: with fewer, neighbours are a guess and the mean is safer
 _CANDIDATES_A_TASK = 4096

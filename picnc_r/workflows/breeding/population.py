@@ -28,6 +28,12 @@ from picnc_r.methods.mixed.pedigree import Pedigree
 from picnc_r.methods.mixed.structures import Identity, Structure
 from picnc_r.runtime.costs import announce
 from picnc_r.runtime.engines import uses_r
+from picnc_r.workflows.breeding.imputation import (
+    UnsortedMarkers,
+    imputed,
+    in_map_order,
+    sorted_by_position,
+)
 from picnc_r.workflows.breeding.marker_weights import WeightedMarkers, WeightMatcher
 from picnc_r.workflows.breeding.markers import (
     FittedMarkers,
@@ -35,10 +41,6 @@ from picnc_r.workflows.breeding.markers import (
     MarkerStore,
     QualityControl,
     UncalledIndividuals,
-    UnsortedMarkers,
-    imputed,
-    in_map_order,
-    sorted_by_position,
 )
 from picnc_r.workflows.breeding.options import KernelOptions
 from picnc_r.workflows.breeding.records import Records
@@ -118,7 +120,7 @@ def from_genotypes(
         elif markers.impute == "neighbours":
             passed = in_map_order(passed)
         try:
-            complete = imputed(passed, markers)
+            complete = imputed(passed, markers.impute, markers.window)
             kept = MarkerStore(genotypes, markers) if records else None  # `kinship` needs none
             population = _summed(genotypes, complete, records, kernels, engine, kept, keep_dosages)
             return replace(population, quality=quality)
