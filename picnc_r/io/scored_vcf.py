@@ -50,9 +50,11 @@ def write_scored_vcf(vcf: Vcf, scores: pd.DataFrame, path: Path, *, whole: bool 
         for block, alleles, rows in blocks_with(scores.index.to_numpy()):
             lines = _with_scores(block, alleles, [column[rows] for column in values])
             pos = block.alleles.pos[block.alleles.number == 1]
-            kept = slice(None) if whole else np.unique(block.alleles.record[alleles])
-            places = np.arange(len(pos))[kept]
-            yield block.fields[0].take(places), pos[places], lines.take(places)
+            if whole:
+                yield block.fields[0], pos, lines
+            else:
+                kept = np.unique(block.alleles.record[alleles])
+                yield block.fields[0].take(kept), pos[kept], lines.take(kept)
 
     _write_indexed([*meta, *_INFO_LINES, titles], records, path)
 

@@ -103,7 +103,7 @@ def _analysed(
         fit, failure = fit_field(plots.unadjusted(), spatial, engine), error
     if protocol != "paper":
         outliers, fit = screened(fit, spatial, engine, drop_outliers)
-    listed = about.join(trial[2].y).loc[outliers.index.sort_values()].join(outliers)
+    listed = about.loc[outliers.index.sort_values()].join(trial[2].y).join(outliers)
     tables = {"outliers": listed.drop(columns="env"), **_tables(fit, about, protocol == "paper")}
     tables["environments"].insert(2, "outliers", len(listed))
     tables["environments"]["adjusted"] = failure is None

@@ -14,7 +14,7 @@ from picnc_r.io.table import Table, TableOptions
 from picnc_r.methods.forest.ensembles import TREES, TreeModel, tree_model
 from picnc_r.methods.mixed.engines import RemlEngine
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.kernels import gaussian_relationship
+from picnc_r.methods.mixed.kernels import Relationship, gaussian_relationship
 from picnc_r.methods.mixed.model import Term
 from picnc_r.results import MetResult
 from picnc_r.runtime.command import command
@@ -171,15 +171,12 @@ def _env_factors(table: Table, env: str, options: ValidationOptions) -> pd.DataF
     return pd.DataFrame({role: joint_labels(table, [column]) for role, column in columns.items()})
 
 
-def _terms(name: str, study: Study, analysis: Analysis, options: KernelOptions) -> Sequence[Term]:
+def _terms(name: str, rivals: Mapping[str, Relationship], analysis: Analysis) -> Sequence[Term]:
     """A rival has one kernel in place of the fitted model's, and the same line effects."""
     if name == "gblup":
         return analysis.model.terms
-    kernel = study.population.additive
-    if name == "gaussian":
-        kernel = gaussian_relationship(kernel, options.bandwidth)
     lines = [term for term in analysis.model.terms if term.source == LINE]
-    return terms_of({name: kernel}, with_interactions=True) + lines
+    return terms_of({name: rivals[name]}, with_interactions=True) + lines
 
 
 def _compared_models(
@@ -194,8 +191,11 @@ def _compared_models(
 ) -> list[ComparedModels]:
     """The models of each analysis. Trees are slow, so their cost is given before any fit."""
     halves, compared = marker_halves(study.population) if trees else None, []
+    rivals = {"additive": study.population.additive}
+    if "gaussian" in names:
+        rivals["gaussian"] = gaussian_relationship(rivals["additive"], kernels.bandwidth)
     for analysis in study.analyses:
-        models = {name: trees.get(name) or _terms(name, study, analysis, kernels) for name in names}
+        models = {name: trees.get(name) or _terms(name, rivals, analysis) for name in names}
         inputs = None if halves is None else TreeInputs.of(halves, analysis, env_factors)
         compared.append(ComparedModels(engine, structure, models, inputs))
     if inputs:
