@@ -4,7 +4,7 @@ y = X b + sum over terms of Z u + e. A term's effects have the covariance G x K,
 structure gives K among the levels of a factor, and `across` gives G among the environments.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -207,6 +207,9 @@ class Model:
 
     def with_terms(self, terms: Sequence[Term]) -> "Model":
         return replace(self, terms=terms)
+
+    def without(self, terms: Collection[Term]) -> "Model":
+        return self.with_terms([term for term in self.terms if term not in terms])
 
     @property
     def slopes(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from picnc_r.io.genotypes.alignment import AlignedCalls
 from picnc_r.io.genotypes.blocks import block_length
 from picnc_r.io.genotypes.packed import CallStore
 from picnc_r.runtime.tasks import on_threads
-from picnc_r.workflows.breeding.imputation import fill_from_neighbours, map_order, modes
+from picnc_r.workflows.breeding.imputation import fill_from_neighbours, map_order, with_modes
 from picnc_r.workflows.breeding.markers import FittedMarkers
 
 _FEWEST_CALLS = 0.25  # of the markers: with fewer, neighbours are a guess and the mean is safer
@@ -43,8 +43,7 @@ def imputed_calls(
         dosages = calls.dosages(order[flanked], np.arange(part.start, part.stop))
         inner = slice(block.start - flanked.start, block.stop - flanked.start)
         if method == "mode":
-            usual = modes(donors[inner]).astype(np.float32)[:, None]
-            filled = np.where(np.isnan(dosages[inner]), usual, dosages[inner])
+            filled = with_modes(dosages[inner], donors[inner])
         else:
             filled = _voted(donors, dosages, chromosomes[order[flanked]], inner, reach)
         if not wanting[part].all():

@@ -300,7 +300,7 @@ def _separable(plots: Plots, model: Model) -> Model:
             f"{plots.where}, the blocks {first_few(blocks)} are left out: they have one level, or "
             "only repeat the plots, the genotypes or another factor"
         )
-    return model.with_terms([term for term in model.terms if term not in repeats])
+    return model.without(repeats)
 
 
 def components(fit: Fit) -> list[tuple[str, float, float, bool]]:

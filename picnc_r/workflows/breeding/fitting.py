@@ -304,4 +304,4 @@ def _alone(model: Model) -> Model | None:
     repeats = inseparable_terms(model)
     if any(term.source != LINE for term in repeats):
         return None
-    return model.with_terms([term for term in model.terms if term not in repeats])
+    return model.without(repeats)

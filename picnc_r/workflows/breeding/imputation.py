@@ -100,11 +100,7 @@ def imputed(
             filled = with_means(block.dosages, block.dosages)
             yield Block(block.markers, filled), np.isnan(block.dosages)
         else:
-            usual = modes(block.dosages).astype(np.float32)[:, None]
-            yield (
-                Block(block.markers, np.where(np.isnan(block.dosages), usual, block.dosages)),
-                None,
-            )
+            yield Block(block.markers, with_modes(block.dosages, block.dosages)), None
 
 
 def with_means(dosages: np.ndarray, of_everyone: np.ndarray) -> np.ndarray:
@@ -112,10 +108,11 @@ def with_means(dosages: np.ndarray, of_everyone: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(dosages), means, dosages)
 
 
-def modes(dosages: np.ndarray) -> np.ndarray:
+def with_modes(dosages: np.ndarray, of_everyone: np.ndarray) -> np.ndarray:
     """The lowest of tied calls, as AGHmatrix chooses."""
-    calls = np.rint(dosages)
-    return np.argmax([(calls == call).sum(axis=1) for call in range(3)], axis=0)
+    calls = np.rint(of_everyone)
+    usual = np.argmax([(calls == call).sum(axis=1) for call in range(3)], axis=0)
+    return np.where(np.isnan(dosages), usual.astype(np.float32)[:, None], dosages)
 
 
 def _with_flanks(

@@ -197,14 +197,14 @@ def _with_separable_terms(model: Model, name: str) -> Model:
             f"{name}: no genotype has records in two environments, so genotypes cannot be told "
             "from error. Give --genotypes, --pedigree or --se."
         )
-    return model.with_terms([term for term in model.terms if term not in repeats])
+    return model.without(repeats)
 
 
 def with_separable_lines(model: Model) -> Model:
     """For a part of the records, in which the lines may no longer recur."""
     lines = [term for term in model.terms[1:] if term.source == LINE]
     repeats = set(lines) & set(inseparable_terms(model) if lines else ())
-    return model.with_terms([term for term in model.terms if term not in repeats])
+    return model.without(repeats)
 
 
 def _remedy(term: Term) -> str:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from picnc_r.io.files import constant_text, joined_text
 from picnc_r.methods.genome.choice import Choice
-from picnc_r.methods.genome.consequences import IN_FRAME, SPLICE_SITES
+from picnc_r.methods.genome.consequences import IN_FRAME
 from picnc_r.methods.genome.hgvs import UNKNOWN_PROTEIN
 from picnc_r.methods.genome.linkage import JOINT_PHASES
 from picnc_r.methods.homology.alignment import Alignment
@@ -27,7 +27,7 @@ from picnc_r.methods.proteins.amino_acids import (
 )
 from picnc_r.runtime.report import COLOURS, GREY, Section
 from picnc_r.workflows.constraint.annotation import Annotation
-from picnc_r.workflows.constraint.harm import HARMFUL, is_loss_of_function
+from picnc_r.workflows.constraint.harm import HARMFUL, is_loss_of_function, is_spared_splice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +54,7 @@ def evidence_in_words(table: pd.DataFrame, annotation: Annotation, is_paper: boo
     )
     kind, effects = words["consequence"], annotation.variants.effects.reindex(table.index)
     is_missense = (kind == "missense") & annotation.is_single
-    is_spared = kind.isin(SPLICE_SITES) & (effects["first"] == effects["end"])
+    is_spared = is_spared_splice(effects.assign(consequence=kind))
     is_loss, is_aligned = value["share_lost"].notna(), value["homologs"] > 0
     old, new = (RESIDUE_NUMBER[side].clip(max=GAP - 1) for side in annotation.mutations.residues)
     lost, gene_harm = (100 * value["share_lost"]).round(), value["gene_harm"].round(3)

@@ -28,7 +28,7 @@ from picnc_r.methods.genome.conservation import SiteClass
 from picnc_r.methods.genome.mutations import Mutations
 from picnc_r.methods.proteins.embedder import Embedder
 from picnc_r.methods.resampling import generator
-from picnc_r.runtime.costs import announce
+from picnc_r.runtime.costs import LONG_FOR_R_SECONDS, announce
 from picnc_r.runtime.tasks import on_threads, run_tasks
 from picnc_r.workflows.constraint.annotation import FeatureStore, feature_groups
 from picnc_r.workflows.constraint.options import Design, Forests
@@ -37,7 +37,6 @@ from picnc_r.workflows.constraint.sites import TrainingSites
 # --- Say what the long steps will cost before they start.
 
 _WORTH_A_WARNING_SECONDS = 120
-_LONG_FOR_RANGER_SECONDS = 300
 
 
 def announce_embedding(embedder: Embedder, *sets: Mutations) -> None:
@@ -61,7 +60,7 @@ def choose_engine(
     draws = design.tree_sites if design.sites == "all" else min(design.tree_sites, design.sites)
     rules = _rules(embedder, design, settings)
     slow, fast = (trees * e.seconds_a_tree(draws, rules) for e in (RangerForest(), FastForest()))
-    if engine == "auto" and design.protocol != "paper" and slow > _LONG_FOR_RANGER_SECONDS:
+    if engine == "auto" and design.protocol != "paper" and slow > LONG_FOR_R_SECONDS:
         why = (
             f"ranger would take about {journal.duration(slow)} of one core, against "
             f"{journal.duration(fast)}; --engine r insists on it"

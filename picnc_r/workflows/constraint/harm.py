@@ -185,6 +185,10 @@ def _local_log_odds(
     return np.where(is_missense, list(map(np.max, probed)), np.minimum(indel, whole))
 
 
+def is_spared_splice(spans: pd.DataFrame) -> pd.Series:
+    return spans["consequence"].isin(SPLICE_SITES) & (spans["first"] == spans["end"])
+
+
 def _part_lost(spans: pd.DataFrame, length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Its start and end, as shares of the protein's length.
 
@@ -192,7 +196,7 @@ def _part_lost(spans: pd.DataFrame, length: np.ndarray) -> tuple[np.ndarray, np.
     """
     first, end, added = (spans[name].to_numpy(float) for name in ("first", "end", "added"))
     start = np.minimum(first, length - np.minimum(added, _DISPENSABLE_SHARE * length))
-    is_spared = spans["consequence"].isin(SPLICE_SITES).to_numpy() & (first == end)
+    is_spared = is_spared_splice(spans).to_numpy()
     return (
         np.where(is_spared, 1 - _SPARED_SPLICE_SHARE, start / length),
         np.where(is_spared, 1, end / length),
