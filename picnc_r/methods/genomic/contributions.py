@@ -46,6 +46,13 @@ def optimal_contributions(merits: np.ndarray, coancestry: np.ndarray, limit: flo
     return (found / found.sum()).clip(0, _MOST)
 
 
+def require_reachable(coancestry: np.ndarray, limit: float) -> None:
+    """Refuse a limit that no mix of the parents meets. Equal shares meet almost any, and only if
+    they fail is there anything to solve."""
+    if coancestry.mean() > limit:
+        optimal_contributions(np.zeros(len(coancestry)), coancestry, limit)
+
+
 def _solved(
     merits: np.ndarray, coancestry: np.ndarray, limit: float
 ) -> tuple[np.ndarray, float, float]:

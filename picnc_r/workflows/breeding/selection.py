@@ -12,7 +12,7 @@ from picnc_r.core import log
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import AtLeast, Source
 from picnc_r.io.genetic_map import read_map
-from picnc_r.methods.genomic.contributions import optimal_contributions
+from picnc_r.methods.genomic.contributions import require_reachable
 from picnc_r.methods.genomic.crosses import Crossing, CrossPlan
 from picnc_r.methods.genomic.index import Goal, index_table
 from picnc_r.methods.genomic.kernel import Kernel
@@ -156,9 +156,8 @@ class Selection:
             )
         if design != "none":
             self._plan = self._plan.suited(self._parents, population.ploidy)
-        if design != "none" and crossing.coancestry:  # is it within reach?
-            coancestry = self._parents.kinship / population.ploidy
-            optimal_contributions(np.zeros(len(coancestry)), coancestry, crossing.coancestry)
+        if design != "none" and crossing.coancestry:
+            require_reachable(self._parents.kinship / population.ploidy, crossing.coancestry)
         tested = np.concatenate([analysis.model.individual for analysis in study.analyses])
         self._design, self._available = design, self._parents.available(tested)
 
