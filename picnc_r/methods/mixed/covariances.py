@@ -13,7 +13,7 @@ from picnc_r.methods.mixed.dense import (
 )
 from picnc_r.methods.mixed.forms import Same
 from picnc_r.methods.mixed.model import Model, Point, Term
-from picnc_r.methods.mixed.structures import Structure
+from picnc_r.methods.mixed.structures import Kinship, Structure
 
 # --- The likelihood from any such solver.
 
@@ -104,10 +104,18 @@ def axes_of(structure: Structure, levels: np.ndarray, keep: bool = True) -> tupl
     """The eigenvalues and eigenvectors among these levels. `keep` saves them for a later call."""
     last = _last_axes.get(structure)
     if last is None or not np.array_equal(last[0], levels):
-        last = (levels, *np.linalg.eigh(structure.among(levels).matrix))
+        last = (levels, *_eigenvectors(structure, levels))
         if keep:
             _last_axes[structure] = last
     return last[1:]
+
+
+def _eigenvectors(structure: Structure, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the rising eigenvalues first. A factor of low rank gives both far sooner."""
+    if not isinstance(structure, Kinship) or structure.factor is None:
+        return np.linalg.eigh(structure.among(levels).matrix)
+    vectors, roots, _ = np.linalg.svd(structure.factor[levels])
+    return np.pad(roots**2, (0, len(levels) - len(roots)))[::-1], vectors[:, ::-1].copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +142,19 @@ class Spectral(Covariance):
         origin, fixed = model.fixed.origin(model.y), model.fixed.dense()
         y = vectors.T @ (model.y - fixed @ origin)
         return cls(vectors.T, values.clip(0), y, vectors.T @ fixed, origin)
+
+    @classmethod
+    def beside_low_rank(cls, model: Model) -> "Spectral | None":
+        """For a kernel and then one of low rank, such as large effects, if the model is that."""
+        if len(model.terms) != 2:
+            return None
+        first, second = (model.with_terms([term]) for term in model.terms)
+        term, structure = model.terms[1], model.terms[1].structure
+        if not isinstance(structure, Kinship) or structure.factor is None:
+            return None
+        if not (cls.suits(first) and cls.suits(second)):
+            return None
+        return cls.of(first).with_factor(structure.factor[model.levels(term)])
 
     def restored(
         self, theta: np.ndarray, effects: np.ndarray, py: np.ndarray

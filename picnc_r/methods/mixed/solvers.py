@@ -46,6 +46,8 @@ def likelihood_of(model: Model) -> Likelihood:
 
         if Spectral.suits(model):
             return Spectral.of(model)
+        if beside := Spectral.beside_low_rank(model):
+            return beside
     if not model.is_sparse and model.is_table and model.envs > 1:
         from picnc_r.methods.mixed.rotated import Rotated
 
