@@ -58,7 +58,8 @@ bounded_step <- function(state, lower) {
   for (attempt in seq_len(20 * length(room))) {
     target <- ifelse(held, room, 0)
     pull <- state$score - drop(state$information %*% target)
-    if (!all(held)) target[!held] <- solve(state$information[!held, !held], pull[!held])
+    # Beside a residual near zero the scales differ so widely that solve() would refuse.
+    if (!all(held)) target[!held] <- solve(state$information[!held, !held], pull[!held], tol = 0)
     beyond <- which(target < room)
     if (length(beyond)) {
       shares <- ((room - step) / (target - step))[beyond]

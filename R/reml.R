@@ -21,7 +21,8 @@ picnc_greml <- function(y, kernels, x = NULL, start = NULL, uncorrected = TRUE) 
   at_boundary <- stats::setNames(found$theta <= lower_bounds(found$theta) + 1e-12, labels)
   covariance <- matrix(NA_real_, length(labels), length(labels), dimnames = list(labels, labels))
   free <- !at_boundary
-  covariance[free, free] <- solve(found$information[free, free]) * outer(back, back)[free, free]
+  inverse <- solve(found$information[free, free], tol = 0)
+  covariance[free, free] <- inverse * outer(back, back)[free, free]
   py <- stats::setNames(found$py / sqrt(unit), names(data$y))
   effects <- stats::setNames(found$effects * sqrt(unit), colnames(data$x))
   list(
@@ -61,7 +62,8 @@ reml_data <- function(y, kernels, x) {
   if (sum(residuals^2) <= 1e-20 * sum(data$y^2)) {
     stop("`y` does not vary beyond `x`.", call. = FALSE)
   }
-  images <- cbind(vapply(data$kernels, function(k) drop(k %*% residuals), residuals), residuals)
+  probe <- qr.resid(design, sin(seq_along(residuals)^2))
+  images <- cbind(vapply(data$kernels, function(k) drop(k %*% probe), probe), probe)
   if (qr(qr.resid(design, images), tol = 1e-6)$rank < ncol(images)) {
     stop("A kernel duplicates others, or the residual. Drop it.", call. = FALSE)
   }

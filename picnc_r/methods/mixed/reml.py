@@ -60,7 +60,7 @@ def reml(
         with suppress(NoConvergenceError):
             other = maximise(likelihood, bounds, nudged, tolerance)
             point, theta = other if other[0].loglik > point.loglik else (point, theta)
-    for _ in range(2):
+    for _ in range(2 if model.is_sparse else 1):  # a dense V would have no digits left
         if finer := bounds.on_finer_scale(point, theta):
             with suppress(NoConvergenceError, np.linalg.LinAlgError):
                 other = maximise(likelihood, finer, finer.start, tolerance)
