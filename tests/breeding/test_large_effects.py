@@ -1,12 +1,22 @@
 """Large effects, learned weights, and covariates that belong to the genotype."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import picnc_r
 from picnc_r import PicncError
+from picnc_r.methods.genomic.large_effects import LargeEffects
+from picnc_r.methods.genomic.learned import emphasis, learned_kernels
+from picnc_r.methods.genomic.panel import Panel
+from picnc_r.methods.genomic.population import Population
 from picnc_r.methods.genomic.single_effects import susie
+from picnc_r.methods.genomic.study import Observations, set_up
+from picnc_r.methods.mixed.covariances import Dense, Spectral
+from picnc_r.methods.mixed.reml import reml
+from picnc_r.methods.mixed.solvers import likelihood_of
 from tests.breeding.helpers import ENGINES, dosage_table, hybrid_trial, options
 from tests.support import need_r
 
@@ -55,6 +65,46 @@ def test_a_major_gene_is_mapped_and_reaches_predict(engine):
     assert fit.marker_effects["effect"][7] == pytest.approx(1.5, abs=0.3)
     assert np.isnan(fit.tests.set_index("term")["p"]["large"])
     assert accuracy(found, values) > accuracy(predicted(records_of(values))[1], values) + 0.2
+
+
+@pytest.mark.parametrize("with_kinship", [True, False])
+def test_large_effects_are_fitted_through_their_low_rank(with_kinship):
+    population = Population.of_panel(Panel.of(DOSAGES))
+    y = POLYGENES + CENTRED[:, [7, 40]] @ [1.5, 0.9] + NOISE
+    (analysis,) = set_up(population, [Observations.of(np.where(DOSAGES[:, 0], np.nan, y))]).analyses
+    model = LargeEffects(population.panel).extended(analysis.model)
+    model = model if with_kinship else model.without(analysis.model.terms)
+    assert model.terms[-1].name == "large"
+    assert isinstance(likelihood_of(model), Spectral)
+    quick, plain = reml(model), reml(model, likelihood=Dense(model))
+    for name in ("theta", "loglik", "py", "effects"):
+        np.testing.assert_allclose(getattr(quick, name), getattr(plain, name), atol=1e-6)
+
+
+@ENGINES
+def test_a_mendelian_trait_is_predicted_from_its_gene(engine):
+    fit, found = predicted(records_of(DOSAGES[:, 8] - NOISE), large_effects=True, **options(engine))
+    assert list(fit.tables["loci"]["marker"]) == ["m8"]
+    np.testing.assert_allclose(found, DOSAGES[SEEN:, 8], atol=0.01)
+
+
+def test_scores_choose_between_markers_that_the_records_cannot_tell_apart():
+    population = Population.of_panel(Panel.of(np.c_[DOSAGES, DOSAGES[:, 7]]))
+    scores = np.r_[np.full(MARKERS, 0.2), 1.0]
+    population = replace(population, scores=pd.DataFrame({"harm": scores}))
+    (analysis,) = set_up(population, [Observations.of(POLYGENES + CENTRED[:, 7] + NOISE)]).analyses
+    loci = LargeEffects(population.panel, emphasis(population, "harm")).search(analysis.model)
+    prior = 1 / len(scores) + scores**4 / np.sum(scores**4)
+    share = prior[MARKERS] / (prior[MARKERS] + prior[7])
+    assert loci.table()["probability"][MARKERS] == pytest.approx(share, abs=1e-4)
+
+
+def test_the_best_scores_take_half_of_the_weighted_kernel_and_a_zero_none():
+    scores = pd.DataFrame({"harm": np.r_[1, 0, np.full(MARKERS - 2, 1e-3)]})
+    population = replace(Population.of_panel(Panel.of(DOSAGES)), scores=scores)
+    p = population.panel.frequencies
+    variances = learned_kernels(population, "harm")[0].weights * p * (1 - p)
+    np.testing.assert_allclose(variances[:2] / variances.sum(), [0.5, 0], atol=3e-3)
 
 
 def test_markers_are_screened_without_losing_a_locus(monkeypatch):

@@ -19,13 +19,14 @@ from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.mixed.dense import submatrix
 from picnc_r.methods.mixed.design import Design
 from picnc_r.methods.mixed.engines import FastReml, RemlEngine
-from picnc_r.methods.mixed.equations import inseparable_terms
+from picnc_r.methods.mixed.equations import inseparable_terms, least_squares_residuals
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.model import Model, Term
 
 _LEAST_EVIDENCE = 2.0  # log Bayes factor
 _NEGLIGIBLE = 1e-6  # probability
 _MOST_ROUNDS, _SETTLED = 3, 0.1  # of the genetic variance
+_EXPLAINED = 1e-6  # of the trait's variance is left
 _ALL_UP_TO, _SHORTLIST, _PROBES = 4000, 1500, 24
 _FEWEST_COPIES = 6  # of the rarer allele
 _FARTHEST, _PULLS = 3, 6  # studentised residual, and the half steps towards it
@@ -102,8 +103,8 @@ class LargeEffects:
 
     Args:
         panel: With its calls imputed.
-        emphasis: For each marker, from `learned.emphasis`. Half of the prior is spread by it, and
-            half evenly. Without it, all is spread evenly.
+        emphasis: For each marker, from `learned.emphasis`. Half of the prior is spread by its
+            square, and half evenly. Without it, all is spread evenly.
         most: How many effects there may be.
     """
 
@@ -114,7 +115,9 @@ class LargeEffects:
     @cached_property
     def _prior(self) -> np.ndarray:
         even = np.full(len(self.panel.markers), 1 / len(self.panel.markers))
-        return even if self.emphasis is None else (even + self.emphasis / self.emphasis.sum()) / 2
+        if self.emphasis is None:
+            return even
+        return (even + self.emphasis**2 / np.sum(self.emphasis**2)) / 2
 
     @cached_property
     def _name_ranks(self) -> np.ndarray:
@@ -127,6 +130,7 @@ class LargeEffects:
         tested, place = np.unique(model.individual, return_inverse=True)
         z, fit = Design.of_factor(place, len(tested)), FastReml().fit(model)
         rows, values = np.empty(0, int), np.zeros(len(tested))
+        whole = least_squares_residuals(model, model.y[:, None]).var()
         for following in range(_MOST_ROUNDS - 1, -1, -1):
             precision = fit.precision_of(z)
             left = _without_outliers(z.transposed_times(fit.py[:, None])[:, 0], precision)
@@ -144,7 +148,10 @@ class LargeEffects:
             if not (following and len(effects.evidence)):
                 break
             values, before = effects.sizes @ x, fit.theta
-            fit = FastReml().fit(replace(model, y=model.y - values[place]), start=before)
+            rest = replace(model, y=model.y - values[place])
+            if least_squares_residuals(model, rest.y[:, None]).var() < _EXPLAINED * whole:
+                break  # a Mendelian trait leaves only rounding to fit
+            fit = FastReml().fit(rest, start=before)
             if np.abs(fit.theta - before).sum() < _SETTLED * np.abs(before[:-1]).sum():
                 break
         return Loci(self.panel, rows, effects, fit.theta)

@@ -129,11 +129,19 @@ class FixedMarkers(Load):
 
 
 def emphasis(population: Population, score: str) -> np.ndarray:
-    """For each marker, the square of that score as a share of the highest, or 0 without one."""
+    """The size that each marker's effect is expected to have: the square of that score as a share
+    of the highest, or 0 without one. What stands for an effect's variance takes its square."""
     assert population.panel and population.scores is not None
-    weights, scores = np.zeros(len(population.panel.markers)), population.scores[score]
-    weights[scores.index] = (scores.fillna(0) / scores.max()) ** 2
-    return weights
+    sizes, scores = np.zeros(len(population.panel.markers)), population.scores[score]
+    sizes[scores.index] = (scores.fillna(0) / scores.max()) ** 2
+    return sizes
+
+
+def _hedged(weights: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """With half of the kernel's variance spread evenly over the markers that have a weight. A few
+    hundred records may by chance favour a score of noise, which then does less harm."""
+    variances = (p * (1 - p)).clip(1e-12)
+    return np.sum([half / (half @ variances) for half in (weights, weights > 0)], axis=0)
 
 
 def learned_kernels(population: Population, score: str) -> list[Kernel]:
@@ -144,14 +152,14 @@ def learned_kernels(population: Population, score: str) -> list[Kernel]:
             the harmful one, the rarer is taken.
         score: The column to use.
     """
-    panel, weights = population.panel, emphasis(population, score)
+    panel, sizes = population.panel, emphasis(population, score)
     assert panel
     sides = np.sign(0.5 - panel.frequencies)
     if population.annotations is not None:
         known = population.annotations["side"].dropna()
         sides[known.index] = known
-    loads = {Load: weights * sides}
+    loads = {Load: sizes * sides}
     if panel.subjects.parents is not None or panel.heterozygosity > _INBRED:
-        loads[HomozygousLoad] = weights
+        loads[HomozygousLoad] = sizes
     scaled = (kind(panel, coefficients).standardised() for kind, coefficients in loads.items())
-    return [Smooth(panel, weights), *filter(None, scaled)]
+    return [Smooth(panel, _hedged(sizes**2, panel.frequencies)), *filter(None, scaled)]

@@ -147,8 +147,9 @@ learned_kernels <- function(population, scores) {
     if (spread > 1e-9) kernel_of(population, coefficients / spread)
   }
   is_outbred <- !is.null(population$parents) || mean(abs(population$dosages[!population$unknown] - 1) < 1 - 1 / population$ploidy) > 0.05
+  half <- function(weights) weights / sum(weights * pmax(frequencies(population) * (1 - frequencies(population)), 1e-12))
   Filter(length, list(
-    weighted = weighted_kernel(population, harm, 0), load = scaled(load_kernel, harm * side),
+    weighted = weighted_kernel(population, half(harm^2) + half(harm > 0), 0), load = scaled(load_kernel, harm * side),
     homozygous_load = if (is_outbred) scaled(homozygous_load_kernel, harm)
   ))
 }

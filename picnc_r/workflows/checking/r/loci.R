@@ -5,7 +5,7 @@
 single_effects <- function(trial, effects, study) {
   p <- frequencies(study)
   harm <- if (is.null(study$percentile) && !is.null(study$weights)) replace(study$weights, is.na(study$weights), 0)^2 else 1 + 0 * p
-  prior <- (1 / length(p) + proportions(harm)) / 2 * (2 * pmin(p, 1 - p) * length(study$ids) > 6 - 1e-6)
+  prior <- (1 / length(p) + proportions(harm^2)) / 2 * (2 * pmin(p, 1 - p) * length(study$ids) > 6 - 1e-6)
   z <- indicators(trial$records$who)
   x <- of_subjects(study, study$dosages)[unique(trial$records$who), , drop = FALSE]
   y <- trial$records$y
@@ -17,6 +17,7 @@ single_effects <- function(trial, effects, study) {
     if (round == 3 || !any(found$alpha > 0)) break
     values <- drop(x %*% rowSums(found$alpha * found$means))
     trial$records$y <- y - drop(z %*% values)
+    if (stats::var(trial$records$y) < 1e-6 * stats::var(y)) break # a Mendelian trait
     before <- fit$theta
     fit <- fit_trial(trial, effects)
     if (sum(abs(fit$theta - before)) < 0.1 * sum(utils::head(before, -1))) break
