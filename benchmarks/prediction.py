@@ -1,13 +1,14 @@
 """What learned weights and large effects gain over plain GBLUP, on real data.
 
 `python -m benchmarks.prediction PART...` runs the functions below by their names.
-The yeast parts first score the variants, which takes some minutes.
+The yeast parts first score the variants, and `isolates` takes a quarter of an hour.
 """
 
 import subprocess
 import sys
 import time
 import warnings
+from collections import defaultdict
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +33,7 @@ from picnc_r.workflows.breeding.markers import MarkerOptions
 from tests.checkout import DATA, PICNC
 
 YEAST, BREEDING = DATA / "yeast_traits", DATA / "breeding"
+SHUFFLES, DRAWS = 8, 8
 
 
 def yeast_scores(folder, vcf):
@@ -55,29 +57,67 @@ def segregants(folder):
 def scored(genotypes, scores):
     panel = MarkerOptions().panel([genotypes])
     weights, about = matched_weights(*read_weights(scores, ["harm"]), panel)
-    weights["shuffled"] = np.random.default_rng(1).permutation(weights["harm"])
+    for seed in range(1, SHUFFLES + 1):  # each marker keeps its harmful allele
+        weights[f"shuffle {seed}"] = np.random.default_rng(seed).permutation(weights["harm"])
     return replace(Population.of_panel(panel), scores=weights, annotations=about)
 
 
-def compare(name, population, records, traits, holdouts):
-    """`traits` are by score. Each gain is in the mean r within folds."""
-    engine, gains, plain = FastReml(), Gains(population.ids, 1), []
-    models = {score: LearnedWeights(population, score, engine) for score in traits}
-    for trait in dict.fromkeys(trait for each in traits.values() for trait in each):
-        y = records[trait].reindex(population.ids).to_numpy(float)
-        (analysis,) = set_up(population, [Observations.of(y, trait)]).analyses
-        folds = [replace(fold, validation=name) for fold in holdouts.folds(analysis, population)]
-        base = [fold.split.predict(engine.fit(fold.split.training)) for fold in folds]
-        plain.append(accuracies(analysis.model.y, folds, base)["r_within"][0])
-        rivals = {
-            (s, "learned"): [models[s](fold.split) for fold in folds]
-            for s in traits
-            if trait in traits[s]
-        }
-        gains.add(analysis, folds, base, rivals)
-    print(f"{name}: plain GBLUP {np.mean(plain):.3f} over {len(plain)} traits")
-    table = gains.table()[["weights", "trait", "gain_within", "se_within"]]
-    print(table.round(4).to_string(), flush=True)
+def held_out(population, records, holdouts, traits_of):
+    """For each trait: its analysis, its folds, and their predictions by GBLUP and by each score
+    that has it among its `traits_of`."""
+    values = records.reindex(population.ids).astype(float)
+    seen = [Observations.of(y.to_numpy(), trait) for trait, y in values.items()]
+    engine, found = FastReml(), {}
+    for trait, analysis in zip(values, set_up(population, seen).analyses, strict=True):
+        folds = [replace(fold, validation="") for fold in holdouts.folds(analysis, population)]
+        found[trait] = analysis, folds, defaultdict(list)
+    for score, traits in {"plain": list(found), **traits_of}.items():
+        model = None if score == "plain" else LearnedWeights(population, score, engine)
+        for k in range(len(folds)):  # a fold's traits share its eigenvectors
+            for _, own, predicted in map(found.get, traits):
+                split = own[k].split
+                predicted[score].append(
+                    model(split) if model else split.predict(engine.fit(split.training))
+                )
+    return list(found.values())
+
+
+def within_folds(traits):
+    """Traits by models: the mean r, from `held_out`."""
+    return pd.DataFrame(
+        {name: accuracies(a.model.y, folds, p)["r_within"][0] for name, p in predicted.items()}
+        for a, folds, predicted in traits
+    )
+
+
+def beside_shuffles(name, population, records, holdouts):
+    """Each trait has two of the shuffles. The error of the lead over them adds that of the
+    individuals, which is paired, to that of the shuffles.
+
+    The model's settings were chosen on the odd-numbered traits, so the others are given apart.
+    """
+    turns, shuffles = np.arange(records.shape[1]) // 2 % (SHUFFLES // 2), {}
+    for k, shuffle in enumerate(population.scores.columns[1:]):
+        shuffles[shuffle] = records.columns[turns == k // 2]
+    traits = held_out(population, records, holdouts, {"harm": records.columns, **shuffles})
+    for part, chosen in {"all": traits, "odd": traits[::2], "even": traits[1::2]}.items():
+        r, gains = within_folds(chosen), Gains(population.ids, 1)
+        for analysis, folds, predicted in chosen:
+            for rival in predicted.keys() - {"harm"}:
+                real = {("harm", rival.split()[0]): predicted["harm"]}
+                gains.add(analysis, folds, predicted[rival], real)
+        errors = gains.table().groupby("model")["se_within"].first()
+        gain, leads = (r["harm"] - r["plain"]).mean(), r[list(shuffles)].rsub(r["harm"], axis=0)
+        lead = leads.mean(axis=1).mean()
+        # Two shuffles share their traits, so they differ only by chance.
+        chance = np.mean(np.diff(leads.mean())[::2] ** 2) / 2 / SHUFFLES
+        print(
+            f"{name}, {part} traits: GBLUP {r['plain'].mean():.3f}; "
+            f"gain {gain:.4f} (SE {errors['plain']:.4f}); shuffled {gain - lead:.4f}; "
+            f"lead {lead:.4f} (SE {np.sqrt(errors['shuffle'] ** 2 + chance):.4f}), "
+            f"by shuffle {leads.mean().round(3).tolist()}",
+            flush=True,
+        )
 
 
 def blank(population):
@@ -88,7 +128,7 @@ def pair(folder):
     """Each cross predicts the other."""
     population, records, traits = segregants(folder)
     holdouts = Holdouts(None, blank(population), records["cross"].to_numpy(object))
-    compare("Pair", population, records, {"harm": traits, "shuffled": traits}, holdouts)
+    beside_shuffles("Pair", population, records[traits], holdouts)
 
 
 def isolates(folder):
@@ -98,7 +138,7 @@ def isolates(folder):
     records = pd.read_csv(YEAST / "isolates/phenotypes.tsv.gz", sep="\t", index_col="id")
     groups, traits = records["group"].reindex(population.ids).fillna(""), list(records)[2:]
     holdouts = Holdouts("group", groups.to_numpy(object), blank(population))
-    compare("Isolates", population, records, {"harm": traits, "shuffled": traits}, holdouts)
+    beside_shuffles("Isolates", population, records[traits], holdouts)
 
 
 def causes(folder):
@@ -121,7 +161,7 @@ def causes(folder):
 
 
 def polygenic(_):
-    """Scores of noise, with half of the individuals predicted from the other half."""
+    """Random halves predict each other, with scores of noise. Each draw has both afresh."""
     soy = pd.read_csv(BREEDING / "soynam_12_families/plots.csv.gz").query("role == 'line'")
     traits = ["yield", "height", "R8", "protein"]
     soy = (
@@ -140,21 +180,23 @@ def polygenic(_):
         "NAM": ("nam_hybrids/dosages.tsv.gz", nam[["DTS", "PH", "GY_adjusted"]]),
     }
     for name, (file, records) in sets.items():
-        panel, rng = (
-            MarkerOptions().panel([BREEDING / file], set(records.index)),
-            np.random.default_rng(1),
-        )
-        population = replace(
-            Population.of_panel(panel),
-            scores=pd.DataFrame({"noise": rng.random(len(panel.markers))}),
-        )
-        halves = rng.permutation(np.resize(["a", "b"], len(panel.ids))).astype(object)
-        compare(
-            name,
-            population,
-            records,
-            {"noise": list(records)},
-            Holdouts("half", halves, blank(population)),
+        panel, draws = MarkerOptions().panel([BREEDING / file], set(records.index)), []
+        population = Population.of_panel(panel)
+        for rng in map(np.random.default_rng, range(1, DRAWS + 1)):
+            noisy = replace(
+                population, scores=pd.DataFrame({"noise": rng.random(len(panel.markers))})
+            )
+            halves = rng.permutation(np.resize(["a", "b"], len(panel.ids))).astype(object)
+            holdouts = Holdouts("half", halves, blank(population))
+            draws.append(
+                within_folds(held_out(noisy, records, holdouts, {"noise": list(records)})).mean()
+            )
+        r = pd.DataFrame(draws)
+        gains = r["noise"] - r["plain"]
+        print(
+            f"{name}: GBLUP {r['plain'].mean():.3f}; gain {gains.mean():.4f} "
+            f"(SE {gains.sem():.4f}) {gains.round(4).tolist()}",
+            flush=True,
         )
 
 
@@ -221,16 +263,31 @@ def susie(folder):
     ratio = seconds / (time.process_time() - start)
     apart = np.abs(ours - theirs).max()
     print(f"susieR: probabilities differ by {apart:.0e}; {ratio:.1f} times as fast")
-    population, held = Population.of_panel(Panel.of(calls)), []
+    simulate_sets("Mice", Population.of_panel(Panel.of(calls)), np.arange(len(z)), rng)
+
+
+def simulate_sets(name, population, who, rng, prior=None):
+    """How often a credible set holds one of three causes, drawn at random beside polygenes."""
+    x = population.panel.calls.dosages(np.arange(len(population.panel.markers)), who).T
+    varying, held = np.flatnonzero(x.std(axis=0) > 0), []
+    z = (x[:, varying] - x[:, varying].mean(axis=0)) / x[:, varying].std(axis=0)
     for _ in range(40):
-        true = rng.choice(z.shape[1], 3, replace=False)
-        y = z[:, true] @ rng.normal(0, 0.35, 3) + z @ rng.normal(
-            0, (0.3 / z.shape[1]) ** 0.5, z.shape[1]
-        )
-        (analysis,) = set_up(population, [Observations.of(y + rng.normal(0, 0.7, len(y)))]).analyses
-        loci = LargeEffects(population.panel).search(analysis.model).table()
-        held += [rows.index.isin(true).any() for _, rows in loci.groupby("locus")]
-    print(f"Beside a kinship, {sum(held)} of {len(held)} credible sets hold a cause")
+        true, y = rng.choice(len(varying), 3, replace=False), np.full(len(population.ids), np.nan)
+        y[who] = z[:, true] @ rng.normal(0, 0.35, 3)
+        y[who] += z @ rng.normal(0, (0.3 / len(varying)) ** 0.5, len(varying)).astype(z.dtype)
+        y[who] += rng.normal(0, 0.7, len(who))
+        (analysis,) = set_up(population, [Observations.of(y)]).analyses
+        loci = LargeEffects(population.panel, prior).search(analysis.model).table()
+        held += [rows.index.isin(varying[true]).any() for _, rows in loci.groupby("locus")]
+    print(f"{name}: {sum(held)} of {len(held)} credible sets hold a cause", flush=True)
+
+
+def sets(folder):
+    """The same in BY x RM. The simulated causes ignore the scores, which can then only mislead."""
+    population, records, _ = segregants(folder)
+    who = np.flatnonzero(records["cross"] == "A")
+    for name, prior in {"Without scores": None, "With": emphasis(population, "harm")}.items():
+        simulate_sets(name, population, who, np.random.default_rng(1), prior)
 
 
 def nam(_):
@@ -242,4 +299,4 @@ def nam(_):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", picnc_r.PicncWarning)
-    run_parts([pair, isolates, causes, polygenic, mice, susie, nam], sys.argv[1:])
+    run_parts([pair, isolates, causes, polygenic, mice, susie, sets, nam], sys.argv[1:])
