@@ -209,7 +209,8 @@ tidy.picnc_lmm <- function(x, effects = c("fixed", "ran_pars"), conf.int = FALSE
       kind <- ifelse(is.na(variance), "cor", ifelse(is_pair, "cov", "var"))
       name <- paste0(ifelse(effect %in% c(NA, ""), "Observation", effect), ifelse(is_pair, paste0(".", other), ""))
       data.frame(group = component, term = paste0(kind, "__", name),
-                 estimate = ifelse(is.na(variance), correlation, variance), std.error = se)
+                 estimate = ifelse(is.na(variance), correlation, variance), std.error = se,
+                 conf.low = if (conf.level == 0.95) lower else NA, conf.high = if (conf.level == 0.95) upper else NA)
     }),
     ran_vals = stats::setNames(x$random_effects, c("group", "level", "term", "estimate", "std.error"))
   )[effects]

@@ -167,6 +167,6 @@ def main():
     for design in ((4, 2, 1.0), (8, 1, 1.0), (12, 3, 0.3)):
         bayes(np.random.default_rng(1), *design)
     for lines, features in product((2, 4), (10, 30, 200)) if package_version("limma") else ():
-        classes(np.random.default_rng(1), lines, features)
+        classes(np.random.default_rng(1), lines, features, 800 if features > 100 else 200)
     for lines, made in ((4, 1.0), (10, 0.4)):
         predictions(np.random.default_rng(1), lines, made)

@@ -5,26 +5,27 @@ each run.
 """
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 import picnc_r
-from benchmarks.calibration import coverage, null_p
+from benchmarks.calibration import as_stated, coverage, null_p
 from picnc_r.methods.resampling import correlation
 
 QUIET = {"engine": "fast", "threads": 1, "quiet": True}
 CHROMOSOMES, MARKERS, NEW, RUNS, TRAITS = 10, 400, 100, 5, 40
 
 
-def families(rng, count, founders=8):
-    """Doubled haploids of random crosses, with 1.5 crossovers a chromosome."""
+def families(rng, count, founders=8, crossovers=1.5):
+    """Doubled haploids of random crosses, with so many crossovers a chromosome."""
     haplotypes = rng.binomial(1, rng.uniform(0.2, 0.8, MARKERS), (founders, MARKERS))
     crosses = np.array([rng.choice(founders, 2, replace=False) for _ in range(founders)])
     family, length = np.arange(count) % founders, MARKERS // CHROMOSOMES
     switches = rng.random((count, MARKERS)) < np.where(
-        np.arange(MARKERS) % length, 1.5 / length, 0.5
+        np.arange(MARKERS) % length, crossovers / length, 0.5
     )
     origin = np.take_along_axis(crosses[family], switches.cumsum(axis=1) % 2, axis=1)
     return 2.0 * np.take_along_axis(haplotypes, origin, axis=0), family
@@ -118,11 +119,7 @@ def lines(rng, size, h2, missing):
 
 def reliability(command, what, design, rows):
     stated, shared, *own = np.mean(rows, axis=0)
-    realised = shared**2 / np.prod(own)
-    cells = [f"`{command}`", what, design, len(rows), f"{stated:.2f} for {realised:.2f} realised"]
-    print(
-        "|", " | ".join(map(str, [*cells, "yes" if abs(stated - realised) < 0.06 else "NO"])), "|"
-    )
+    as_stated(command, what, design, len(rows), stated, shared**2 / np.prod(own), 0.06)
 
 
 def hybrids(rng, size, d2):
@@ -146,12 +143,23 @@ def hybrids(rng, size, d2):
     crosses = fit.crosses.merge(truth).query("not tested")
     crosses["value"] += crosses["trait"].map(fit.predictions.groupby("trait")["predicted"].mean())
     crosses["held"] = (crosses["predicted"] - crosses["value"]).abs() <= 1.96 * crosses["se"]
-    return {("gblup", "Untested cross", coverage): crosses.groupby("trait")["held"].mean()}
+    abilities = fit.combining_abilities
+    # A parent passes on half of what its own additive value has beyond its pool's mean.
+    sizes = np.linalg.lstsq(a + b - 2 * p, additive)[0]
+    uses = np.bincount(pairs[:size].ravel(), minlength=23)
+    own, pool = parents @ sizes / 2, 1 * (np.arange(23) >= 15)
+    own -= np.array([np.average(own[pool == k], 0, uses[pool == k]) for k in (0, 1)])[pool]
+    true = own[abilities["parent"].str[1:].astype(int), trait_numbers(abilities)]
+    is_held = (abilities["gca"] - true).abs() <= 1.96 * abilities["se"]
+    return {
+        ("gblup", "Untested cross", coverage): crosses.groupby("trait")["held"].mean(),
+        ("gblup", "Combining ability", coverage): is_held.groupby(abilities["trait"]).mean(),
+    }
 
 
-def major_genes(rng, size):
+def major_genes(rng, size, crossovers):
     """Two markers have 15% of the variance each, in expectation, beside 30% of polygenes."""
-    dosages, _ = families(rng, size + NEW)
+    dosages, _ = families(rng, size + NEW, crossovers=crossovers)
     causes = rng.choice(np.flatnonzero(dosages.std(axis=0) > 0.7), (TRAITS, 2))
     codes, shown = dosages - dosages[:size].mean(axis=0), table_of(dosages)
     large = (
@@ -164,14 +172,22 @@ def major_genes(rng, size):
     is_cause = (
         causes[trait_numbers(loci)] == loci["marker"].str[1:].astype(int).to_numpy()[:, None]
     ).any(axis=1)
+    sets = loci.assign(held=is_cause).groupby(["trait", "locus"])
+    stated = sets["probability"].sum().clip(upper=1)
     return {
         ("gblup", "Untested line", coverage): held(
             new, "genetic_value", (values - values.mean(axis=0))[size:].T
         ),
-        ("gblup", "Credible set", coverage): loci.assign(held=is_cause)
-        .groupby(["trait", "locus"])["held"]
-        .any(),
+        ("gblup", "Credible set", coverage): sets["held"].any(),
+        ("gblup", "Its probability", probability): np.c_[stated, sets["held"].any()],
     }
+
+
+def probability(command, what, design, rows):
+    """A set holds whole markers, so it may claim more than 95%."""
+    stated, realised = np.mean(rows, axis=0)
+    error = np.sqrt(stated * (1 - stated) / len(rows))
+    as_stated(command, what, design, len(rows), stated, realised, 2 * error)
 
 
 def useful_scores(rng, size):
@@ -236,13 +252,18 @@ def useless_scores(rng, size):
     tried |= {"fold": "family", "percentile": [90, 99], "seed": int(rng.integers(1e9))}
     result = picnc_r.prioritize(records, shown, trait=NAMES[:4], **tried, **QUIET)
     tested, gains = result.accuracy.dropna(subset="p").groupby("trait"), result.tables["gains"]
-    chance = ndtr(-gains["gain"] / gains["se"].clip(1e-6))
+    chance, within = (
+        ndtr(-gains[f"gain{k}"] / gains[f"se{k}"].clip(1e-6)) for k in ("", "_within")
+    )
     return {
         ("prioritize", "p of one row", null_p): [rows["p"] for _, rows in tested],
         ("prioritize", "p within folds", null_p): [rows["p_within"] for _, rows in tested],
         ("prioritize", "The summary's p, of the best row", null_p): tested["p_adjusted"].min(),
         ("prioritize", "Gain over its error, one-sided", null_p): [
             p for _, p in chance.groupby(gains["trait"])
+        ],
+        ("prioritize", "The same within folds", null_p): [
+            p for _, p in within.groupby(gains["trait"])
         ],
     }
 
@@ -254,8 +275,9 @@ def main():
         tell(gathered(lines, size, h2, missing), f"{size} lines, h2 {h2}{gaps}")
     tell(gathered(hybrids, 60, 0.2), "60 hybrids, with dominance")
     tell(gathered(hybrids, 60, 0), "60 hybrids, no dominance, scores of noise")
-    for size in (60, 200):
-        tell(gathered(major_genes, size), f"{size} lines, two major genes, `--large-effects`")
+    for size, crossovers in product((60, 200), (1.5, 0.15)):
+        design = f"{size} lines, two major genes, markers {2.5 * crossovers:.2f} cM apart"
+        tell(gathered(major_genes, size, crossovers, runs=10), f"{design}, `--large-effects`")
     tell(gathered(useful_scores, 80), "80 lines, learned weights")
     tell(gathered(known_errors, 40), "40 lines, `--se`")
     tell(gathered(no_genes, 40), "40 lines, no genetic variance")

@@ -39,6 +39,13 @@ def holds_zero(table, lower="lower", upper="upper"):
     return (table[lower] < 0) & (table[upper] > 0)
 
 
+def variance_limits(design, fits, truth):
+    """`truth` names the first rows of `variances`."""
+    for k, (what, true) in enumerate(truth.items()):
+        ends = np.array([fit.variances[["lower", "upper"]].iloc[k] for fit in fits])
+        coverage("lmm", f"Limits of {what}", design, (ends[:, 0] <= true) & (true <= ends[:, 1]))
+
+
 def main():
     warnings.simplefilter("ignore")
     rng, design = np.random.default_rng(1), "Split plot of 33 plots"
@@ -52,9 +59,15 @@ def main():
         "lmm", "Any pair, by Tukey", design, [f.contrasts("whole")["p.value"].min() for f in fits]
     )
 
+    holm = [fit.contrasts("sub", against="w")["p.value"].min() for fit in fits]
+    null_p("lmm", "Any difference from a check, by Holm", design, holm)
+    variance_limits(design, fits, {"the blocks": 1, "the whole plots": 1, "the residual": 1})
+
     design, tables = "12 subjects with random slopes", [growth(rng) for _ in range(SETS)]
     fits = [lmm("y ~ time + (time | id)", table) for table in tables]
     coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
+    truth = {"the intercepts": 1, "the slopes": 0.25, "their covariance": 0, "the residual": 1}
+    variance_limits(design, fits, truth)
     for what, formula in (
         ("a covariance", "y ~ time + (time || id)"),
         ("a slope", "y ~ (time | id)"),
@@ -62,11 +75,12 @@ def main():
         p = [fit.anova(lmm(formula, t))["p"].iloc[1] for fit, t in zip(fits, tables, strict=True)]
         null_p("lmm", f"Likelihood ratio of {what}", design, p)
 
-    design, blups, p = "40 related lines in 3 environments", [], []
+    design, blups, fits = "40 related lines in 3 environments", [], []
     for data, kinship, values in (relatives(rng) for _ in range(SETS)):
         fit = lmm("y ~ env + (1 | rel(id, G))", data, {"G": kinship}, residual="env")
         rows = fit.random_effects
         blups.append(np.abs(rows["estimate"] - values) < 1.96 * rows["se"])
-        p.append(fit.anova()["p"])
+        fits.append(fit)
     coverage("lmm", "BLUPs", design, blups)
-    null_p("lmm", "F tests", design, p)
+    null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
+    variance_limits(design, fits, {"the lines": 1, "the least residual": 0.49})

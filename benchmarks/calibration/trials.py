@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.stats import t as student
 
 import picnc_r
-from benchmarks.calibration import coverage, null_p
+from benchmarks.calibration import coverage, null_p, null_rate
 
 QUIET = {"trait": "y", "engine": "fast", "threads": 1, "quiet": True}
 GRID = {"row": "row", "col": "col"}
@@ -98,16 +98,28 @@ def blues(count=150):
         null_p("blues", "p of a slope", design, result.anova.query("term == 'stand'")["p"])
         if model is GRID and "trend" not in layout:
             chosen = result.environments["spatial"] != "none"
-            null_p("blues", "choice of a spatial model", design, 1.0 - chosen)
-        if model is LATTICE:
-            found = result.variances.query("component == 'residual'")
-            covered = within(np.log(found["variance"]), found["se"] / found["variance"])
-            coverage("blues", "`se` of the residual variance, on the log scale", design, covered)
+            null_rate("blues", "choice of a spatial model", design, chosen, 0.05)
+        listed = result.environments["outliers"] / result.environments["plots"]
+        null_rate("blues", "A sound plot is listed as an outlier", design, listed, 0.002)
         alike = pd.concat(field(seed, **layout, genetic=0) for seed in range(count))
-        tests = picnc_r.blues(alike, **model, env="env", **QUIET).anova
-        null_p("blues", "F of the genotypes", design, tests.query("term == 'id'")["p"])
+        result = picnc_r.blues(alike, **model, env="env", **QUIET)
+        null_p("blues", "F of the genotypes", design, result.anova.query("term == 'id'")["p"])
         if "design" in model:
-            null_p("blues", "F of the replicates", design, tests.query("term == 'rep'")["p"])
+            null_p("blues", "F of the replicates", design, result.anova.query("term == 'rep'")["p"])
+            reps = result.fixed_effects.query("term == 'rep'")
+            null_p("blues", "t of a replicate", design, each(reps, "env", reps["p"]))
+
+
+def transformed(count=300):
+    """The true values are medians, and the errors have a spread of 30%."""
+    design = "20 lines in 3 complete blocks, `--transform log`"
+    plots = pd.concat(field(seed, 20, 3, 10) for seed in range(count)).astype({"env": str})
+    plots[["y", "true"]] = np.exp(0.3 * plots[["y", "true"]])
+    result = picnc_r.blues(plots, design="rep", env="env", transform="log", **QUIET)
+    truth = plots.groupby(["env", "id"], as_index=False)["true"].first()
+    means = result.blues.drop(columns="true", errors="ignore").merge(truth)
+    covered = within(means["blue"] - means["true"], means["se"], result.environments["df"][0])
+    coverage("blues", "`se` of a BLUE", design, each(means, "env", covered))
 
 
 # --- met. The environments are alike in mean, and the covariate `stand` has no effect.
@@ -127,7 +139,8 @@ def trials(count, lines, envs, main=1.0, gxe=0.4, contrast=0.0, sd=1.0, markers=
         true, se = values[line, env], np.broadcast_to(sd, envs)[env]
         about = {"set": f"s{seed}", "id": ids[line], "env": env.astype(str), "se": se}
         y, stand = true + se * rng.normal(size=len(env)), rng.normal(size=len(env))
-        truth = {"true": true, "overall": (overall - overall.mean())[line]}
+        here = values.mean(axis=1) - values.mean()
+        truth = {"true": true, "overall": (overall - overall.mean())[line], "here": here[line]}
         found.append(pd.DataFrame({**about, **truth, "y": y, "stand": stand}))
     genotypes = pd.DataFrame(dosages, pd.Index(ids, name="id")).add_prefix("m").reset_index()
     return pd.concat(found, ignore_index=True), genotypes if markers else None
@@ -141,9 +154,17 @@ PLAIN = {"markers": False, "gxe": 0}
 TRIALS = {
     "20 lines in 4 environments, no markers": ({"lines": 20, "envs": 4, **PLAIN}, {}),
     "60 lines in 6, with markers and gaps": ({"lines": 60, "envs": 6, "kept": 0.7}, {}),
+    "30 lines in 4, with markers and a strong interaction": (
+        {"lines": 30, "envs": 4, "gxe": 1.5},
+        {},
+    ),
     "60 lines in 6, `--se`": ({"lines": 60, "envs": 6, "markers": False}, {"se": "se"}),
     "60 lines in 6, no markers, `fa2`": ({"lines": 60, "envs": 6, **PLAIN}, {"gxe": "fa2"}),
     "60 lines in 6, with markers, `fa2`": ({"lines": 60, "envs": 6}, {"gxe": "fa2"}),
+    "60 lines in 6, with gaps and a strong interaction, `fa1`": (
+        {"lines": 60, "envs": 6, "gxe": 1.5, "kept": 0.7},
+        {"gxe": "fa1"},
+    ),
     "60 lines in 6, two factors and unequal errors, `auto`": (
         {"lines": 60, "envs": 6, "contrast": 0.6, "sd": np.geomspace(0.5, 1.5, 6)},
         {"gxe": "auto"},
@@ -153,7 +174,7 @@ TRIALS = {
 
 def met(count=160):
     for design, (layout, model) in TRIALS.items():
-        data = trials(count // 4 if "gxe" in model else count, **layout)
+        data = trials(count // 2 if "gxe" in model else count, **layout)
         result, truth = (
             fitted(data, covariates="stand", **model),
             data[0].rename(columns={"set": "group"}),
@@ -161,8 +182,14 @@ def met(count=160):
         cells = result.predictions.merge(truth[["group", "id", "env", "true"]])
         covered = within(cells["predicted"] - cells["true"], cells["se"])
         coverage("met", "`se` of a prediction", design, each(cells, "group", covered))
-        lines = result.hybrids.merge(truth[["group", "id", "overall"]].drop_duplicates())
-        covered = within(lines["genetic_value"] - lines["overall"], lines["se"])
+        best = result.winners.merge(truth[["group", "id", "env", "true"]])
+        covered = within(best["predicted"] - best["true"], best["se"])
+        coverage("met", "`se` of a winner", design, each(best, "group", covered))
+        lines = result.hybrids.merge(truth[["group", "id", "overall", "here"]].drop_duplicates())
+        # With factors, overall performance is that in just these environments.
+        factored = result.tables.get("loadings", lines[:0])["group"]
+        true = lines["here"].where(lines["group"].isin(factored), lines["overall"])
+        covered = within(lines["genetic_value"] - true, lines["se"])
         coverage("met", "`se` of an overall value", design, each(lines, "group", covered))
         means = result.fixed_effects.query("term == 'env'")
         covered = within(means["estimate"], means["se"], means["df"])
@@ -170,14 +197,6 @@ def met(count=160):
         for term, what in (("env", "F of the environments"), ("stand", "p of a slope")):
             null_p("met", what, design, result.anova.loc[result.anova["term"] == term, "p"])
         if "gxe" not in model:
-            found = result.variances.query("component == 'residual' and se > 0")
-            if len(found):
-                covered = within(np.log(found["variance"]), found["se"] / found["variance"])
-                coverage("met", "`se` of the residual variance, on the log scale", design, covered)
-            gxe, ratios = layout.get("gxe", 0.4), result.heritability
-            main = ratios[ratios["parameter"] == ("H2_main" if gxe else "H2")]
-            covered = within(main["scaled"] - 1 / (2 + gxe), main["scaled_se"].fillna(0))
-            coverage("met", "`se` of the heritability", design, covered)
             null_p(
                 "met",
                 "compound symmetry",
@@ -220,14 +239,14 @@ def joint():
         values = result.tables.get("hybrids", result.predictions).query("trait == 'y'").merge(truth)
         covered = within(values["genetic_value"] - values["overall"], values["se"])
         coverage(command, "`se` of a genetic value", design, each(values, "group", covered))
+        if envs > 1 and markers:
+            cells = result.predictions.query("trait == 'y'").astype({"env": int})
+            cells = cells.merge(table.rename(columns={"set": "group"}))
+            covered = within(cells["predicted"] - cells["true"], cells["se"])
+            coverage(command, "`se` of a prediction", design, each(cells, "group", covered))
         index = result.index.merge(truth)
         covered = within(index["index"] - index["overall"] + index["overall_z"], index["se"])
         coverage(command, "`se` of the index", design, each(index, "group", covered))
-        # Without markers, what is particular to a cell counts as error.
-        for name, true in (("genetic", 0.6), ("residual", -0.3 if markers else -0.06 / 1.4)):
-            found = result.trait_correlations.query("component == @name").fillna(0)
-            covered = within(found["correlation"] - true, found["se"])
-            coverage(command, f"`se` of the {name} correlation", design, covered)
 
 
 def programme(years=8, entering=25, gain=0.3, seed=0):
@@ -267,6 +286,8 @@ def likelihood_ratios(count=150):
     null_p("met", "p of `additive`, paper", design, result.tests.query("term == 'additive'")["p"])
     alone = result.environments
     null_p("met", "p in one environment", design, each(alone, "group", alone["p_additive"]))
+    tests = fitted(trials(count, 60, 6), gxe="fa1").tests.query("term == 'line'")
+    null_p("met", "p of `line`, `fa1`", "60 lines in 6", tests["p"])
     tests = fitted(trials(count // 2, 60, 6, gxe=0), gxe="diag").tests
     null_p(
         "met",
@@ -276,7 +297,7 @@ def likelihood_ratios(count=150):
     )
 
 
-def validation(count=100):
+def validation(count=400):
     """The truth is the mean over the data sets."""
     design, schemes = "80 lines in 4, with markers", ["cv1", "cv2-50", "cv0"]
     models = ["gblup", "gaussian"]
@@ -284,7 +305,8 @@ def validation(count=100):
     for what, table, column in (
         ("mean accuracy", result.mean_accuracy.query("model == 'gblup'"), "r"),
         ("accuracy in an environment", result.accuracy.query("model == 'gblup'"), "r"),
-        ("difference between models", result.differences.query("env == 'mean'"), "difference"),
+        ("mean difference", result.differences.query("env == 'mean'"), "difference"),
+        ("difference in an environment", result.differences.query("env != 'mean'"), "difference"),
     ):
         for scheme, rows in table.groupby("scheme"):
             covered = within(rows[column] - rows[column].mean(), rows["se"])
@@ -293,7 +315,7 @@ def validation(count=100):
 
 def main(parts=()):
     warnings.simplefilter("ignore", picnc_r.PicncWarning)
-    for part in (blues, met, joint, trend, likelihood_ratios, validation):
+    for part in (blues, transformed, met, joint, trend, likelihood_ratios, validation):
         if not parts or part.__name__ in parts:
             part()
 

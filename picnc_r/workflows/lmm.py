@@ -166,7 +166,7 @@ def _sections(tables: Mapping[str, pd.DataFrame]) -> list[Section]:
         "contrasts": ("Differences", "The p values allow for all the pairs, by Tukey's method."),
         "variances": (
             "Variances",
-            "A row with an other effect is a covariance. One at its bound has no standard error.",
+            "A row with an other effect is a covariance. Lower and upper are 95% limits.",
         ),
         "fixed_effects": ("Fixed effects", "Lower and upper are 95% confidence limits."),
     }

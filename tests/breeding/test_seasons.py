@@ -7,6 +7,7 @@ import pytest
 import picnc_r
 from benchmarks.calibration.trials import programme
 from picnc_r.methods.genomic.transforms import Transform
+from picnc_r.methods.trials.estimation import steadied
 from tests.breeding.helpers import ENGINES, data, frame, options, panel
 
 SEASONS = {"location": "loc", "year": "year"}
@@ -55,27 +56,28 @@ def test_predictions_and_their_errors_are_those_of_dense_algebra(related):
         *([env[:, None] == env] if related else []),
         *(at[:, None] == at for at in (env % 10, env // 10)),
     ]
-    g = k[np.ix_(line, line)] * sum(size * same for size, same in zip(v, alike, strict=False))
     x = np.column_stack([pd.get_dummies(env), *([] if related else [cohort[line]])]).astype(float)
-    total, y = g[seen][:, seen] + v[-1] * np.eye(seen.sum()), cells["observed"][seen].to_numpy()
-    weights = np.linalg.inv(total)
-    gls = np.linalg.solve(x[seen].T @ weights @ x[seen], x[seen].T @ weights)
-    p = weights - weights @ x[seen] @ gls
+    y = cells["observed"][seen].to_numpy()
 
-    def predicted(fixed, shared, own):
-        rows = fixed @ gls + shared @ p
+    def genetic(variances):
+        return k[np.ix_(line, line)] * sum(a * b for a, b in zip(variances, alike, strict=False))
+
+    def predicted(fixed, shared, own, variances=v):
+        total = genetic(variances)[seen][:, seen] + variances[-1] * np.eye(len(y))
+        weights = np.linalg.inv(total)
+        gls = np.linalg.solve(x[seen].T @ weights @ x[seen], x[seen].T @ weights)
+        rows = fixed @ gls + shared @ (weights - weights @ x[seen] @ gls)
         return np.c_[rows @ y, np.sqrt(own + ((rows @ total - 2 * shared) * rows).sum(axis=1))]
 
     def at(variances):
-        g = k[np.ix_(line, line)] * sum(a * b for a, b in zip(variances, alike, strict=False))
-        weights = np.linalg.inv(g[seen][:, seen] + variances[-1] * np.eye(len(y)))
-        effects = np.linalg.solve(x[seen].T @ weights @ x[seen], x[seen].T @ weights @ y)
-        return x @ effects + g[:, seen] @ weights @ (y - x[seen] @ effects)
+        g = genetic(variances)
+        return predicted(x, g[:, seen], g.diagonal(), variances).T
 
-    values, se = predicted(x, g[:, seen], g.diagonal()).T
-    slopes = np.array([(at(v + step) - values) / 1e-6 for step in 1e-6 * np.eye(len(v))])
-    added = 2 * (np.nan_to_num(result.fits["y"].covariance) @ slopes * slopes).sum(axis=0)
-    expected = np.c_[values, np.sqrt(se**2 + added)]
+    steady = steadied(result.fits["y"])  # so small a trial has its errors from this
+    (values, _), (others, se) = at(v), at(steady.theta)
+    slopes = np.array([(at(steady.theta + d)[0] - others) / 1e-6 for d in 1e-6 * np.eye(len(v))])
+    added = 2 * (np.nan_to_num(steady.covariance) @ slopes * slopes).sum(axis=0)
+    expected = np.c_[values, np.sqrt(se**2 + added + (others - values) ** 2)]
     np.testing.assert_allclose(cells[["predicted", "se"]], expected, atol=1e-4)
     if not related:
         dates = np.outer(cohort - 1, np.eye(x.shape[1])[-1])

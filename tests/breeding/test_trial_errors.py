@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import picnc_r
 from benchmarks.calibration.trials import field, patches, traits, trials
@@ -65,6 +66,34 @@ def test_factors_do_not_take_an_environments_error():
         records.rename(columns={"set": "group"}), on=["group", "id", "env"]
     )
     assert 0.92 < ((cells["predicted"] - cells["true"]).abs() < 1.96 * cells["se_x"]).mean() < 0.99
+
+
+@pytest.mark.parametrize("gxe", ["cs", "fa1"])
+def test_a_record_does_not_pass_for_exact_where_reml_leaves_no_residual(gxe):
+    records, genotypes = trials(8, 30, 4, gxe=1.5)
+    free = met(records, genotypes, by="set", gxe=gxe, env_residuals=False).variances
+    (group, *_) = free.query("component == 'residual' and at_boundary")["group"]
+    own = records[records["set"] == group]
+    cells = met(own, genotypes, gxe=gxe).predictions.merge(own, on=["id", "env"])
+    assert ((cells["predicted"] - cells["true"]).abs() < 1.96 * cells["se_x"]).mean() > 0.8
+
+
+@pytest.mark.parametrize("main", [1.0, 0.0])
+def test_a_balanced_trials_limits_are_those_of_its_mean_squares(main):
+    records = trials(1, 12, 4, main=main, gxe=0, markers=False)[0]
+    records["y"] -= (main == 0) * 0.2 * records.groupby("id")["y"].transform("mean")
+    table = records.pivot(index="id", columns="env", values="y")
+    between = 4 * table.mean(axis=1).var()
+    within = ((table - table.mean()).sub((table - table.mean()).mean(axis=1), axis=0) ** 2).sum()
+    within, result = within.sum() / 33, met(records)
+    assert result.variances["at_boundary"][0] == (between < within) == (main == 0)
+    ratios = between / within / stats.f.ppf([0.975, 0.025], 11, 33)
+    shares = ((ratios - 1) / (ratios + 3)).clip(0)
+    np.testing.assert_allclose(result.heritability[["lower", "upper"]].iloc[0], shares, atol=0.01)
+    limits = 33 * within / stats.chi2.ppf([0.975, 0.025], 33)
+    np.testing.assert_allclose(
+        result.variances[["lower", "upper"]].iloc[1], limits, rtol=1e-4 if main else 0.02
+    )
 
 
 def test_a_genotype_under_two_names_is_hidden_under_both():
@@ -180,6 +209,8 @@ def test_met_ignores_order_other_traits_origin_and_units(seed, scale, shift, mar
         scale,
         same=list(one.environments.filter(like="p_")),
     )
+    limits = ["scaled", "lower", "upper"]
+    assert_alike(one, other, "heritability", ["trait", "parameter"], scale, same=limits)
     assert_alike(one, other, "tests", ["trait", "term"], scale, same=["lrt"])
     assert_alike(one, other, "anova", ["trait", "term"], scale, same=["F", "den_df", "p"])
     assert_alike(one, other, "mean_accuracy", "trait", scale, same=["r", "se"])
@@ -193,7 +224,9 @@ def test_a_joint_fit_ignores_order_and_the_origins_of_traits_and_covariates():
     model = {"trait": ["y", "z"], "joint": True, "covariates": "stand"}
     one, other = (met(table, **model) for table in (records, moved))
     pairs = ["trait1", "component"]
-    assert_alike(one, other, "trait_correlations", pairs, 1, same=["correlation", "se"])
+    assert_alike(
+        one, other, "trait_correlations", pairs, 1, same=["correlation", "se", "lower", "upper"]
+    )
     assert_alike(one, other, "anova", ["trait", "term"], 1, same=["F", "p"])
     cells = (r.predictions.query("trait == 'z'")[["predicted", "se"]] for r in (one, other))
     np.testing.assert_allclose(*cells, atol=1e-4)

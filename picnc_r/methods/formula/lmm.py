@@ -19,8 +19,8 @@ from picnc_r.methods.formula.means import Adjustment, Means
 from picnc_r.methods.formula.specification import Specification, specify
 from picnc_r.methods.mixed.engines import reml_engine, suits_lme4
 from picnc_r.methods.mixed.equations import least_squares_residuals
-from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.inference import FTest, Inference, independent_errors, t_table
+from picnc_r.methods.mixed.fit import Fit, independent_errors
+from picnc_r.methods.mixed.inference import FTest, Inference, t_table
 from picnc_r.methods.mixed.model import Model
 from picnc_r.methods.mixed.reml import NoConvergenceError, best_start, maximum_likelihood
 from picnc_r.methods.mixed.reml import reml as maximised
@@ -263,8 +263,9 @@ class LmmFit:
 
     @cached_property
     def variances(self) -> pd.DataFrame:
-        """The columns are `component effect other variance correlation se at_boundary`. A row
-        with an `other` effect is a covariance. The errors are from the average information."""
+        """The columns are `component effect other variance correlation se at_boundary lower upper`.
+        A row with an `other` effect is a covariance. The limits are at 95%, and `se` is from the
+        average information."""
         return variances.variance_table(self.fit, self.specification)
 
     @property

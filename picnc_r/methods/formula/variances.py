@@ -13,6 +13,7 @@ from picnc_r.methods.formula.variables import INTERCEPT
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.forms import Independent
 from picnc_r.methods.mixed.inference import error_from_parameters
+from picnc_r.methods.mixed.intervals import LIMITS, Intervals
 from picnc_r.methods.mixed.model import Term
 from picnc_r.methods.mixed.structures import Identity
 
@@ -27,16 +28,31 @@ def covariance(fit: Fit, component: Component, terms: Sequence[Term]) -> np.ndar
 
 
 def variance_table(fit: Fit, specification: Specification) -> pd.DataFrame:
-    """A row for each variance, covariance and spatial correlation. `se` is that of `variance` or,
-    in a row that has none, of `correlation`. It is missing for a parameter at its bound."""
-    rows = [row for each in specification.components.items() for row in _rows(fit, *each)]
-    errors, span = np.sqrt(fit.covariance.diagonal().clip(0)), fit.model.spans[-1]
-    for k, name in enumerate(specification.residual_groups, span.start):
-        rows.append(("residual", name, "", fit.theta[k], np.nan, errors[k], fit.at_boundary[k]))
-    return pd.DataFrame(rows, columns=_COLUMNS).astype({"at_boundary": bool})
+    """A row for each variance, covariance and spatial correlation. `se` and the 95% limits are
+    those of `variance` or, in a row that has none, of `correlation`. A parameter at its bound has
+    no `se`."""
+    intervals = Intervals(fit)
+    limits = np.full((len(fit.theta), 2), np.nan)
+    kinds = np.array([each.kind for each in fit.model.parameters], str)
+    limits[kinds != "loading"] = intervals.of_parameters().T
+    own = np.c_[np.sqrt(fit.covariance.diagonal().clip(0)), fit.at_boundary, limits]
+    rows: list[tuple[Any, ...]] = []
+    for component, terms in specification.components.items():
+        rows += _rows(fit, intervals, component, terms)
+        span, names = (
+            fit.model.spans[fit.model.terms.index(terms[0])],
+            component.structure.correlations,
+        )
+        for k, name in enumerate(names, span.stop - len(names)):
+            rows.append((component.name, name, "", np.nan, fit.theta[k], *own[k]))
+    for k, name in enumerate(specification.residual_groups, fit.model.spans[-1].start):
+        rows.append(("residual", name, "", fit.theta[k], np.nan, *own[k]))
+    return pd.DataFrame(rows, columns=[*_COLUMNS, *LIMITS]).astype({"at_boundary": bool})
 
 
-def _rows(fit: Fit, component: Component, terms: Sequence[Term]) -> Iterator[tuple[Any, ...]]:
+def _rows(
+    fit: Fit, intervals: Intervals, component: Component, terms: Sequence[Term]
+) -> Iterator[tuple[Any, ...]]:
     g, names, size = covariance(fit, component, terms), component.effect_names, component.inner.size
     spans = dict(zip(fit.model.terms, fit.model.spans, strict=False))
     pairs = [(a, a) for a in range(size)]
@@ -56,11 +72,10 @@ def _rows(fit: Fit, component: Component, terms: Sequence[Term]) -> Iterator[tup
         at_bound = held.all() or (a != b and is_singular)
         error = np.nan if held.all() else np.sqrt(max(gradient @ known @ gradient, 0))
         r = g[a, b] / np.sqrt(g[a, a] * g[b, b]) if a != b and g[a, a] * g[b, b] > 0 else np.nan
-        yield component.name, names[a], "" if a == b else names[b], g[a, b], r, error, at_bound
-    span, correlations = spans[terms[0]], component.structure.correlations
-    for k, name in enumerate(correlations, span.stop - len(correlations)):
-        error = np.sqrt(np.maximum(fit.covariance[k, k], 0))
-        yield component.name, name, "", np.nan, fit.theta[k], error, fit.at_boundary[k]
+        limits = intervals.of_variances if a == b else intervals.of_covariances
+        ends = limits(fit.sum_of(dict.fromkeys(terms, picked))[None])[:, 0]
+        other = "" if a == b else names[b]
+        yield component.name, names[a], other, g[a, b], r, error, at_bound, *ends
 
 
 def _is_singular(g: np.ndarray) -> bool:

@@ -1,6 +1,6 @@
 """The fit of several traits together. A `TraitFit` shows one trait's part as a fit of its own."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations, combinations_with_replacement
@@ -20,10 +20,10 @@ from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.mixed.design import Design
 from picnc_r.methods.mixed.engines import RemlEngine, announce_reml
 from picnc_r.methods.mixed.fit import Fit
+from picnc_r.methods.mixed.intervals import LIMITS, Intervals
 from picnc_r.methods.mixed.model import Model, Term
 
 GENETIC = "genetic"
-_SHORT_STEP = 1e-6  # of a standard error
 _NEARLY_ZERO = 1e-6  # of a trait's variance
 
 
@@ -101,11 +101,15 @@ class JointFit:
         """A term's `moments` among these individuals."""
         return self.joint.shared[key].own.structure.spread * self.moments[key]
 
+    def keys(self, trait: int) -> list[object]:
+        """Of a trait's own variances, in their order."""
+        keys = [self.joint.key(term, trait) for term in self.joint.models[trait].terms]
+        return [*keys, RESIDUAL] if RESIDUAL in self.joint.shared else keys
+
     def of_trait(self, trait: int) -> "TraitFit":
         """For the trait at this place among the models."""
         joint, whole, model = self.joint, self.whole, self.joint.models[trait]
-        keys = [joint.key(term, trait) for term in model.terms]
-        keys += [RESIDUAL] if RESIDUAL in joint.shared else []
+        keys = self.keys(trait)
         variances = np.array([self.moments[key][:, trait, trait] for key in keys])
         theta, slopes = variances[:, 0], variances[:, 1:]
         sizes = np.array([self._spread(key)[0, trait, trait] for key in keys])
@@ -126,27 +130,43 @@ class JointFit:
             model, *estimates, whole.from_r, among=self, trait=trait, shared=shared, all_py=whole.py
         )
 
+    def sum_of(self, sizes: Mapping[object, float], a: int, b: int) -> np.ndarray:
+        """As `Fit.sum_of`: two traits' covariances in these terms, each times its size."""
+        weights = {}
+        for (key, shared), term in zip(
+            self.joint.shared.items(), self.whole.model.terms, strict=True
+        ):
+            half = np.outer(np.equal(shared.traits, a), np.equal(shared.traits, b)) / 2
+            weights[term] = sizes.get(key, 0) * (half + half.T)
+        return self.whole.sum_of(weights)
+
     def correlations(self) -> pd.DataFrame:
-        """`trait1 trait2 component correlation se covariance`, with errors by the delta method.
+        """`trait1 trait2 component correlation se covariance lower upper`, with errors by the delta
+        method, and 95% limits.
 
         The component `genetic` sums the main effects, as they vary among these individuals. A
         correlation is NaN where either variance is zero, or no record bears on it.
         """
         joint, names = self.joint, [model.named.response for model in self.joint.models]
-        main = [key for key, shared in joint.shared.items() if not shared.own.within_env]
-        terms, rows = dict(zip(joint.shared, joint.model.terms, strict=True)), []
-        total = np.sum([self._spread(key) for key in main], axis=0)
-        parts = [(GENETIC, total, total, terms[main[0]])]
-        named = [key for key in terms if isinstance(key, str)]
-        parts += [(key, self.moments[key], self._spread(key), terms[key]) for key in named]
-        for name, g, spread, term in parts:
-            varies = spread[0].diagonal() > _NEARLY_ZERO * self._totals
+        terms = dict(zip(joint.shared, joint.model.terms, strict=True))
+        own = {key: shared.own for key, shared in joint.shared.items()}
+        parts = {GENETIC: {key: t.structure.spread for key, t in own.items() if not t.within_env}}
+        parts |= {key: {key: 1.0} for key in terms if isinstance(key, str)}
+        rows, sums = list[tuple[object, ...]](), {}
+        for name, sizes in parts.items():
+            g = np.sum([size * self.moments[key] for key, size in sizes.items()], axis=0)
+            spread = np.sum([self._spread(key)[0].diagonal() for key in sizes], axis=0)
+            varies, first = spread > _NEARLY_ZERO * self._totals, terms[next(iter(sizes))]
             for a, b in combinations(range(len(names)), 2):
-                is_known = varies[a] and varies[b] and self._links(term, a, b)
-                found = self._correlation(g[:, a, b], g[:, a, a], g[:, b, b]) if is_known else ()
-                rows.append((names[a], names[b], name, *(found or [np.nan] * 3)))
+                found: tuple[float, ...] = (np.nan,) * 3
+                if varies[a] and varies[b] and self._links(first, a, b):
+                    found = self._correlation(g[:, a, b], g[:, a, a], g[:, b, b])
+                    sums[len(rows)] = [self.sum_of(sizes, *ab) for ab in ((a, b), (a, a), (b, b))]
+                rows.append((names[a], names[b], name, *found))
         columns = ["trait1", "trait2", "component", "correlation", "se", "covariance"]
-        return pd.DataFrame(rows, columns=columns)
+        known = np.reshape(list(sums.values()), (len(sums), 3, 1 + len(self.whole.theta)))
+        limits = Intervals(self.whole).of_correlations(known).T
+        return pd.DataFrame(rows, columns=columns).join(pd.DataFrame(limits, list(sums), LIMITS))
 
     def _correlation(self, both: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[float, ...]:
         """From a covariance and two variances, each followed by its gradient."""
@@ -171,16 +191,38 @@ class TraitFit(Fit):
     shared: Mapping[object, np.ndarray]  # by a term's key: this trait's covariance with each
     all_py: np.ndarray  # of all the traits' records
 
-    def shifts(self, prediction: Callable[["TraitFit"], np.ndarray]) -> Iterator[np.ndarray]:
-        """As `Nearby.shifts`, for the errors of the covariances."""
-        start = prediction(replace(self, effects=0 * self.effects))
-        rows = self.among.joint.contrasts(self.trait)
+    @property
+    def whole(self) -> Fit:
+        return self.among.whole
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        return self.among.joint.contrasts(self.trait)
+
+    @property
+    def in_whole(self) -> np.ndarray:
+        keys = self.among.keys(self.trait)
+        return np.array([self.among.sum_of({key: 1}, self.trait, self.trait)[1:] for key in keys])
+
+    @property
+    def recorded(self) -> np.ndarray:
+        return self.among.joint.individual
+
+    def with_records(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
+        g, (of_envs, of_records) = self.with_traits(term), self.groups_of(term)
+        shared = g[self.among.joint.trait] * (of_envs[:, None] == of_records)
+        return shared, np.full(len(shared), g[self.trait])
+
+    def with_py(self, py: np.ndarray) -> "TraitFit":
+        return replace(self, all_py=py)
+
+    def nearby(self, length: float) -> Iterator["TraitFit"]:
+        yield replace(self, effects=0 * self.effects)
+        rows, moments = self.contrasts, self.among.moments.items()
         for row in zip(*self.among.errors, strict=True):
-            step, py, effects = (_SHORT_STEP * each for each in row)
-            moments = self.among.moments.items()
+            step, py, effects = (length * each for each in row)
             shared = {key: self.shared[key] + step @ g[1:, self.trait] for key, g in moments}
-            moved = replace(self, shared=shared, all_py=self.all_py + py, effects=rows @ effects)
-            yield 2**0.5 * (prediction(moved) - start) / _SHORT_STEP
+            yield replace(self, shared=shared, all_py=self.all_py + py, effects=rows @ effects)
 
     def with_traits(self, term: Term) -> np.ndarray:
         """The term's covariance between this trait and each."""
@@ -214,13 +256,6 @@ class TraitFit(Fit):
             average = effects[:, 0] * (not term.within_env)
             total = total + np.c_[effects[:, self.groups_of(term)[0]], average]
         return total if levels is None else total[levels]
-
-
-def whole_of(fit: Fit) -> tuple[Fit, np.ndarray]:
-    """The fit that gives the errors of this one's fixed effects, and those as its contrasts."""
-    if isinstance(fit, TraitFit):
-        return fit.among.whole, fit.among.joint.contrasts(fit.trait)
-    return fit, np.eye(fit.model.fixed.size)
 
 
 def fit_jointly(analyses: Sequence[Analysis], engine: RemlEngine) -> list[TraitFit]:

@@ -311,7 +311,7 @@ class GeneticValues(Predictor):
         for term in self._variances:
             kernel, covariances = self._analysis.kernels[term.source], fit.with_traits(term)
             own = float(covariances[fit.trait]), covariances.repeat(len(tested))
-            shifts = np.hstack(list(fit.shifts(partial(TraitFit.loads, term=term)))).T
+            shifts = np.hstack(list(Nearby.of(fit).shifts(partial(TraitFit.loads, term=term)))).T
             parts.append(Part(kernel, *own, term.structure.means, shifts=shifts))
         return replace(
             self._solution({}),
@@ -364,7 +364,7 @@ class GeneticValues(Predictor):
 
     def _of_terms(self, terms: list[Term]) -> pd.DataFrame:
         kernels = self._analysis.kernels
-        if not self._fit.model.is_sparse or isinstance(self._fit, TraitFit):
+        if not self._fit.model.is_sparse or self._fit.whole is not self._fit:
             rows = {
                 kernels[t.source]: Rows(t.structure.matrix, t.structure.diagonal) for t in terms
             }

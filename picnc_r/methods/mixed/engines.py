@@ -57,9 +57,13 @@ def _has_closed_form(model: Model) -> bool:
 _USUAL_STEPS = 8
 
 
-def fits_run_in(engine: RemlEngine, model: Model) -> RunsIn:
+def sparse_fits_run_in(engine: RemlEngine) -> RunsIn:
     """CHOLMOD's wrapper holds the GIL, so our sparse fits need processes as Python code does."""
-    return "python" if engine.runs_in == "compiled" and model.is_sparse else engine.runs_in
+    return "python" if engine.runs_in == "compiled" else engine.runs_in
+
+
+def fits_run_in(engine: RemlEngine, model: Model) -> RunsIn:
+    return sparse_fits_run_in(engine) if model.is_sparse else engine.runs_in
 
 
 class FastReml:
@@ -79,12 +83,30 @@ class FastReml:
     def seconds(self, model: Model) -> float:
         steps = _USUAL_STEPS * (1 + 2 * any(term.factors for term in model.terms))
         a_step = RATES["REML record"] * len(model) * (len(model.parameters) + 4)
-        a_step += sum(4 * RATES["inversion"] * n**3 + RATES["REML block"] for n in _blocks(model))
-        return steps * a_step / (8 if model.envs == 1 else 1)
+        blocks, gaps = _blocks(model), _gaps(model)
+        if gaps is None:
+            return steps * (a_step + _inverting(blocks)) / (8 if model.envs == 1 else 1)
+        # The kinship's eigenvectors serve every step, and the blocks only the errors.
+        return steps * (a_step + _inverting([gaps]) / 2) + _inverting(blocks) / 2
 
     def bytes(self, model: Model) -> float:
         columns = len(model) * (len(model.parameters) + 4) * (model.fixed.columns.shape[1] + 3)
         return 8.0 * ((len(model.terms) / 2 + 2) * sum(n**2 for n in _blocks(model)) + columns)
+
+
+def _inverting(sizes: Sequence[int]) -> float:
+    return sum(4 * RATES["inversion"] * n**3 + RATES["REML block"] for n in sizes)
+
+
+def _gaps(model: Model) -> int | None:
+    """The empty cells, where a table is full enough for a step to invert only those."""
+    if model.is_sparse or not model.is_table or model.envs == 1:
+        return None
+    from picnc_r.methods.mixed.rotated import Rotated
+
+    tested = len(np.unique(model.individual))
+    most = tested * max(1, sum(term.factors for term in model.terms))
+    return tested * model.envs - len(model) if Rotated.table_of(model, most) else None
 
 
 def _blocks(model: Model) -> list[int]:

@@ -1,6 +1,6 @@
 """A fitted mixed model: its parameters, its BLUPs and their prediction-error variances."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,13 @@ import numpy as np
 from picnc_r.core.memory import slices
 from picnc_r.methods.mixed.design import Design, sums
 from picnc_r.methods.mixed.equations import Equations, SolvedEquations
+from picnc_r.methods.mixed.forms import Unstructured
 from picnc_r.methods.mixed.model import Model, Term
-from picnc_r.methods.mixed.solvers import Projection, solver_of, split_symmetry
+from picnc_r.methods.mixed.solvers import Projection, likelihood_of, solver_of, split_symmetry
 from picnc_r.methods.mixed.structures import Kinship
 
 CELLS_AT_ONCE = 2_000_000
+_NEARLY_SINGULAR = 1e-5  # of the trait's variance
 # Tests, errors and predictions all need it, and one for each of many traits would fill the memory.
 _last_projection: "WeakKeyDictionary[Fit, Projection]" = WeakKeyDictionary()
 
@@ -113,6 +115,75 @@ class Fit:
             self, model=model, theta=theta, covariance=covariance, at_boundary=at_boundary
         )
 
+    # --- One trait's part of a joint fit has its errors from the whole, and overrides these.
+
+    @property
+    def whole(self) -> "Fit":
+        return self
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """The fixed effects, as rows of weights on those of the `whole`."""
+        return np.eye(self.model.fixed.size)
+
+    @property
+    def in_whole(self) -> np.ndarray:
+        """The parameters' gradients against those of the `whole`, at its `tangent`."""
+        return np.eye(len(self.theta))
+
+    @property
+    def recorded(self) -> np.ndarray:
+        """The individual of each of the `whole`'s records."""
+        return self.model.individual
+
+    def with_records(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
+        """For a relationship of 1, in each environment: the term's covariance with each of the
+        `whole`'s records, and its variance."""
+        g = term.covariance(dict(self.each_term())[term], self.model.envs)
+        return g[:, self.model.env], g.diagonal()
+
+    def with_py(self, py: np.ndarray) -> "Fit":
+        """With other weights on the `whole`'s records."""
+        return replace(self, py=py)
+
+    def nearby(self, length: float) -> Iterator["Fit"]:
+        """The fit, and then the fit moved so many standard errors along each independent error of
+        its parameters. Their fixed effects start from zero, since a trait far from it would lose
+        the digits of a short step."""
+        centred = replace(self.model, y=self.model.y - self.model.fixed.times(self.effects))
+        likelihood, covariance = likelihood_of(centred), np.nan_to_num(self.covariance)
+        point = likelihood.evaluate(self.theta)
+        for step in (0 * self.theta, *length * independent_errors(covariance)):
+            moved = point.effects + point.effect_slopes @ step, point.py + point.py_slopes @ step
+            effects, py = likelihood.restored(self.theta + step, *moved)
+            yield replace(self, theta=self.theta + step, effects=effects, py=py)
+
+    # --- Sums of variances and covariances.
+
+    @cached_property
+    def tangent(self) -> np.ndarray:
+        """The parameters at which their gradients are taken. The factor of a singular G hides some
+        of the ways in which G could differ, so a little is added to it."""
+        model, theta = self.model, self.theta.copy()
+        for term, own in model.each_term(theta):
+            if isinstance(term.form, Unstructured):
+                squares = (model.y - model.fixed.times(self.effects)) ** 2 / term.structure.spread
+                least = term.form.limits(model.inner(term), squares, _NEARLY_SINGULAR).start
+                if (np.abs(entries := term.of_form(own)) < least).any():
+                    both = (term.form.loadings(each, 0) for each in (entries, least))
+                    entries[:] = term.form.of_loadings(np.hstack(list(both)))
+        return theta
+
+    def sum_of(self, weights: Mapping[Term, np.ndarray]) -> np.ndarray:
+        """The entries of these terms' G times symmetric weights: the total, then its gradient."""
+        found = np.zeros(1 + len(self.theta))
+        for term, span in zip(self.model.terms, self.model.spans, strict=False):
+            if (matrix := weights.get(term)) is not None:
+                found[0] += np.vdot(term.covariance(self.theta[span], len(matrix)), matrix)
+                own = term.of_form(self.tangent[span])
+                found[1:][span][: len(own)] = term.form.traces(own, matrix)
+        return found
+
     # --- BLUPs: (G x K) Z'Py.
 
     def effects_of(self, term: Term) -> np.ndarray:
@@ -196,6 +267,13 @@ class Fit:
         return (projection if hasattr(projection, "cell_errors") else self.solved).cell_errors(
             slopes_in
         )
+
+
+def independent_errors(covariance: np.ndarray) -> np.ndarray:
+    """Rows R with R'R = covariance, whatever the parameters' scales."""
+    sizes = np.sqrt(covariance.diagonal().clip(1e-300))
+    values, axes = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+    return sizes * (axes * np.sqrt(values.clip(0))).T[values > 1e-12]
 
 
 def _times(term: Term, own: np.ndarray, columns: np.ndarray, rows: np.ndarray | None) -> np.ndarray:

@@ -177,14 +177,7 @@ class Nearby:
     """
 
     def __init__(self, fit: Fit) -> None:
-        # A trait far from zero would lose the digits of so short a step.
-        centred = replace(fit.model, y=fit.model.y - fit.model.fixed.times(fit.effects))
-        likelihood, covariance = likelihood_of(centred), np.nan_to_num(fit.covariance)
-        point, self._fits = likelihood.evaluate(fit.theta), []
-        for step in (0 * fit.theta, *_SHORT_STEP * independent_errors(covariance)):
-            moved = point.effects + point.effect_slopes @ step, point.py + point.py_slopes @ step
-            effects, py = likelihood.restored(fit.theta + step, *moved)
-            self._fits.append(replace(fit, theta=fit.theta + step, effects=effects, py=py))
+        self._fits = list(fit.nearby(_SHORT_STEP))
 
     @classmethod
     def of(cls, fit: Fit) -> "Nearby":
@@ -214,13 +207,6 @@ def error_from_parameters(
 ) -> list[np.ndarray]:
     """What the errors of the variance parameters add to the error variance of each prediction."""
     return list(map(Nearby.of(fit).error, predictions))
-
-
-def independent_errors(covariance: np.ndarray) -> np.ndarray:
-    """Rows R with R'R = covariance, whatever the parameters' scales."""
-    sizes = np.sqrt(covariance.diagonal().clip(1e-300))
-    values, axes = np.linalg.eigh(covariance / np.outer(sizes, sizes))
-    return sizes * (axes * np.sqrt(values.clip(0))).T[values > 1e-12]
 
 
 def t_table(

@@ -14,7 +14,7 @@ from scipy.linalg import cho_solve
 from picnc_r.methods.mixed.covariances import Covariance, Projection, axes_of
 from picnc_r.methods.mixed.dense import factorise, invert_from_root
 from picnc_r.methods.mixed.model import Model
-from picnc_r.methods.mixed.structures import Identity
+from picnc_r.methods.mixed.structures import Identity, Structure
 
 _MOST_COLUMNS, _MANY_GAPS = 50, 1000
 
@@ -25,6 +25,16 @@ class Rotated(Covariance):
     @classmethod
     def of(cls, model: Model, most_gaps: float) -> "Rotated | None":
         """None unless the records make such a table, with at most so many empty cells."""
+        if not (table := cls.table_of(model, most_gaps)):
+            return None
+        structure, tested, row, column = table
+        return cls(model, row, column, *axes_of(structure, tested))
+
+    @staticmethod
+    def table_of(
+        model: Model, most_gaps: float
+    ) -> tuple[Structure, np.ndarray, np.ndarray, np.ndarray] | None:
+        """Its kinship, the tested individuals, and each record's row and column."""
         related = [term for term in model.terms if not isinstance(term.structure, Identity)]
         if len({term.structure for term in related}) != 1 or related[0].structure.correlations:
             return None
@@ -45,7 +55,7 @@ class Rotated(Covariance):
             return None
         if np.bincount(row * columns + column).max() > 1:
             return None
-        return cls(model, row, column, *axes_of(related[0].structure, tested))
+        return related[0].structure, tested, row, column
 
     def __init__(
         self,

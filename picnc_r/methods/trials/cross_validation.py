@@ -29,7 +29,7 @@ from picnc_r.methods.trials.trees import TreeInputs
 HIDDEN_SHARES = {"cv1": 1.0, "cv2-50": 0.5, "cv2-25": 0.25}
 NEW_ENVIRONMENTS, NEW_GENOTYPES = {"cv0", "cv00"}, {"cv1", "cv00"}
 _MOST_ENV_GROUPS = 20  # up to so many environments are left out one at a time
-_SIMULATIONS = 100
+_SIMULATIONS, _SIMULATED_RECORDS = (100, 500), 500_000  # the fewest and the most; in all
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +204,7 @@ class CrossValidation:
         def simulated(scheme: str) -> Values:
             (fit, trials), first = self._simulated, int(np.argmax(about["scheme"] == scheme))
             folds = [fold for fold in self.folds if fold.scheme == scheme]
-            task = partial(_at_known_variances, fit, trials)
+            task = partial(_in_each_trial, fit, trials)
             predicted = np.vstack(self._workers.run_tasks(task, folds, "Errors", seconds=0))
             return lambda at: (trials[records[judged[at]]], predicted[judged[at] - first])
 
@@ -224,7 +224,8 @@ class CrossValidation:
         # A correlation ignores scale, so it has a limit as a variance nears zero.
         fit = replace(fit, theta=np.where(fit.theta > 0, fit.theta, 1e-6 * errors.mean()))
         draw = partial(simulated_records, fit.model, list(fit.each_term()), errors, rng)
-        return fit, np.column_stack([draw() for _ in range(_SIMULATIONS)])
+        count = np.clip(_SIMULATED_RECORDS // len(model), *_SIMULATIONS)
+        return fit, np.column_stack([draw() for _ in range(count)])
 
 
 def _by_reml(engine: RemlEngine, gxe: Gxe, search: LargeEffects | None, split: Split) -> np.ndarray:
@@ -241,15 +242,27 @@ def _by_trees(trees: TreeModel, inputs: TreeInputs, task: tuple[Split, int]) -> 
     return inputs.predict(trees, split.training, split.individual, envs, seed)
 
 
-def _at_known_variances(fit: Fit, trials: np.ndarray, fold: ValidationFold) -> np.ndarray:
-    """A fold's BLUPs of its hidden records in each simulated trial, under compound symmetry."""
+def _in_each_trial(fit: Fit, trials: np.ndarray, fold: ValidationFold) -> np.ndarray:
+    """A fold's BLUPs of its hidden records in each simulated trial, under compound symmetry.
+
+    Each has its own variances, by one step of Fisher's scoring. Their errors matter most where they
+    only move variance from one term to another, so Py is left as it is.
+    """
     model: Model = fit.model
     train, test = np.flatnonzero(~fold.hidden), np.flatnonzero(fold.predicted)
-    py, found = np.zeros(trials.shape), np.zeros((len(test), trials.shape[1]))
+    py, images, squares = np.zeros(trials.shape), [], []
     py[train] = solver_of(model.subset(train)[0]).projection(fit.theta).times(trials[train])
-    for term, own in fit.each_term():
+    for term in model.terms:
         effect = model.inner(term).columns[:, 0] if term.within_env else 0 * model.env
         cell, size = model.individual * (effect.max() + 1) + effect, len(term.structure)
-        totals = sums(cell, py, size * (effect.max() + 1)).reshape(size, -1)
-        found += own[0] * term.structure.times(totals).reshape(-1, trials.shape[1])[cell[test]]
-    return found.astype(np.float32)
+        totals = sums(cell, py, size * (effect.max() + 1))
+        image = term.structure.times(totals.reshape(size, -1)).reshape(totals.shape)
+        images.append(image[cell[test]])
+        squares.append(np.einsum("ct,ct->t", totals, image))
+    if model.residual != "known":
+        squares.append(model.residual_scale @ py**2)
+    # The score has the mean zero over the trials, and its covariance is the information.
+    scores = (squares - np.mean(squares, axis=1, keepdims=True)) / 2
+    steps = np.linalg.pinv(scores.T, 1e-6) * scores.shape[1]
+    variances = (fit.theta[:, None] + steps).clip(0)
+    return np.einsum("krt,kt->rt", images, variances[: len(images)]).astype(np.float32)

@@ -12,13 +12,14 @@ from picnc_r.methods.mixed.engines import FastReml, RemlEngine
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.forms import Factors, Independent, Same, Symmetric
 from picnc_r.methods.mixed.model import Model, Point, Term
-from picnc_r.methods.mixed.reml import REFIT, REPORTED, Bounds, reml
+from picnc_r.methods.mixed.reml import REFIT, REPORTED, Bounds, NoConvergenceError, reml
 from picnc_r.methods.mixed.solvers import likelihood_of
 
 if TYPE_CHECKING:
     from picnc_r.methods.mixed.refits import Refitter
 
 _PRIOR_FREEDOM = 8  # what the other environments count for, in records
+_WELL_KNOWN = 0.15  # a residual variance's relative error; moderation then moves it by 2%
 
 
 @dataclass
@@ -27,8 +28,9 @@ class TrialEngine:
 
     Args:
         engine: Does the fits.
-        moderated: Whether residual variances by environment are drawn towards each other. Plain
-            REML often lets a factor take all of one environment's error (a Heywood case).
+        moderated: Whether residual variances by environment are drawn towards each other, and
+            away from zero. Plain REML often lets a factor take all of one environment's error (a
+            Heywood case), or lets a kinship's interaction take all of the errors.
         negative: Whether a main effect's variance, which is the covariance between environments,
             may fall below zero.
     """
@@ -57,15 +59,12 @@ class TrialEngine:
         likelihood, span = _Moderated(model), model.spans[-1]
         fit = reml(model, REPORTED if reported else REFIT, start, likelihood)
         fit = replace(fit, loglik=fit.loglik - likelihood.penalty(fit.theta))
-        if isinstance(self.engine, FastReml):
+        if isinstance(self.engine, FastReml) or not model.terms:
             return fit
-        # The penalty bears only on the variances' ratios, so given those this is plain REML.
-        scale = model.residual_variances(fit.theta)
-        weighted = replace(model, residual="one", residual_scale=scale)
-        other = self.engine.fit(
-            weighted, reported=reported, start=np.r_[fit.theta[: span.start], 1]
-        )
-        theta = np.r_[other.theta[:-1], other.theta[-1] * fit.theta[span]]
+        # The penalty bears only on the residual variances, so given those this is plain REML.
+        given = replace(model, residual="known", residual_scale=model.residual_variances(fit.theta))
+        other = self.engine.fit(given, reported=reported, start=fit.theta[: span.start])
+        theta = np.r_[other.theta, fit.theta[span]]
         return replace(
             other, model=model, theta=theta, covariance=fit.covariance, at_boundary=fit.at_boundary
         )
@@ -82,7 +81,8 @@ class TrialEngine:
 
 class _Moderated:
     """REML's likelihood plus d/2 sum(log(u / mean(u))), which is Bartlett's measure of how far the
-    environments differ in u, the share of their variance that is residual."""
+    environments differ in u, the share of their variance that is residual. A further log(mean(u))
+    keeps them all off zero (Chung and others 2013)."""
 
     def __init__(self, model: Model) -> None:
         self._likelihood, self._span = likelihood_of(model), model.spans[-1]
@@ -93,17 +93,40 @@ class _Moderated:
         return shares / shares.mean()
 
     def penalty(self, theta: np.ndarray) -> float:
-        return float(_PRIOR_FREEDOM / 2 * np.log(self._relative(theta)).sum())
+        level = np.log(np.mean(theta[self._span] / self._totals))
+        return float(_PRIOR_FREEDOM / 2 * np.log(self._relative(theta)).sum() + level)
 
     def evaluate(self, theta: np.ndarray) -> Point:
         point, span, own = self._likelihood.evaluate(theta), self._span, theta[self._span]
-        score, curve = point.score.copy(), point.information.copy()
-        score[span] += _PRIOR_FREEDOM / 2 * (1 - self._relative(theta)) / own
+        score, curve, relative = point.score.copy(), point.information.copy(), self._relative(theta)
+        of_level = relative / len(own) / own
+        score[span] += _PRIOR_FREEDOM / 2 * (1 - relative) / own + of_level
         centring = np.eye(len(own)) - 1 / len(own)
         curve[span, span] += _PRIOR_FREEDOM / 2 * centring / np.outer(own, own)
+        curve[span, span] += np.outer(of_level, of_level)
         return replace(
             point, loglik=point.loglik + self.penalty(theta), score=score, information=curve
         )
+
+
+def steadied(fit: Fit) -> Fit:
+    """The fit that gives the errors of predicted cells.
+
+    Where a residual variance can hardly be told from an interaction, REML may put it at zero, and
+    every record then passes for exact. So errors are taken from a moderated fit.
+    """
+    model, span = fit.model, fit.model.spans[-1]
+    errors = np.sqrt(np.nan_to_num(fit.covariance.diagonal(), nan=np.inf).clip(0))
+    is_sure = (errors < _WELL_KNOWN * fit.theta)[span].all()
+    if is_sure or fit.whole is not fit or np.isinf(errors).all():
+        return fit
+    start = fit.theta.copy()
+    start[span] = np.maximum(start[span], Bounds.of(model).units[span] / 1000)
+    try:
+        other = reml(model, REFIT, start, _Moderated(model))
+    except (NoConvergenceError, np.linalg.LinAlgError):  # the records do have no error
+        return fit
+    return fit if np.allclose(other.theta[span], fit.theta[span], 1e-2, 0) else other
 
 
 def _pairs(model: Model) -> dict[Term, Term]:

@@ -19,6 +19,7 @@ from picnc_r.methods.mixed.equations import (
 from picnc_r.methods.mixed.fit import Estimates, Fit
 from picnc_r.methods.mixed.frame import Written
 from picnc_r.methods.mixed.inference import FTest, Inference
+from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.model import Model, Term
 from picnc_r.methods.mixed.reml import RESIDUAL_FLOOR, NoConvergenceError, fit_at, least_squares
 from picnc_r.methods.mixed.structures import Grid, Identity
@@ -265,6 +266,16 @@ class FieldFit:
             "sed": blues.sed * self._known if several else np.nan,
             "heritability": self.heritability,
         }
+
+    def variance_limits(self) -> np.ndarray:
+        """A row of lower and a row of upper 95% limits, for `variances`."""
+        names = [name for name, *_ in components(self.fixed)]
+        if not self._known > 0:
+            return np.full((2, len(names)), self._known)
+        if not self.borrows_variances:
+            return Intervals(self.fixed).of_parameters()
+        own = [name for name, *_ in components(self.random)]
+        return Intervals(self.random).of_parameters()[:, [own.index(name) for name in names]]
 
     def variances(self) -> list[tuple[str, float, float, bool]]:
         """The `components` behind the BLUEs."""

@@ -9,7 +9,6 @@ import pandas as pd
 
 from picnc_r.core.memory import require_memory
 from picnc_r.methods.genomic.index import ranked
-from picnc_r.methods.genomic.joint import TraitFit, whole_of
 from picnc_r.methods.genomic.predictor import GeneticValues
 from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.mixed.design import Design
@@ -17,6 +16,7 @@ from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.inference import Nearby
 from picnc_r.methods.mixed.structures import Structure
 from picnc_r.methods.trials.environments import has_own_parameters
+from picnc_r.methods.trials.estimation import steadied
 from picnc_r.methods.trials.seasons import by_environment
 
 _NEGLIGIBLE = 0.04  # of an error variance, and so 2% of a standard error
@@ -34,45 +34,34 @@ def cell_predictions(analysis: Analysis, fit: Fit, ids: pd.Index) -> pd.DataFram
         fit: Of its model.
         ids: The subjects' names.
     """
-    if isinstance(fit, TraitFit):
-        errors = _joint_errors(analysis, fit)
-    else:
-        grouped, fit = fit, by_environment(fit)
-        errors = _errors(analysis, fit, grouped)
+    predicted, steady = analysis.fitted_values(by_environment(fit)), steadied(fit)
+    errors = _errors(analysis, steady)
+    if steady is not fit:
+        errors += (analysis.fitted_values(by_environment(steady)) - predicted) ** 2
     individual, env = np.indices(analysis.observed.shape).reshape(2, -1)
     cells = {
         "observed": analysis.observed,
-        "predicted": analysis.fitted_values(fit),
+        "predicted": predicted,
         "se": errors.clip(0) ** 0.5,
     }
     named = {"id": ids[individual], "env": analysis.envs[env]}
     return pd.DataFrame(named | {name: values.ravel() for name, values in cells.items()})
 
 
-def _errors(analysis: Analysis, fit: Fit, grouped: Fit) -> np.ndarray:
-    model = fit.model
-    if grouped.model.is_table or model.is_sparse:
+def _errors(analysis: Analysis, grouped: Fit) -> np.ndarray:
+    fit = by_environment(grouped)
+    model, is_alone = fit.model, fit.whole is fit
+    if is_alone and (grouped.model.is_table or model.is_sparse):
         errors = fit.cell_errors(analysis.slopes_in)
     else:
-        each = ((t.structure, t.covariance(own, model.envs)) for t, own in fit.each_term())
-        terms = [_Covariances(k, g[:, model.env], g.diagonal()) for k, g in each]
-        errors = _errors_by_records(analysis, grouped, model.individual, terms)
-    if not np.isfinite(grouped.covariance).any():
+        terms = [_Covariances(term.structure, *fit.with_records(term)) for term in model.terms]
+        errors = _errors_by_records(analysis, grouped, terms)
+    if not np.isfinite(grouped.whole.covariance).any():
         return errors
     added = Nearby.of(grouped).error(lambda moved: analysis.fitted_values(by_environment(moved)))
-    if not has_own_parameters(model) and added.mean() < _NEGLIGIBLE * errors.mean():
+    if is_alone and not has_own_parameters(model) and added.mean() < _NEGLIGIBLE * errors.mean():
         return errors
     return errors + added
-
-
-def _joint_errors(analysis: Analysis, fit: TraitFit) -> np.ndarray:
-    joint, terms = fit.among.joint, []
-    for term in fit.model.terms:
-        g, (of_envs, of_records) = fit.with_traits(term), fit.groups_of(term)
-        shared = g[joint.trait] * (of_envs[:, None] == of_records)
-        terms.append(_Covariances(term.structure, shared, np.full(len(shared), g[fit.trait])))
-    added = sum(shift**2 for shift in fit.shifts(analysis.fitted_values))
-    return _errors_by_records(analysis, fit, joint.individual, terms) + added
 
 
 class _Covariances(NamedTuple):
@@ -83,11 +72,10 @@ class _Covariances(NamedTuple):
     own: np.ndarray
 
 
-def _errors_by_records(
-    analysis: Analysis, fit: Fit, who: np.ndarray, terms: Sequence[_Covariances]
-) -> np.ndarray:
-    """Subjects by environments, with P written out. `who` has each record's subject."""
-    (whole, contrasts), envs, found = whole_of(fit), len(analysis.envs), []
+def _errors_by_records(analysis: Analysis, fit: Fit, terms: Sequence[_Covariances]) -> np.ndarray:
+    """Subjects by environments, with P written out."""
+    whole, contrasts, who = fit.whole, fit.contrasts, fit.recorded
+    envs, found = len(analysis.envs), []
     require_memory(24 * len(who) ** 2, f"The errors of {len(who):,} records' predictions")
     p = whole.precision_of(Design.of_factor(np.arange(len(who)), len(who)))
     weights = whole.projection().weights(contrasts.T)

@@ -13,7 +13,6 @@ import pandas as pd
 
 from picnc_r.core.errors import PicncError, first_few
 from picnc_r.methods.genomic.components import PrincipalComponents
-from picnc_r.methods.genomic.joint import TraitFit, whole_of
 from picnc_r.methods.genomic.predictor import GeneticValues
 from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.genomic.validation import Split
@@ -68,9 +67,9 @@ def with_groups(analysis: Analysis, groups: Mapping[str, np.ndarray]) -> Analysi
 
 def by_environment(fit: Fit) -> Fit:
     """The same fit with each group's effect as a factor that loads on the group's environments, so
-    that it predicts cells as any other does."""
+    that it predicts cells as any other does. Part of a joint fit does so already."""
     model, terms, theta = fit.model, [], []
-    if model.is_table:
+    if model.is_table or fit.whole is not fit:
         return fit
     for term, own in fit.each_term():
         if term.over is not None:
@@ -156,15 +155,12 @@ class ValuesWithTrend(GeneticValues):
         super().__init__(
             analysis, fit, PrincipalComponents(analysis.components, nothing, nothing, nothing)
         )
-        (whole, rows), dates = whole_of(fit), analysis.components[:, 0]
+        whole, rows, dates = fit.whole, fit.contrasts, analysis.components[:, 0]
         self.mean += dates.mean() * fit.effects[-1]  # from which an index is measured
         dates, slope = dates - dates.mean(), rows[-1:].T
         # The slope's weights, in the place of Py, give its covariance with each genotype's effect.
         weights = whole.projection().weights(slope)[:, 0]
-        moved = replace(fit, py=weights)
-        if isinstance(fit, TraitFit):
-            moved = replace(fit, all_py=weights)
-        shared = moved.blups(list(self._variances))[:, -1]
+        shared = fit.with_py(weights).blups(list(self._variances))[:, -1]
         variance = rows[-1] @ whole.projection().covariance_times(slope)[:, 0]
         added = dates * (dates * variance - 2 * (shared - shared.mean()))
         self._subjects["genetic_value"] += dates * fit.effects[-1]

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.core.workers import ALL_CORES, Workers
-from picnc_r.methods.genomic.joint import whole_of
 from picnc_r.methods.genomic.kernel import Kernel
 from picnc_r.methods.genomic.study import LINE, Analysis
 from picnc_r.methods.mixed.engines import RemlEngine, announce_reml, fits_run_in
@@ -152,7 +151,7 @@ class FixedTerms:
         self._analysis, self._fit = analysis, fit
         # Variances by environment may be moderated, and so not at the likelihood's own peak.
         is_plain = all(parameter.env is None for parameter in fit.model.parameters)
-        whole, self._rows = whole_of(fit)
+        whole, self._rows = fit.whole, fit.contrasts
         self._inference = Inference(whole, observed=None if is_plain and whole is fit else False)
         self._columns = (self._rows != 0).argmax(axis=1)
 

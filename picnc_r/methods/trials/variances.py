@@ -8,12 +8,15 @@ import pandas as pd
 
 from picnc_r.methods.genomic.kernels import Kernel
 from picnc_r.methods.mixed.fit import Fit
+from picnc_r.methods.mixed.intervals import LIMITS, Intervals
 from picnc_r.methods.mixed.model import Term
 
 _VARIANCE, _COVARIANCE = 0, 1
 
 
-def variance_table(fit: Fit, envs: Sequence[str] | pd.Index = ()) -> pd.DataFrame:
+def variance_table(
+    fit: Fit, envs: Sequence[str] | pd.Index = (), intervals: Intervals | None = None
+) -> pd.DataFrame:
     """`component variance se at_boundary`, with a row for each variance.
 
     Common factors have one row, their mean variance. Known errors have their mean too.
@@ -21,19 +24,25 @@ def variance_table(fit: Fit, envs: Sequence[str] | pd.Index = ()) -> pd.DataFram
     Args:
         fit: Of individuals by environments.
         envs: Their names, if any has a variance of its own.
+        intervals: The fit's, to add 95% limits as `lower upper`.
     """
-    model, rows = fit.model, fit.components(envs)
-    for term, (variance, _) in reversed(_moments(fit).items()):
-        if term is not None and term.factors:
-            rows.insert(0, (term.name, variance[0], _error(fit, variance[1:]), False))
+    model = fit.model
+    common = {t.name: variance for t, (variance, _) in _moments(fit).items() if t and t.factors}
+    rows = [(name, own[0], _error(fit, own[1:]), False) for name, own in common.items()]
+    rows += fit.components(envs)
     if model.residual == "known":
         rows.append(("residual", model.residual_scale.mean(), np.nan, False))
-    return pd.DataFrame(rows, columns=["component", "variance", "se", "at_boundary"])
+    table = pd.DataFrame(rows, columns=["component", "variance", "se", "at_boundary"])
+    if not intervals:
+        return table
+    of_factors = intervals.of_variances(_in_whole(fit, list(common.values())))
+    return table.join(pd.DataFrame(np.c_[of_factors, intervals.of_parameters()].T, columns=LIMITS))
 
 
-def heritability_table(fit: Fit) -> pd.DataFrame:
+def heritability_table(fit: Fit, intervals: Intervals | None = None) -> pd.DataFrame:
     """`parameter value se scaled scaled_se`: shares of one record's variance (Falconer and Mackay
-    1996) and correlations between environments, with errors by the delta method.
+    1996) and correlations between environments, with errors by the delta method. With the fit's
+    `intervals`, `lower upper` are the 95% limits of `scaled`.
 
     `h2`, `d2` and `H2` are the additive, dominance and whole genetic shares within an environment.
     `H2_main` is the share that holds across environments. `value` is the plain ratio of the
@@ -57,16 +66,25 @@ def heritability_table(fit: Fit) -> pd.DataFrame:
     if interacting or any(term.factors for term in terms):
         ratios["H2_main"] = (genetic, _COVARIANCE, everything)
     scaled = moments * np.array([*sizes, 1])[:, None, None]
-    rows = [
-        (
-            name,
-            *_ratio(fit, top @ moments[:, kind], bottom @ moments[:, _VARIANCE]),
-            *_ratio(fit, top @ scaled[:, kind], bottom @ scaled[:, _VARIANCE]),
-        )
-        for name, (top, kind, bottom) in ratios.items()
-        if top.any()
-    ]
-    return pd.DataFrame(rows, columns=["parameter", "value", "se", "scaled", "scaled_se"])
+    rows, tops, bottoms, lowest = [], [], [], []
+    for name, (top, kind, bottom) in ratios.items():
+        if top.any():
+            tops.append(top @ scaled[:, kind])
+            bottoms.append(bottom @ scaled[:, _VARIANCE])
+            plain = _ratio(fit, top @ moments[:, kind], bottom @ moments[:, _VARIANCE])
+            rows.append((name, *plain, *_ratio(fit, tops[-1], bottoms[-1])))
+            is_signed = kind == _COVARIANCE and any(term.factors for term in terms)
+            lowest.append(-1.0 if is_signed or tops[-1][0] < 0 else 0.0)
+    table = pd.DataFrame(rows, columns=["parameter", "value", "se", "scaled", "scaled_se"])
+    if intervals:
+        sums = _in_whole(fit, tops), _in_whole(fit, bottoms)
+        table[LIMITS] = intervals.of_ratios(*sums, np.array(lowest)).T
+    return table
+
+
+def _in_whole(fit: Fit, sums: Sequence[np.ndarray]) -> np.ndarray:
+    rows = np.reshape(sums, (len(sums), 1 + len(fit.theta)))
+    return np.c_[rows[:, 0], rows[:, 1:] @ fit.in_whole]
 
 
 def _moments(fit: Fit) -> dict[Term | None, np.ndarray]:

@@ -14,7 +14,7 @@ from picnc_r.core.options import Common, Source
 from picnc_r.io.table import TableOptions
 from picnc_r.io.table_formats import read_table
 from picnc_r.methods.genomic.transforms import on_own_scale
-from picnc_r.methods.mixed.engines import RemlEngine, reml_engine
+from picnc_r.methods.mixed.engines import RemlEngine, reml_engine, sparse_fits_run_in
 from picnc_r.methods.trials.field import FieldFit, Spatial, components
 from picnc_r.methods.trials.plots import Plots
 from picnc_r.methods.trials.protocol import PROTOCOLS, TrialProtocol
@@ -90,7 +90,7 @@ def blues(
         sum(len(t[2]) for t in trials) * _SECONDS_A_PLOT,
     )
     analyse = partial(_analysed, book.plots, field.spatial, engine, steps)
-    runs_in = engine.runs_in if seconds < 5 else "python"
+    runs_in = sparse_fits_run_in(engine)
     done = command_workers().run_tasks(analyse, trials, "Environments", runs_in, seconds)
     fits = {trial[:2]: fit for trial, (fit, _) in zip(trials, done, strict=True)}
     _announce_models(fits, bool(transforms))
@@ -142,13 +142,16 @@ def _analysed(
         "fitted": fit.fitted,
     }
     means, design = fit.means(), {"spatial": fit.spatial, "adjusted": not fit.plots.fault}
+    lower, upper = fit.variance_limits()
     if fit.plots.unlinked:
         means[UNLINKED] = fit.plots.unlinked_groups.astype(str)
     return fit, {
         "blues": means,
         "outliers": pd.DataFrame(_about(about, plots, outliers.index) | dict(outliers.items())),
         "environments": pd.DataFrame([{**environment, **design}]),
-        "variances": pd.DataFrame(fit.variances(), columns=_COMPONENT),
+        "variances": pd.DataFrame(fit.variances(), columns=_COMPONENT).assign(
+            lower=lower, upper=upper
+        ),
         "models": pd.DataFrame(
             models, columns=["genotypes", "spatial", "chosen", *_COMPONENT, "loglik", "aic"]
         ),

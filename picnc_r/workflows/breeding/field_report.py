@@ -96,7 +96,7 @@ def means_sections(tables: Tables, signs: Signs, outlier_rule: str) -> list[Sect
         ),
         Section(
             "Variances",
-            "REML estimates with their standard errors. rho_row is the correlation between plots "
+            "REML estimates with their 95% limits. rho_row is the correlation between plots "
             "in neighbouring rows, and rho_col that between neighbouring columns.",
             table=shown(tables["variances"]),
             rows=60,

@@ -120,12 +120,9 @@ def gblup(
 
 
 def _with_interval(ratios: pd.DataFrame, values: GeneticValues) -> pd.DataFrame:
-    """Of the whole genetic share, which is the last row."""
-    whole = ratios.iloc[-1]
-    wald = (whole["scaled"] + np.array([-1.96, 1.96]) * whole["scaled_se"]).clip(0, 1)
-    lower, upper = values.curve.interval() if values.curve else wald
-    for place, (name, end) in enumerate({"lower": lower, "upper": upper}.items(), 5):
-        ratios.insert(place, name, pd.Series({ratios.index[-1]: end}))
+    """In a small trial, the likelihood itself bounds the whole genetic share, which is last."""
+    if values.curve:
+        ratios.loc[ratios.index[-1], ["lower", "upper"]] = values.curve.interval()
     return ratios
 
 

@@ -83,7 +83,8 @@ def model_sections(tables: Tables) -> list[Section]:
         for axes, rows in panels(figure, parts, 0.9 + 0.25 * len(parts[0][1])):
             colours = np.where(rows["component"].str.startswith("residual"), GREY, COLOURS[0])
             at, name = range(len(rows)), rows["component"].str.rpartition(":")
-            axes.barh(at, rows["variance"], xerr=rows["se"].fillna(0), color=colours)
+            axes.barh(at, rows["variance"], color=colours)
+            axes.hlines(at, rows["lower"], rows["upper"], color="black", lw=1)
             axes.set_yticks(at, name[0] + name[1] + shortened(name[2]))
             axes.set(xlabel="Variance", xlim=(min(0, 1.2 * rows["variance"].min()), None))
             axes.invert_yaxis()
@@ -92,7 +93,7 @@ def model_sections(tables: Tables) -> list[Section]:
         *_trait_correlations(tables),
         Section(
             "Variance components",
-            "REML estimates with one standard error. A component at its boundary is estimated as "
+            "REML estimates with their 95% limits. A component at its boundary is estimated as "
             "zero, and the others are the best fit without it.",
             draw,
             shown(tables["variances"]),
@@ -102,7 +103,7 @@ def model_sections(tables: Tables) -> list[Section]:
             "h2 is the additive share of a record's variance, d2 the dominance share and H2 all of "
             "the genetic share. Over environments these include what is particular to one, and "
             "H2_main does not. 'value' is the plain ratio of the components. 'scaled' allows for "
-            "the size of each kernel, and so describes these individuals.",
+            "the size of each kernel, and so describes these individuals. The 95% limits are its.",
             table=shown(tables["heritability"]),
         ),
         Section(

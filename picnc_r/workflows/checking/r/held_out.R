@@ -188,7 +188,13 @@ validation_tables <- function(trial, models, study, stated, trees) {
     inverse <- solve(v[fold$train, fold$train])
     x <- full_rank(plain$model$x[fold$train, , drop = FALSE])
     projection <- inverse - inverse %*% x %*% solve(crossprod(x, inverse %*% x), crossprod(x, inverse))
-    v[fold$test, fold$train, drop = FALSE] %*% projection %*% trials[fold$train, ]
+    py <- 0 * trials
+    py[fold$train, ] <- projection %*% trials[fold$train, ]
+    # Each trial has its own variances, by one step of scoring.
+    images <- slopes_times(plain, py)
+    scores <- scale(vapply(images, function(image) colSums(py * image) / 2, trials[1, ]), scale = FALSE)
+    variances <- pmax(theta + MASS::ginv(scores, 1e-6) * nrow(scores), 0)
+    total(seq_along(images), function(k) sweep(images[[k]][fold$test, , drop = FALSE], 2, variances[k, ], "*"))
   }))[place, ]
   about <- frame(hidden, genotype = study$same_genotype[trial$records$who[record]])
   if (!study$within_folds) about$fold <- 0

@@ -77,7 +77,7 @@ trait_part <- function(whole, trait) {
   fit[c("py", "p", "weights", "covariance", "effects")] <- list(
     whole$py, whole$p, whole$weights[own, , drop = FALSE], whole$covariance[own, own, drop = FALSE], whole$effects[own]
   )
-  c(fit, list(whole = whole, alone = alone, place = trait))
+  c(fit, list(whole = whole, alone = alone, place = trait, places = places))
 }
 
 # A weighted sum of the traits, as far as the errors of its overall values need.
@@ -103,6 +103,7 @@ trait_correlations <- function(whole, traits) {
   })
   genetic <- function(theta) total(main, function(key) spreads[[key]] * between_traits(whole, whole$terms[[key]], theta))
   parts <- c(list(genetic = list(g = genetic, spread = 1, k = whole$terms[[main[1]]]$k)), parts)
+  squares <- dense_squares(whole)
   each(names(parts), function(component) {
     part <- parts[[component]]
     g <- part$g(whole$theta)
@@ -112,6 +113,9 @@ trait_correlations <- function(whole, traits) {
       if (!is_linked || !all(is_varying(whole, part$spread * g)[pair])) return(row)
       found <- with_error(whole, function(theta) with(list(own = part$g(theta)[pair, pair]), own[1, 2] / sqrt(prod(diag(own)))))
       near <- 1e-3 + 3e-3 * found[2]
+      entry <- function(a, b) with_gradient(whole, function(theta) part$g(theta)[pair[a], pair[b]])
+      ratio <- sqrt(entry(1, 1)[1] / entry(2, 2)[1])
+      row <- with_ends(row, cbind(ratio_limits(squares, entry(1, 2), (entry(1, 1) / ratio + entry(2, 2) * ratio) / 2, -1)), near)
       allowing(frame(row, correlation = found[1], se = found[2], covariance = g[pair[1], pair[2]]),
                correlation = near, se = 1e-2 * found[2], covariance = near * sqrt(prod(diag(g)[pair])))
     })

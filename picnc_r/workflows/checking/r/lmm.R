@@ -66,7 +66,8 @@ with_limits <- function(rows) {
 }
 
 # The rows of a component whose G is `g` of the parameters, which have the covariance `spread`.
-covariance_entries <- function(component, g, theta, unit, spread) {
+# `sum_of` gives an entry of G, with its gradient against the parameters of `squares`.
+covariance_entries <- function(component, g, theta, unit, spread, squares, sum_of) {
   at <- g(theta)
   cells <- which(upper.tri(at, diag = TRUE) & (row(at) == col(at) | component$paired), arr.ind = TRUE)
   if (component$pooled) cells <- cells[1, , drop = FALSE]
@@ -82,6 +83,8 @@ covariance_entries <- function(component, g, theta, unit, spread) {
   least <- 1e-5 * max(diag(g(unit)))
   # Where G is singular, picnc's errors also count the bend of that boundary.
   share <- if (component$paired && rcond(at) < 1e-6) 0.25 else 1e-2
+  ends <- apply(cells, 1, function(at) variance_limits(squares, sum_of(at[1], at[2]), c(if (at[1] == at[2]) 0 else -Inf, Inf)))
+  rows <- with_ends(rows, ends, 1e-3 * se + least, any(component$forms == "factors"))
   allowing(rows, variance = 1e-4 * sizes + 3e-3 * se + least, correlation = 3e-3 + least / sizes, se = share * se + least)
 }
 
@@ -136,9 +139,25 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   projected <- project(sloped)
   spread <- inverse_among(crossprod(sloped, projected) / 2, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
   owner <- rep(seq_along(own), lengths(own))
+  entries <- each(seq_along(own), function(k) frame(k, which(lower.tri(roots[[k]], diag = TRUE), arr.ind = TRUE)))
+  picked <- function(k, a, b) with(list(half = replace(0 * roots[[k]], cbind(a, b), 1)), pmax(half, t(half)))
+  of_levels <- function(k, a, b) Matrix::kronecker(Matrix::Diagonal(length(unique(components[[k]]$level))), picked(k, a, b))
+  slopes <- function(columns) c(Map(function(k, a, b) {
+    as.matrix(each_z[[k]] %*% (of_levels(k, a, b) %*% Matrix::crossprod(each_z[[k]], columns)))
+  }, entries$k, entries$row, entries$col), list(columns / weights))
+  is_singular <- vapply(seq_along(own), function(k) any(diag(replace(0 * roots[[k]], lower.tri(roots[[k]], diag = TRUE), own[[k]])) == 0), TRUE)
+  score <- unlist(Map(function(k, a, b) {
+    if (!is_singular[k]) return(0)
+    z <- as.matrix(each_z[[k]])
+    sum(of_levels(k, a, b) * (crossprod(py %*% z) - crossprod(z, project(z)))) / 2
+  }, entries$k, entries$row, entries$col))
+  squares <- mean_squares(py, slopes, project, c(score, 0), c((is_singular & lengths(own) == 1)[entries$k], FALSE))
   variances <- stacked(list(
-    each(seq_along(own), function(k) covariance_entries(components[[k]], g_of(k), own[[k]], units[[k]], spread[which(owner == k), which(owner == k)])),
-    covariance_entries(residual_component(""), as.matrix, sigma^2, sigma^2, spread[ncol(spread), ncol(spread)])
+    each(seq_along(own), function(k) {
+      sum_of <- function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
+      covariance_entries(components[[k]], g_of(k), own[[k]], units[[k]], spread[which(owner == k), which(owner == k)], squares, sum_of)
+    }),
+    covariance_entries(residual_component(""), as.matrix, sigma^2, sigma^2, spread[ncol(spread), ncol(spread)], squares, function(a, b) c(sigma^2, 0 * score, 1))
   ))
   block <- rep(0:length(own), c(ncol(x), vapply(each_z, ncol, 0)))
   blups <- lapply(stats::setNames(seq_along(components), names(components)), function(k) {
@@ -182,12 +201,19 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
   fit <- fit_dense(dense_model(y, lme4::getME(lmer, "X"), terms, residual$known * residual$scale, reml = reml))
   own_terms <- function(k) Filter(function(term) term$name == k, fit$terms)
   g_of <- function(k) function(theta) total(own_terms(k), function(term) term$parameters$g(theta[term$places]))
+  linear <- by_entries(fit)
+  squares <- dense_squares(linear)
   variances <- each(names(components), function(k) {
+    terms <- Filter(function(term) term$name == k, linear$terms)
+    sum_of <- function(a, b) with_gradient(linear, function(theta) total(terms, function(term) term$parameters$g(theta[term$places]))[a, b])
     rho <- which(fit$model$kind == "correlation" & vapply(fit$terms, `[[`, "", "name")[fit$model$owner] == k)
     se <- ifelse(fit$at_bound[rho], NA, sqrt(diag(fit$spread)[rho]))
     stacked(list(
-      covariance_entries(components[[k]], g_of(k), fit$theta, fit$model$unit, fit$spread),
-      if (length(rho)) allowing(frame(component = components[[k]]$name, effect = own_terms(k)[[1]]$correlations, other = "", correlation = fit$theta[rho], se), correlation = 1e-3, se = 1e-2 * se)
+      covariance_entries(components[[k]], g_of(k), fit$theta, fit$model$unit, fit$spread, squares, sum_of),
+      if (length(rho)) with_ends(
+        allowing(frame(component = components[[k]]$name, effect = own_terms(k)[[1]]$correlations, other = "", correlation = fit$theta[rho], se), correlation = 1e-3, se = 1e-2 * se),
+        vapply(rho, function(j) variance_limits(squares, c(fit$theta[j], seq_along(fit$theta) == j), c(-1, 1)), c(0, 0)), 1e-3
+      )
     ))
   })
   py_falls <- fit$p %*% do.call(cbind, slopes_times(fit, cbind(fit$py)))

@@ -82,12 +82,10 @@ with_kernels <- function(study) {
   study
 }
 
-# Of the whole genetic share, which is the last row. One from the likelihood moves in steps.
+# In a small trial the likelihood bounds the whole genetic share, which is the last row. It moves in steps.
 with_interval <- function(rows, interval) {
-  last <- nrow(rows)
-  if (is.null(interval)) interval <- list(ends = pmin(pmax(rows$scaled[last] + c(-1.96, 1.96) * rows$scaled_se[last], 0), 1), near = c(2e-3, 2e-3))
-  rows[last, c("lower", "upper")] <- interval$ends
-  allowing(rows, lower = interval$near[1], upper = interval$near[2])
+  if (!is.null(interval)) rows[nrow(rows), c("lower", "upper", "within.lower", "within.upper")] <- c(interval$ends, interval$near)
+  rows
 }
 
 gblup_tables <- function(fit, effects, study, analysis) {
@@ -109,6 +107,8 @@ gblup_tables <- function(fit, effects, study, analysis) {
 
 met_tables <- function(fit, effects, study, stated, analysis) {
   cells <- cell_predictions(fit, study$ids)
+  steady <- cell_predictions(steadied(fit), study$ids)
+  cells$se <- sqrt(steady$se^2 + (steady$predicted - cells$predicted)^2)
   hybrids <- frame(subject_values(fit, study), environments = tabulate(fit$records$who, length(study$ids)), stability = stability(fit, length(study$ids)))
   grown <- cells[!is.na(cells$observed), ]
   ranked <- each(split(grown, grown$env), function(own) with_rank(own, analysis$sign * own$predicted, nearness(fit)))

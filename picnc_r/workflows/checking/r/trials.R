@@ -114,17 +114,27 @@ fit_trial <- function(trial, effects, rows = TRUE, how = list()) {
   c(fit, list(trial = trial, records = records, envs = envs, kept = kept, given = effects, rows = rows, how = how))
 }
 
-# A penalty on how far the environments differ in the share of their variance that is residual.
+# A penalty on how far the environments differ in the share of their variance that is residual, and
+# on how near those shares are to zero.
 moderated <- function(model, env) {
   own <- which(model$owner == length(model$terms))
-  totals <- c(tapply(model$squares, env, mean))
-  model$penalty <- function(theta) -4 * sum(log(theta[own] / totals / mean(theta[own] / totals)))
+  totals <- if (length(own) > 1) c(tapply(model$squares, env, mean)) else mean(model$squares)
+  model$penalty <- function(theta) with(list(u = theta[own] / totals), -4 * sum(log(u / mean(u))) - log(mean(u)))
   model$bend <- function(theta) {
     bend <- matrix(0, length(theta), length(theta))
-    bend[own, own] <- 4 * (diag(length(own)) - 1 / length(own)) / tcrossprod(theta[own])
+    bend[own, own] <- 4 * (diag(length(own)) - 1 / length(own)) / tcrossprod(theta[own]) + tcrossprod(1 / totals / sum(theta[own] / totals))
     bend
   }
   model
+}
+
+# The errors of cells come from such a fit wherever a residual variance has an error above 15%.
+steadied <- function(fit) {
+  own <- fit$model$owner == length(fit$terms)
+  is_sure <- all((sqrt(diag(fit$spread)) < 0.15 * fit$theta & !fit$at_bound)[own])
+  if (fit$trial$known || is_sure || !is.null(fit$whole) || !is.null(fit$model$penalty) || any(fit$theta[fit$model$kind == "variance"] < 0)) return(fit)
+  other <- fit_dense(moderated(fit$model, fit$records$env))
+  if (all(abs(other$theta / fit$theta - 1)[own] <= 1e-2)) fit else replace(fit, names(other), other)
 }
 
 with_negative_covariance <- function(fit, effects, model_of) {
@@ -185,7 +195,21 @@ trial_variances <- function(fit) {
   stacked(list(common, components(fit), known))
 }
 
-heritabilities <- function(fit) {
+# The limits of one trait's part of a joint fit come from the whole.
+in_all <- function(fit) function(sum) if (is.null(fit$whole)) sum else c(sum[1], replace(0 * fit$whole$theta, fit$places, sum[-1]))
+
+has_factors <- function(fit) any(fit$model$kind == "loading")
+
+limited_variances <- function(fit, squares) {
+  common <- vapply(which(vapply(fit$terms, function(term) term$form == "factors", TRUE)), function(k) {
+    variance_limits(squares, with_gradient(fit, function(theta) moments(fit, theta)[1, k]))
+  }, c(0, 0))
+  ends <- cbind(common, parameter_limits(fit, squares, in_all(fit)), if (fit$trial$known) NA)
+  rows <- trial_variances(fit)
+  with_ends(rows, ends, pmin(rows$within.variance, 5e-4 * mean(fit$model$squares)), has_factors(fit))
+}
+
+heritabilities <- function(fit, squares = NULL) {
   terms <- genetic_terms(fit)
   source <- c(vapply(terms, `[[`, "", "source"), "")
   size <- c(vapply(terms, size_of, 0), 1)
@@ -199,13 +223,18 @@ heritabilities <- function(fit) {
     }, c(0, 0))
     if (all(fit$at_bound[fit$model$owner %in% which(rep_len(bottom, length(source)))])) found[] <- NA
     found[2, !found[2, ] > 1e-6] <- NA
-    frame(parameter, value = found[1, 1], se = found[2, 1], scaled = found[1, 2], scaled_se = found[2, 2])
+    row <- frame(parameter, value = found[1, 1], se = found[2, 1], scaled = found[1, 2], scaled_se = found[2, 2])
+    if (is.null(squares)) return(row)
+    sum_of <- function(moment, terms) in_all(fit)(with_gradient(fit, function(theta) sum((size * moments(fit, theta)[moment, ])[terms])))
+    lowest <- -((moment == 2 && has_factors(fit)) || isTRUE(row$scaled < 0))
+    ends <- if (is.na(row$scaled)) c(NA, NA) else ratio_limits(squares, sum_of(moment, top), sum_of(1, bottom), lowest)
+    with_ends(row, cbind(ends), 3e-4, has_factors(fit))
   }
   rows <- stacked(list(
     ratio("h2", additive), ratio("d2", source %in% dominant_sources), if (any(genetic & !additive)) ratio("H2", genetic),
     each(interacting, function(name) ratio(paste0("correlation:", name), source == name, 2, source == name)),
     if (length(interacting)) ratio("correlation:genetic", genetic, 2, genetic),
-    if (length(interacting) || any(fit$model$kind == "loading")) ratio("H2_main", genetic, 2)
+    if (length(interacting) || has_factors(fit)) ratio("H2_main", genetic, 2)
   ))
   near <- function(se) 2e-4 + 3e-3 * pmax(se, 0, na.rm = TRUE)
   allowing(allowing_share(rows, 1e-2, c("se", "scaled_se")), value = near(rows$se), scaled = near(rows$scaled_se))
@@ -260,11 +289,12 @@ model_tables <- function(fit, study, stated) {
   effects[seq_len(count), c("t", "p")] <- NA
   terms <- split(count + seq_along(trial$term), factor(trial$term, unique(trial$term)))
   alike <- if (count > 1) frame(term = stated$anova$term[1], f_test(whole, sweep(unit[2:count, , drop = FALSE], 2, unit[1, ]), spread))
+  squares <- dense_squares(whole_of(fit))
   left <- fit$records$y - held_out(fit, fit$rows)
   residuals <- frame(id = study$ids[fit$records$who], observed = fit$records$y, fitted = fit$records$y - left, residual = left)
   if (count > 1) residuals$env <- trial$envs[fit$records$env]
   list(
-    variances = trial_variances(fit), heritability = heritabilities(fit), tests = likelihood_ratios(alone, reduced), models = models,
+    variances = limited_variances(fit, squares), heritability = heritabilities(fit, squares), tests = likelihood_ratios(alone, reduced), models = models,
     fixed_effects = effects, fixed_covariance = if (!is.null(stated$fixed_covariance)) covariance_rows(fit$covariance),
     anova = stacked(list(alike, each(names(terms), function(term) frame(term, f_test(whole, unit[terms[[term]], , drop = FALSE], spread))))),
     residuals = allowing(residuals, fitted = nearness(fit), residual = nearness(fit)),
@@ -272,7 +302,7 @@ model_tables <- function(fit, study, stated) {
   )
 }
 
-nearness <- function(fit) sqrt(mean(fit$model$squares)) * if (any(fit$model$kind == "loading")) 5e-3 else 1e-3
+nearness <- function(fit) sqrt(mean(fit$model$squares)) * if (has_factors(fit)) 5e-3 else 1e-3
 
 # What qgg::greml() gives if it is simply called.
 plain_qgg <- function(fit) {

@@ -1,0 +1,96 @@
+# 95% limits of variances and their ratios, from the mean squares that an estimate is made of.
+
+# `slopes` gives dV times some columns, for each parameter, and `project` P times them. `score` is
+# zero but for parameters that a bound holds, of which some are variances of `zero`.
+mean_squares <- function(py, slopes, project, score, zero, is_few = length(score) <= 16) {
+  sloped <- do.call(cbind, slopes(cbind(py)))
+  seen <- drop(py %*% sloped)
+  projected <- project(sloped)
+  zero <- zero & seen > 0 & score < 0
+  steps <- ifelse(zero, (sqrt(abs(seen * (seen - 2 * score))) - seen) / colSums(sloped * projected), 0)
+  sloped <- do.call(cbind, slopes(py + projected %*% steps))
+  projected <- project(sloped)
+  information <- crossprod(sloped, projected) / 2
+  sizes <- sqrt(pmax(diag(information), 1e-300))
+  apart <- eigen(information / tcrossprod(sizes), symmetric = TRUE)
+  known <- apart$values > 1e-11 * max(apart$values)
+  axes <- sweep(apart$vectors[, known, drop = FALSE], 2, sqrt(apart$values[known]), "/") / sizes
+  images <- projected %*% axes
+  list(axes = axes, bends = lapply(slopes(images), crossprod, images), freed = drop(score %*% axes), is_few = is_few)
+}
+
+# The same fit with each free G by its entries, whose factor would hide some of them if it is singular.
+by_entries <- function(fit) {
+  model <- fit$model
+  theta <- fit$theta
+  for (k in which(vapply(fit$terms, function(term) term$form == "unstructured", TRUE))) {
+    model$terms[[k]]$form <- "entries"
+    theta[fit$terms[[k]]$places] <- with(fit$terms[[k]], g[lower.tri(g, diag = TRUE)])
+  }
+  if (identical(theta, fit$theta)) return(fit)
+  at_parameters(dense_model(model$y, model$x, model$terms, model$known, model$reml), theta)
+}
+
+dense_squares <- function(fit) {
+  if (!length(fit$theta)) return(NULL)
+  model <- fit$model
+  is_free <- model$owner %in% which(vapply(fit$terms, function(term) term$form == "entries", TRUE))
+  score <- if (model$reml) fit$score else evaluated(replace(model, "reml", TRUE), fit$theta)$score
+  turns <- total(fit$terms, function(term) if (term$form == "factors") choose(term$factors, 2) else 0)
+  mean_squares(fit$py, function(columns) slopes_times(fit, columns), function(columns) fit$p %*% columns,
+               score * (fit$at_bound | is_free), fit$at_bound & model$kind == "variance", length(score) + turns <= 16)
+}
+
+# A function of the parameters, and then its gradient.
+with_gradient <- function(fit, f) c(f(fit$theta), unlist(derivatives(f, fit$theta, 1e-5 * fit$model$unit)))
+
+# The limits of such a sum. Among many parameters, only the axes of the sums in `span` are searched.
+sum_limits <- function(squares, sum, span = cbind(sum)) {
+  error <- drop(sum[-1] %*% squares$axes)
+  bend <- Reduce(`+`, Map(`*`, squares$axes %*% error, squares$bends))
+  basis <- if (squares$is_few) diag(length(error)) else qr.Q(qr(crossprod(squares$axes, span[-1, , drop = FALSE])))
+  strata <- eigen(crossprod(basis, bend %*% basis), symmetric = TRUE)
+  own <- drop(error %*% basis %*% strata$vectors)
+  shifts <- own * drop(squares$freed %*% basis %*% strata$vectors)
+  reach <- vapply(c(-1, 1), function(sign) {
+    part <- sign * strata$values > 0 | (sign > 0 & strata$values == 0)
+    variance <- sum(own[part]^2)
+    if (variance < 1e-100 * sum(own^2) || variance == 0) return(c(0, 0))
+    df <- min(max(8 * variance / (sum((own^2 * strata$values)[part]) / variance)^2, 1), 8e6)
+    max(sqrt(variance * df / 2) + sign * sum(shifts[part]), 0) * (df / stats::qchisq(0.5 + sign * c(0.475, -0.475), df) - 1)
+  }, c(0, 0))
+  sum[1] + sum(shifts) + c(-1, 1) * sqrt(rowSums(reach^2))
+}
+
+variance_limits <- function(squares, sum, bounds = c(if (sum[1] < 0) -Inf else 0, Inf)) {
+  pmin(pmax(range(sum_limits(squares, sum), sum[1]), bounds[1]), bounds[2])
+}
+
+# Fieller's (1954): the ratios at which top - ratio x bottom is just told from zero.
+ratio_limits <- function(squares, top, bottom, lowest) {
+  if (is.null(squares) || !bottom[1] > 0) return(c(NA, NA))
+  vapply(1:2, function(side) {
+    ends <- c(top[1] / bottom[1], c(lowest, 1)[side])
+    for (turn in 1:16) {
+      is_allowed <- c(-1, 1)[side] * sum_limits(squares, top - mean(ends) * bottom, cbind(top, bottom))[side] > 0
+      ends[2 - is_allowed] <- mean(ends)
+    }
+    ends[2]
+  }, 0)
+}
+
+# `ends` has a column for each row, whose estimate may be off by `near`. Where factors may vanish,
+# their directions are hardly defined.
+with_ends <- function(rows, ends, near, has_factors = FALSE) {
+  near <- (if (has_factors) 0.02 else 0.01) * abs(ends) + rep((if (has_factors) 4 else 2) * near, each = 2)
+  allowing(frame(rows, lower = ends[1, ], upper = ends[2, ]), lower = near[1, ], upper = near[2, ])
+}
+
+# In the order of `components`. `widened` turns a sum into one of the parameters of `squares`.
+parameter_limits <- function(fit, squares, widened = identity) {
+  vapply(which(fit$model$kind != "loading"), function(k) {
+    sum <- widened(c(fit$theta[k], seq_along(fit$theta) == k))
+    if (fit$model$kind[k] == "correlation") return(variance_limits(squares, sum, c(-1, 1)))
+    variance_limits(squares, replace(sum, 1, sum[1] * !fit$at_bound[k]))
+  }, c(0, 0))
+}
