@@ -3,7 +3,10 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
+from xopen import xopen
 
 import picnc_r
 from picnc_r import PicncError
@@ -166,3 +169,24 @@ def test_training_on_variable_sites(negatives, options):
     result = picnc_r.train(**options, negatives=negatives)
     assert result.accuracy["n"].iloc[-1] == len(result.held_out) == 4000
     assert ("unaligned" in set(result.held_out["class"])) == (negatives == "unconserved")
+
+
+@settings(max_examples=2, phases=[Phase.generate])
+@given(st.randoms(use_true_random=True))
+def test_order_and_other_content_change_no_score(finished, options, tmp_path_factory, random):
+    folder, changed = tmp_path_factory.mktemp("shuffled"), {}
+    for name in ("genes", "vcf"):
+        with xopen(options[name]) as file:
+            lines = list(file)
+        rows = [line for line in lines if not line.startswith("#")]
+        changed[name] = folder / options[name].name.removesuffix(".gz")
+        header = [line for line in lines if line.startswith("#")]
+        changed[name].write_text("".join(header + random.sample(rows, len(rows))))
+    with xopen(options["genome"]) as file:
+        changed["genome"] = folder / "genome.fa"
+        changed["genome"].write_text(file.read() + ">unplaced\nACGTACGT\n")
+    scores = (
+        result.scores.sort_values(["chrom", "pos", "alt", "gene"], ignore_index=True)
+        for result in (picnc_r.run(**{**options, **changed}), finished[0])
+    )
+    pd.testing.assert_series_equal(*(table["picnc"] for table in scores))
