@@ -77,6 +77,13 @@ def test_folds_without_genetic_variance_are_flagged():
     assert "zero in some training folds" in result.record["warnings"][0]
 
 
+def test_the_summary_pools_only_folds_too_small_for_an_accuracy_of_their_own():
+    families = gblup(PHENOTYPES, fold="family")
+    assert f"within folds: {families.accuracy['r_within'][0]:.3f}" in families.summary
+    threes = gblup(PHENOTYPES.assign(three=np.arange(30) // 3), fold="three")
+    assert f"over all folds: {threes.accuracy['r'][0]:.3f}" in threes.summary
+
+
 def test_an_identity_kinship_gets_advice_that_can_be_followed():
     identity = pd.DataFrame(np.eye(30), PHENOTYPES["id"], PHENOTYPES["id"].to_numpy())
     with pytest.raises(PicncError, match=r"identity matrix.*accuracy is 0. Give .genotypes"):

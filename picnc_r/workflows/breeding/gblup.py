@@ -49,6 +49,8 @@ from picnc_r.workflows.breeding.selection_figures import decisions
 from picnc_r.workflows.breeding.study import holdouts, set_up
 from picnc_r.workflows.breeding.yardstick import Yardstick, advice
 
+_SMALLEST_FOLD = 5  # records, on average
+
 
 @command
 def gblup(
@@ -179,11 +181,12 @@ def _summary(study: Study, tables: dict[str, pd.DataFrame]) -> str:
         f"{heritabilities(tables)}"
     )
     if (accuracy := tables.get("accuracy")) is not None:
-        text += f" Held-out accuracy: {figures.listed(accuracy, 'r')}."
+        # Pooling mixes in the folds' means, so it is only for folds too small to have their own r.
+        is_ample = accuracy["n"] >= _SMALLEST_FOLD * accuracy["folds"]
+        is_within = (is_ample & accuracy["r_within"].notna()).all()
+        where, column = ("within folds", "r_within") if is_within else ("over all folds", "r")
+        text += f" Held-out accuracy {where}: {figures.listed(accuracy, column)}."
         if empty := accuracy["folds_at_boundary"].sum():
-            text += (
-                f" In {empty} of {accuracy['folds'].sum()} training folds the genetic variance is "
-                "zero, which pulls that figure down, even below 0; within folds it is "
-                f"{figures.listed(accuracy, 'r_within')}."
-            )
+            folds = accuracy["folds"].sum()
+            text += f" In {empty} of {folds} training folds the genetic variance is zero."
     return text
