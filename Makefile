@@ -4,12 +4,12 @@ BIN := .venv/bin
 PIP := RPY2_CFFI_MODE=ABI $(BIN)/pip install --quiet --constraint constraints.txt
 CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 
-.PHONY: demo test site bench stubs weights install system
+.PHONY: demo test site bench bytecode stubs weights install system
 
 demo: install
 	$(BIN)/picnc demo picnc-demo --overwrite
 
-test: .venv/for-tests site
+test: .venv/for-tests bytecode site
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,8 +20,12 @@ test: .venv/for-tests site
 site: .venv/for-tests
 	$(BIN)/python tools/build_site.py site
 
-bench: .venv/for-tests
+bench: .venv/for-tests bytecode
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# As pip does for an ordinary install. Under PYTHONDONTWRITEBYTECODE each process would compile anew.
+bytecode: .venv/installed
+	$(BIN)/python -m compileall -q picnc_r r_bridge
 
 stubs: .venv/for-tests
 	$(BIN)/python tools/write_stubs.py
