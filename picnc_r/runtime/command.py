@@ -88,10 +88,14 @@ def recorded(value: Any, is_input: bool, frames: dict[str, pd.DataFrame]) -> Any
 def _checksum(frame: pd.DataFrame) -> str:
     """Of its names, values and levels. Numbers are taken as their bytes, which is quick."""
     digest = hashlib.sha256(repr((frame.index.name, frame.columns.tolist())).encode())
-    kinds = set(frame.dtypes)
-    is_matrix = len(kinds) == 1 and getattr(kinds.pop(), "char", "O") in "bBhHiIlLfd"
-    parts: list[Any] = [frame] if is_matrix else [column for _, column in frame.items()]
-    for part in (frame.index, *parts):
+    parts: list[Any] = [frame.index]
+    for kind, run in itertools.groupby(enumerate(frame.dtypes), lambda column: column[1]):
+        places = [place for place, _ in run]
+        if getattr(kind, "char", "O") in "bBhHiIlLfd":
+            parts.append(frame.iloc[:, places[0] : places[-1] + 1])
+        else:
+            parts += [frame.iloc[:, place] for place in places]
+    for part in parts:
         if isinstance(getattr(part, "dtype", None), pd.CategoricalDtype):
             digest.update(repr(part.array.categories.tolist()).encode())
             part = part.array.codes
