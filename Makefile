@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := RPY2_CFFI_MODE=ABI $(BIN)/pip install --quiet --constraint constraints.txt
+# Each of pytest's processes has one core, on which a library's threads would wait for each other.
+ONE_THREAD := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 
 .PHONY: demo test site bench bytecode stubs weights install system
@@ -14,7 +16,7 @@ test: .venv/for-tests bytecode site
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	$(ONE_THREAD) $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 	sh tools/check-r-package.sh
 
 site: .venv/for-tests
