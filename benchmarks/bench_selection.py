@@ -11,6 +11,7 @@ import pandas as pd
 
 from benchmarks.bench_breeding import families, write_plink
 from benchmarks.harness import FAST, ONE_CORE, measure, measure_command, report, run_parts, skip
+from picnc_r.core.workers import ALL_CORES
 from tests.checkout import DATA, PICNC
 
 CANDIDATES, MARKERS, FITTED = 100_000, 10_000, 500
@@ -76,8 +77,13 @@ def random_candidates(path, rng, count, missing):
 def ours(model, bed, warm_up, settings):
     import picnc_r
 
-    picnc_r.predict(model, warm_up, **settings, **ONE_CORE)
-    return lambda: picnc_r.predict(model, bed, **settings, **ONE_CORE).predictions["predicted"]
+    picnc_r.predict(model, warm_up, **ONE_CORE | settings)
+    return lambda: picnc_r.predict(model, bed, **ONE_CORE | settings).predictions["predicted"]
+
+
+def run_script(script, files, threads):
+    limit = f"OPENBLAS_NUM_THREADS={threads}"
+    return measure_command("env", limit, sys.executable, "-c", script, *files)
 
 
 def candidates(folder):
@@ -94,29 +100,27 @@ def candidates(folder):
     warm_up = random_candidates(folder / "few.bed", rng, 40, 0.01)
     bed = random_candidates(folder / "new.bed", rng, CANDIDATES, 0.01)
     words = ["--model", model, "--genotypes", bed, "--out", folder / "out", "--overwrite"]
-    words = [PICNC, "predict", *words, "--threads", "1", "--quiet"]
+    words = [PICNC, "predict", *words, "--quiet"]
     function = measure(ours, model, bed, warm_up, {"se": False, "impute": "mean"})
-    command = measure_command(*words, "--no-se", "--impute", "mean")
-    peers = {}
+    command = measure_command(*words, "--threads", 1, "--no-se", "--impute", "mean")
     for name, script in PEERS.items():
         files = bed, folder / "effects.npy", folder / "peer.tsv"
-        peer = measure_command(sys.executable, "-c", script, *files)
+        peer = run_script(script, files, 1)
         note = f"they differ by {np.ptp(function.value - np.loadtxt(files[-1], usecols=1)):.0e}"
         report(f"predict, {CANDIDATES:,} x {MARKERS:,}, 1% missing", function, name, peer, note)
         report("The whole command", command, name, peer)
-        peers[name] = peer
     centred = calls - 2 * effects[["frequency"]].to_numpy()
     np.savez(folder / "effects.npz", centred, np.linalg.inv(centred.T @ centred + np.eye(FITTED)))
-    script = _SCRIPT.format(_ERRORS)
-    peers["plain NumPy with errors"] = measure_command(sys.executable, "-c", script, *files)
-    defaults = {
-        "function": measure(ours, model, bed, warm_up, {}),
-        "command": measure_command(*words),
-    }
-    for (step, found), name in product(
-        defaults.items(), ["plain NumPy", "plain NumPy with errors"]
-    ):
-        report(f"The {step}'s defaults: neighbours, and errors", found, name, peers[name])
+    scripts = {"plain NumPy": PEERS["plain NumPy"], "with errors": _SCRIPT.format(_ERRORS)}
+    for threads in sorted({1, ALL_CORES.cores}):
+        peers = {name: run_script(script, files, threads) for name, script in scripts.items()}
+        defaults = {
+            "function": measure(ours, model, bed, warm_up, {"threads": threads}),
+            "command": measure_command(*words, "--threads", threads),
+        }
+        for (step, found), name in product(defaults.items(), peers):
+            title = f"The {step}'s defaults (neighbours, and errors), threads: {threads}"
+            report(title, found, name, peers[name])
 
 
 def barley(_):
