@@ -95,10 +95,12 @@ anova.picnc_lmm <- function(object, ...) {
   rows <- do.call(rbind, lapply(fits, `[[`, "models"))
   rise <- c(NA, pmax(2 * diff(rows$loglik), 0))
   df <- c(NA, diff(rows$parameters))
+  # A factor that is not there fits the noise as it likes, so its loadings count nearly twice.
+  added <- pmax(c(0, diff(vapply(fits, function(fit) sum(attr(fit, "record")$details$loadings), 0))) - 3, 0)
   data.frame(
     model = vapply(fits, function(fit) deparse1(formula(fit)), ""), npar = rows$parameters,
     AIC = rows$aic, BIC = rows$bic, logLik = rows$loglik, Chisq = rise, Df = df,
-    p = stats::pchisq(rise, replace(df, df == 0, NA), lower.tail = FALSE), method = rows$method
+    p = stats::pchisq(rise, replace(df, df == 0, NA) + added, lower.tail = FALSE), method = rows$method
   )
 }
 

@@ -1,5 +1,6 @@
 """`lmm`: its t intervals, F tests, Tukey's tests, likelihood ratios and the errors of its BLUPs."""
 
+import gc
 import warnings
 
 import numpy as np
@@ -59,6 +60,7 @@ def main():
         "lmm", "Any pair, by Tukey", design, [f.contrasts("whole")["p.value"].min() for f in fits]
     )
 
+    gc.freeze()  # statsmodels' Holm collects garbage at each call, and would walk all these fits
     holm = [fit.contrasts("sub", against="w")["p.value"].min() for fit in fits]
     null_p("lmm", "Any difference from a check, by Holm", design, holm)
     variance_limits(design, fits, {"the blocks": 1, "the whole plots": 1, "the residual": 1})

@@ -153,10 +153,19 @@ def fitted(data, **options):
 PLAIN = {"markers": False, "gxe": 0}
 TRIALS = {
     "20 lines in 4 environments, no markers": ({"lines": 20, "envs": 4, **PLAIN}, {}),
+    "The same, with little genetic variance": ({"lines": 20, "envs": 4, "main": 0.15, **PLAIN}, {}),
+    "30 lines in 4, with markers and little genetic variance": (
+        {"lines": 30, "envs": 4, "main": 0.15},
+        {},
+    ),
     "60 lines in 6, with markers and gaps": ({"lines": 60, "envs": 6, "kept": 0.7}, {}),
     "30 lines in 4, with markers and a strong interaction": (
         {"lines": 30, "envs": 4, "gxe": 1.5},
         {},
+    ),
+    "20 lines in 4, with little genetic variance, `--se`": (
+        {"lines": 20, "envs": 4, "main": 0.15, "markers": False},
+        {"se": "se"},
     ),
     "60 lines in 6, `--se`": ({"lines": 60, "envs": 6, "markers": False}, {"se": "se"}),
     "60 lines in 6, no markers, `fa2`": ({"lines": 60, "envs": 6, **PLAIN}, {"gxe": "fa2"}),
@@ -277,7 +286,7 @@ def trend(count=150):
     coverage("met", "`se` of an overall value", design, covered)
 
 
-def likelihood_ratios(count=150):
+def likelihood_ratios(count=300):
     design = "30 lines in 4, with markers"
     result = fitted(trials(count, 30, 4, gxe=0))
     for term in ("additive:env", "line"):
@@ -286,9 +295,10 @@ def likelihood_ratios(count=150):
     null_p("met", "p of `additive`, paper", design, result.tests.query("term == 'additive'")["p"])
     alone = result.environments
     null_p("met", "p in one environment", design, each(alone, "group", alone["p_additive"]))
-    tests = fitted(trials(count, 60, 6), gxe="fa1").tests.query("term == 'line'")
-    null_p("met", "p of `line`, `fa1`", "60 lines in 6", tests["p"])
-    tests = fitted(trials(count // 2, 60, 6, gxe=0), gxe="diag").tests
+    for envs, sets in ((6, count // 2), (16, count // 5)):
+        tests = fitted(trials(sets, 60, envs), gxe="fa1").tests.query("term == 'line'")
+        null_p("met", "p of `line`, `fa1`", f"60 lines in {envs}", tests["p"])
+    tests = fitted(trials(count // 4, 60, 6, gxe=0), gxe="diag").tests
     null_p(
         "met",
         "p of `additive:env`, `diag`",

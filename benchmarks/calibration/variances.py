@@ -15,6 +15,7 @@ import picnc_r
 from benchmarks.calibration import coverage, genomic, trials
 from picnc_r.methods.genomic.joint import JointFit
 from picnc_r.methods.genomic.joint_model import JointModel
+from picnc_r.methods.genomic.uncertainty import HeritabilityCurve, is_uncertain
 from picnc_r.methods.mixed.engines import FastReml
 from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.trials.environments import simulated_records
@@ -34,6 +35,8 @@ def report(command, design, tables, truth):
 def tabulated(fit, intervals=None):
     variances = variance_table(fit, "012345", intervals).rename(columns={"component": "name"})
     ratios = heritability_table(fit, intervals).rename(columns={"parameter": "name"})
+    if intervals and fit.model.envs == 1 and is_uncertain(fit):  # as `gblup` does
+        ratios[["lower", "upper"]] = HeritabilityCurve(fit).interval()
     return pd.concat(
         [variances.assign(value=variances["variance"]), ratios.assign(value=ratios["scaled"])]
     )

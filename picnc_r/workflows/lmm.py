@@ -60,6 +60,7 @@ def lmm(
     fit = library.lmm(formula, table, matrices, residual=residual, engine=common.engine, **options)
     log.note(f"Model: {fit.formula}")
     log.detail("formula", fit.formula)
+    log.detail("loadings", fit.fit.loadings)
     log.detail("components", _components(fit))
     tables = _Tables(
         models=partial(_model_table, fit),

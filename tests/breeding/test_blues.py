@@ -145,7 +145,11 @@ def test_a_disconnected_design_is_refused_with_its_sets():
 def test_block_numbers_that_recur_in_each_replicate_are_queried():
     table = plots().drop_duplicates(["env", "id", "rep"])
     table["block"] = np.random.default_rng(1).integers(4, size=len(table))
-    assert 'design="rep:block"' in blues(table, design=["rep", "block"]).record["warnings"][0]
+    with pytest.raises(PicncError, match='blocks="rep:block"'):
+        blues(table, design="rep", blocks="block")
+    assert not blues(table, design="rep", blocks=["block", "rep:block"]).record["warnings"]
+    passes = table.rename(columns={"block": "pass"})
+    assert 'design="rep:pass"' in blues(passes, design=["rep", "pass"]).record["warnings"][0]
     assert not blues(plots(), design=["rep", "set"]).record["warnings"]
 
 

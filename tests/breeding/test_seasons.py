@@ -35,7 +35,9 @@ def test_a_simulated_trend_is_recovered_and_enters_the_ranking():
 
 
 @pytest.mark.parametrize("related", [False, True])
-def test_predictions_and_their_errors_are_those_of_dense_algebra(related):
+def test_predictions_and_their_errors_are_those_of_dense_algebra(related, monkeypatch):
+    # The overall errors are then not averaged over heritabilities, which crosscheck tests.
+    monkeypatch.setattr("picnc_r.methods.genomic.uncertainty._MOST_WRITTEN_OUT", 0)
     records = programme(years=3, entering=8)[0]
     names, cohort = records["id"].unique(), np.arange(24) // 8
     k = (

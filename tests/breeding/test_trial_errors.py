@@ -78,6 +78,15 @@ def test_a_record_does_not_pass_for_exact_where_reml_leaves_no_residual(gxe):
     assert ((cells["predicted"] - cells["true"]).abs() < 1.96 * cells["se_x"]).mean() > 0.8
 
 
+def test_lines_do_not_pass_for_alike_where_reml_leaves_no_genetic_variance():
+    records = trials(8, 20, 4, main=0.15, gxe=0, markers=False)[0]
+    variances = met(records, by="set").variances
+    group = variances.query("component == 'line' and at_boundary")["group"].iloc[0]
+    result = met(records[records["set"] == group])
+    assert result.hybrids["se"].between(0.2, 0.5).all()
+    assert result.predictions["se"].between(0.3, 0.7).all()
+
+
 @pytest.mark.parametrize("main", [1.0, 0.0])
 def test_a_balanced_trials_limits_are_those_of_its_mean_squares(main):
     records = trials(1, 12, 4, main=main, gxe=0, markers=False)[0]

@@ -390,7 +390,8 @@ def compare(*fits: LmmFit) -> pd.DataFrame:
     rows = [(f.formula, f.n_params, f.aic, f.bic, f.llf) for f in ordered]
     table = pd.DataFrame(rows, columns=["model", "npar", "AIC", "BIC", "logLik"])
     table = table.assign(Chisq=2 * rises.clip(0), Df=table["npar"].diff())
-    p = chdtrc(table["Df"].where(table["Df"] > 0), table["Chisq"])
+    added = [0, *(larger.fit.freedom_over(smaller.fit) for smaller, larger in pairwise(ordered))]
+    p = chdtrc(table["Df"].where(table["Df"] > 0) + added, table["Chisq"])
     return table.assign(p=p, method="REML" if by_reml else "ML")
 
 

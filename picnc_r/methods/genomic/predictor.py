@@ -219,10 +219,12 @@ class GeneticValues(Predictor):
                 spread = structure.diagonal - 2 * structure.means + structure.means.mean()
                 self._variances[term] = with_mean[term].mean() * spread
         self.curve = HeritabilityCurve(fit) if is_uncertain(fit) else None
+        # Sparse equations give the subjects' errors, unless those need the kernels written out.
+        self._by_equations = fit.model.is_sparse and fit.whole is fit and not self.curve
         if isinstance(fit, TraitFit):
             solution = self._joint_solution(fit)
         else:
-            has_newcomers = analysis.panel or not fit.model.is_sparse
+            has_newcomers = analysis.panel or not self._by_equations
             solution = self._averaged(self._solution(with_mean if has_newcomers else {}))
         super().__init__(analysis.labels, self._with_covariates(solution))
         self._subjects = self._of_terms(list(self._variances))
@@ -253,7 +255,7 @@ class GeneticValues(Predictor):
             kernel = self._analysis.kernels[term.source]
             parts.append(Part(kernel, float(covariances.mean()), multiplier, term.structure.means))
         py, precision = np.empty(0), np.empty((0, 0))
-        if model.is_sparse and parts:
+        if self._by_equations and parts:
             parts, support, py, precision = self._through_genotyped(parts, with_mean)
         elif parts:
             places = place[:, None] + len(tested) * np.arange(len(weights))
@@ -364,7 +366,7 @@ class GeneticValues(Predictor):
 
     def _of_terms(self, terms: list[Term]) -> pd.DataFrame:
         kernels = self._analysis.kernels
-        if not self._fit.model.is_sparse or self._fit.whole is not self._fit:
+        if not self._by_equations:
             rows = {
                 kernels[t.source]: Rows(t.structure.matrix, t.structure.diagonal) for t in terms
             }

@@ -21,7 +21,7 @@ from picnc_r.methods.mixed.model import Term
 _WELL_KNOWN = 0.3  # the error of log(genetic / residual variance); the average then adds under 2%
 _HERITABILITIES = (np.arange(200) + 0.5) / 200
 _HALF_CHI2 = 1.9207  # at 95%
-_MOST_TESTED, _MOST_TO_APPORTION = 3000, 1000
+_MOST_TESTED, _MOST_TO_APPORTION, _MOST_WRITTEN_OUT = 3000, 1000, 1000
 
 
 def is_uncertain(fit: Fit) -> bool:
@@ -29,7 +29,9 @@ def is_uncertain(fit: Fit) -> bool:
     model = fit.model
     spans = zip(model.terms, model.spans, strict=False)
     main = {term: span for term, span in spans if not term.within_env}
-    if model.is_sparse or not main or len(np.unique(model.individual)) > _MOST_TESTED:
+    if not main or len(np.unique(model.individual)) > _MOST_TESTED:
+        return False
+    if model.is_sparse and len(model.terms[0].structure) > _MOST_WRITTEN_OUT:
         return False
     if not all(term.form.is_one_effect and fit.theta[span] >= 0 for term, span in main.items()):
         return False

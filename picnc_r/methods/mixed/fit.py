@@ -62,6 +62,19 @@ class Fit:
         return len(self.theta) - rotations
 
     @property
+    def loadings(self) -> int:
+        """How many its common factors have."""
+        return sum(term.factors * self.model.inner(term).size for term in self.model.terms)
+
+    def freedom_over(self, smaller: "Fit") -> int:
+        """What common factors add to a likelihood ratio's degrees of freedom, beyond their count.
+
+        A factor that is not there takes whichever pattern best fits the noise. The ratio is then
+        the square of a random matrix's largest eigenvalue, whose mean is under 2 loadings - 3.
+        """
+        return max(self.loadings - smaller.loadings - 3, 0)
+
+    @property
     def llf(self) -> float:
         """The log-likelihood with its constant, as lme4 gives it for this fixed design."""
         contrasts = len(self.model) - (self.model.fixed.size if self.is_reml else 0)

@@ -122,13 +122,15 @@ class Intervals:
         return self.of_ratios(both, (a / ratio + b * ratio) / 2, np.full(len(sums), -1))
 
     def of_parameters(self) -> np.ndarray:
-        """In the order of `Fit.components`."""
+        """In the order of `Fit.components`. A field's correlations reach on Fisher's scale."""
         fit, kinds = self._fit, np.array([each.kind for each in self._fit.model.parameters], str)
         is_rho, kept = kinds == "correlation", kinds != "loading"
         sums = np.c_[fit.theta * (is_rho | ~fit.at_boundary), fit.in_whole]
-        found, is_rho = self.of_covariances(sums[kept]), is_rho[kept]
-        lowest = np.where(sums[kept, 0] < 0, -np.inf, 0)
-        return np.where(is_rho, found.clip(-1, 1), found.clip(lowest))
+        found, r = np.empty((2, len(kinds))), fit.theta[is_rho].clip(-0.9999, 0.9999)
+        found[:, kept & ~is_rho] = self.of_variances(sums[kept & ~is_rho])
+        reach = (self.of_covariances(sums[is_rho]) - r) / (1 - r**2)
+        found[:, is_rho] = np.tanh(np.arctanh(r) + reach)
+        return found[:, kept]
 
 
 def _reach(errors: np.ndarray, bends: np.ndarray, freed: np.ndarray) -> np.ndarray:

@@ -9,17 +9,17 @@ import numpy as np
 
 from picnc_r.core.workers import RunsIn
 from picnc_r.methods.mixed.engines import FastReml, RemlEngine
-from picnc_r.methods.mixed.fit import Fit
+from picnc_r.methods.mixed.fit import Fit, independent_errors
 from picnc_r.methods.mixed.forms import Factors, Independent, Same, Symmetric
 from picnc_r.methods.mixed.model import Model, Point, Term
 from picnc_r.methods.mixed.reml import REFIT, REPORTED, Bounds, NoConvergenceError, reml
-from picnc_r.methods.mixed.solvers import likelihood_of
+from picnc_r.methods.mixed.solvers import Likelihood, likelihood_of
 
 if TYPE_CHECKING:
     from picnc_r.methods.mixed.refits import Refitter
 
 _PRIOR_FREEDOM = 8  # what the other environments count for, in records
-_WELL_KNOWN = 0.15  # a residual variance's relative error; moderation then moves it by 2%
+_WELL_KNOWN = np.array([0.15, 0.3])  # the relative errors of the residual and genetic variances
 
 
 @dataclass
@@ -79,54 +79,78 @@ class TrialEngine:
         return self.engine.bytes(model)
 
 
-class _Moderated:
+class _OffZero:
+    """A likelihood plus the logarithm of some sums of variances, which keeps those sums off zero
+    (Chung and others 2013). `sums` has a row of weights on the parameters for each."""
+
+    def __init__(self, likelihood: Likelihood, sums: np.ndarray) -> None:
+        self._likelihood, self._sums, self.restored = likelihood, sums, likelihood.restored
+
+    def penalty(self, theta: np.ndarray) -> float:
+        return float(np.log((self._sums @ theta).clip(1e-300)).sum())
+
+    def evaluate(self, theta: np.ndarray) -> Point:
+        point, totals = self._likelihood.evaluate(theta), self._sums @ theta
+        if not (totals > 0).all():
+            raise np.linalg.LinAlgError
+        slopes = self._sums / totals[:, None]
+        score, curve = point.score + slopes.sum(axis=0), point.information + slopes.T @ slopes
+        return replace(
+            point, loglik=point.loglik + self.penalty(theta), score=score, information=curve
+        )
+
+
+class _Moderated(_OffZero):
     """REML's likelihood plus d/2 sum(log(u / mean(u))), which is Bartlett's measure of how far the
-    environments differ in u, the share of their variance that is residual. A further log(mean(u))
-    keeps them all off zero (Chung and others 2013)."""
+    environments differ in u, the share of their variance that is residual. mean(u) is off zero."""
 
     def __init__(self, model: Model) -> None:
-        self._likelihood, self._span = likelihood_of(model), model.spans[-1]
-        self._totals, self.restored = Bounds.of(model).units[self._span], self._likelihood.restored
+        self._span, shares = model.spans[-1], np.zeros((1, len(model.parameters)))
+        self._totals = Bounds.of(model).units[self._span]
+        shares[0, self._span] = 1 / self._totals
+        super().__init__(likelihood_of(model), shares)
 
     def _relative(self, theta: np.ndarray) -> np.ndarray:
         shares = theta[self._span] / self._totals
         return shares / shares.mean()
 
     def penalty(self, theta: np.ndarray) -> float:
-        level = np.log(np.mean(theta[self._span] / self._totals))
-        return float(_PRIOR_FREEDOM / 2 * np.log(self._relative(theta)).sum() + level)
+        apart = _PRIOR_FREEDOM / 2 * np.log(self._relative(theta)).sum()
+        return super().penalty(theta) + float(apart)
 
     def evaluate(self, theta: np.ndarray) -> Point:
-        point, span, own = self._likelihood.evaluate(theta), self._span, theta[self._span]
-        score, curve, relative = point.score.copy(), point.information.copy(), self._relative(theta)
-        of_level = relative / len(own) / own
-        score[span] += _PRIOR_FREEDOM / 2 * (1 - relative) / own + of_level
+        point, span, own = super().evaluate(theta), self._span, theta[self._span]
+        point.score[span] += _PRIOR_FREEDOM / 2 * (1 - self._relative(theta)) / own
         centring = np.eye(len(own)) - 1 / len(own)
-        curve[span, span] += _PRIOR_FREEDOM / 2 * centring / np.outer(own, own)
-        curve[span, span] += np.outer(of_level, of_level)
-        return replace(
-            point, loglik=point.loglik + self.penalty(theta), score=score, information=curve
-        )
+        point.information[span, span] += _PRIOR_FREEDOM / 2 * centring / np.outer(own, own)
+        return point
 
 
 def steadied(fit: Fit) -> Fit:
     """The fit that gives the errors of predicted cells.
 
-    Where a residual variance can hardly be told from an interaction, REML may put it at zero, and
-    every record then passes for exact. So errors are taken from a moderated fit.
+    In a small trial REML may leave no residual variance, or no genetic one. Every record, or every
+    environment's mean, then passes for the exact value. So here neither is let near zero.
     """
-    model, span = fit.model, fit.model.spans[-1]
-    errors = np.sqrt(np.nan_to_num(fit.covariance.diagonal(), nan=np.inf).clip(0))
-    is_sure = (errors < _WELL_KNOWN * fit.theta)[span].all()
-    if is_sure or fit.whole is not fit or np.isinf(errors).all():
+    model, residual = fit.model, fit.model.spans[-1]
+    if fit.whole is not fit or np.isnan(fit.covariance).all():
         return fit
-    start = fit.theta.copy()
-    start[span] = np.maximum(start[span], Bounds.of(model).units[span] / 1000)
+    sums, start = np.zeros((2, len(fit.theta))), fit.theta.copy()
+    sums[0, residual] = 1
+    if not any(term.factors for term in model.terms):
+        for term, span in zip(model.terms, model.spans, strict=False):
+            sums[1, span] = term.structure.spread / (span.stop - span.start)
+    errors = np.linalg.norm(sums @ independent_errors(np.nan_to_num(fit.covariance)).T, axis=1)
+    is_unsure = sums.any(axis=1) & (errors >= _WELL_KNOWN * (sums @ (fit.theta * ~fit.at_boundary)))
+    if not is_unsure.any():
+        return fit
+    start[fit.at_boundary] = Bounds.of(model).units[fit.at_boundary] / 1000
+    likelihood = likelihood_of(model) if model.residual == "known" else _Moderated(model)
     try:
-        other = reml(model, REFIT, start, _Moderated(model))
+        other = reml(model, REFIT, start, _OffZero(likelihood, sums[1:][is_unsure[1:]]))
     except (NoConvergenceError, np.linalg.LinAlgError):  # the records do have no error
         return fit
-    return fit if np.allclose(other.theta[span], fit.theta[span], 1e-2, 0) else other
+    return fit if np.allclose(sums @ other.theta, sums @ fit.theta, 1e-2, 0) else other
 
 
 def _pairs(model: Model) -> dict[Term, Term]:

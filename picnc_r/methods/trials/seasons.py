@@ -164,4 +164,4 @@ class ValuesWithTrend(GeneticValues):
         variance = rows[-1] @ whole.projection().covariance_times(slope)[:, 0]
         added = dates * (dates * variance - 2 * (shared - shared.mean()))
         self._subjects["genetic_value"] += dates * fit.effects[-1]
-        self._subjects["se"] = np.sqrt(self._subjects["se"] ** 2 + added)
+        self._subjects["se"] = np.sqrt((self._subjects["se"] ** 2 + added).clip(0))

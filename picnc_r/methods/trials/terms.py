@@ -131,7 +131,7 @@ def likelihood_ratios(fit: Fit, reduced: Mapping[str, Fit]) -> pd.DataFrame:
         dropped = fit.free_parameters - other.free_parameters
         bounded = variances(fit) - variances(other)
         shares = [math.comb(bounded, zeros) / 2**bounded for zeros in range(bounded + 1)]
-        freedom = dropped - np.arange(bounded + 1)
+        freedom = dropped + fit.freedom_over(other) - np.arange(bounded + 1)
         p = float(np.dot(shares, chdtrc(freedom.clip(1), lrt) * (freedom > 0)))
         is_chosen = Kernel.kinds.get(name, Kernel).is_chosen
         tests = (np.nan, np.nan) if is_chosen else (p if lrt else 1.0, chdtrc(1, lrt))

@@ -122,7 +122,7 @@ def read_field_book(
     for measured in (~np.isnan(y) for y in traits.values() if env != "none"):
         parts = table.where(measured), plots[measured], cells[measured]
         query_repeats(*parts, advice, trusts_headings=not env, has_blocks=True)
-    _warn_of_reused_labels(plots, factors, blocks)
+    _query_reused_labels(plots, factors, blocks)
     return FieldBook(
         table,
         traits,
@@ -178,9 +178,7 @@ def _advice(env: str | None, column: str) -> str:
     )
 
 
-def _warn_of_reused_labels(
-    plots: pd.DataFrame, factors: pd.DataFrame, blocks: Sequence[str]
-) -> None:
+def _query_reused_labels(plots: pd.DataFrame, factors: pd.DataFrame, blocks: Sequence[str]) -> None:
     """Block 1 of two replicates is usually two blocks; sets, unlike blocks, keep their entries."""
     for outer, inner in itertools.permutations(factors, 2):
         frame = plots.assign(outer=factors[outer], inner=factors[inner])
@@ -188,17 +186,20 @@ def _warn_of_reused_labels(
         recurs = frame.groupby(["env", "inner"])["outer"].nunique().median() > 1
         reshuffled = frame.groupby(["env", "id"])["inner"].nunique().median() > 1
         reshuffled &= frame.groupby(["env", "inner"])["id"].nunique().median() > 1
-        if (
-            complete
-            and recurs
-            and reshuffled
-            and frame["inner"].nunique() > frame["outer"].nunique()
-        ):
-            log.warn(
-                f"{inner!r} is fitted as the same thing in every {outer!r}, which suits rows or "
-                f"columns. If it numbers the blocks within each, give "
-                f"``{'blocks' if inner in blocks else 'design'}={outer}:{inner}``."
+        is_finer = frame["inner"].nunique() > frame["outer"].nunique()
+        is_also_nested = any({outer, inner} <= {*str(name).split(":")} for name in factors)
+        if not (complete and recurs and reshuffled and is_finer) or is_also_nested:
+            continue
+        nested = f"``{'blocks' if inner in blocks else 'design'}={outer}:{inner}``"
+        if re.search("(?i)bl(oc)?k", str(inner)):
+            raise PicncError(
+                f"{inner!r} has the same labels in every {outer!r}. If those are different blocks, "
+                f"give {nested}. If a block runs through them all, give that and {inner} too."
             )
+        log.warn(
+            f"{inner!r} is fitted as the same thing in every {outer!r}, which suits rows or "
+            f"columns. If it numbers the blocks within each, give {nested}."
+        )
 
 
 _DESIGN_WORDS = re.compile(

@@ -66,6 +66,8 @@ variance_limits <- function(squares, sum, bounds = c(if (sum[1] < 0) -Inf else 0
   pmin(pmax(range(sum_limits(squares, sum), sum[1]), bounds[1]), bounds[2])
 }
 
+correlation_limits <- function(squares, sum) tanh(atanh(sum[1]) + (variance_limits(squares, sum, c(-Inf, Inf)) - sum[1]) / (1 - sum[1]^2))
+
 # Fieller's (1954): the ratios at which top - ratio x bottom is just told from zero.
 ratio_limits <- function(squares, top, bottom, lowest) {
   if (is.null(squares) || !bottom[1] > 0) return(c(NA, NA))
@@ -90,7 +92,7 @@ with_ends <- function(rows, ends, near, has_factors = FALSE) {
 parameter_limits <- function(fit, squares, widened = identity) {
   vapply(which(fit$model$kind != "loading"), function(k) {
     sum <- widened(c(fit$theta[k], seq_along(fit$theta) == k))
-    if (fit$model$kind[k] == "correlation") return(variance_limits(squares, sum, c(-1, 1)))
+    if (fit$model$kind[k] == "correlation") return(correlation_limits(squares, sum))
     variance_limits(squares, replace(sum, 1, sum[1] * !fit$at_bound[k]))
   }, c(0, 0))
 }

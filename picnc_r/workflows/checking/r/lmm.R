@@ -212,7 +212,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
       covariance_entries(components[[k]], g_of(k), fit$theta, fit$model$unit, fit$spread, squares, sum_of),
       if (length(rho)) with_ends(
         allowing(frame(component = components[[k]]$name, effect = own_terms(k)[[1]]$correlations, other = "", correlation = fit$theta[rho], se), correlation = 1e-3, se = 1e-2 * se),
-        vapply(rho, function(j) variance_limits(squares, c(fit$theta[j], seq_along(fit$theta) == j), c(-1, 1)), c(0, 0)), 1e-3
+        vapply(rho, function(j) correlation_limits(squares, c(fit$theta[j], seq_along(fit$theta) == j)), c(0, 0)), 1e-3
       )
     ))
   })

@@ -143,14 +143,14 @@ overall_mean <- function(fit) {
   sum(fit$trial$average * fit$effects) + sum(means * fit$py)
 }
 
-# Unrelated genotypes' differences from their mean, with the trend of their dates.
-with_trend <- function(fit) {
+# Unrelated genotypes' differences from their mean, with the trend of their dates. `se` is without it.
+with_trend <- function(fit, se) {
   line <- overall_terms(fit)[[1]]
   contrasts <- centred(line$genetic$among)
   dates <- fit$trial$scores - mean(fit$trial$scores)
   found <- predicted(fit, dates %*% (seq_along(fit$effects) == length(fit$effects)), with_records(fit, line, contrasts), line$own * diag(contrasts))
-  added <- if (is.null(fit$whole)) 0 else added_errors(fit, with_records(fit, line, contrasts) %*% fit$p, list(line), function(term) contrasts)
-  list(found$value, sqrt(found$errors + added))
+  without <- predicted(fit, NULL, with_records(fit, line, contrasts), line$own * diag(contrasts))
+  list(found$value, sqrt(pmax(se^2 + found$errors - without$errors, 0)))
 }
 
 subjects_doubt <- function(study) drop(of_subjects(study, cbind(study$imputation_error)))
@@ -158,7 +158,7 @@ subjects_doubt <- function(study) drop(of_subjects(study, cbind(study$imputation
 subject_values <- function(fit, study) {
   doubt <- subjects_doubt(study)
   rows <- frame(id = study$ids, overall_values(fit, own_rows, doubt, fit$trial$scores))
-  if (study$trend) rows[c("genetic_value", "se")] <- with_trend(fit)
+  if (study$trend) rows[c("genetic_value", "se")] <- with_trend(fit, rows$se)
   inherited <- Filter(is_inherited, overall_terms(fit))
   if (!length(inherited) %in% seq_len(length(overall_terms(fit)) - 1)) return(rows)
   part <- overall_values(fit, own_rows, doubt, study$components$scores, inherited)

@@ -128,13 +128,22 @@ moderated <- function(model, env) {
   model
 }
 
-# The errors of cells come from such a fit wherever a residual variance has an error above 15%.
+# The errors of cells come from such a fit wherever the residual variance has an error above 15%, or
+# the genetic one above 30%, which is then kept off zero too.
 steadied <- function(fit) {
-  own <- fit$model$owner == length(fit$terms)
-  is_sure <- all((sqrt(diag(fit$spread)) < 0.15 * fit$theta & !fit$at_bound)[own])
-  if (fit$trial$known || is_sure || !is.null(fit$whole) || !is.null(fit$model$penalty) || any(fit$theta[fit$model$kind == "variance"] < 0)) return(fit)
-  other <- fit_dense(moderated(fit$model, fit$records$env))
-  if (all(abs(other$theta / fit$theta - 1)[own] <= 1e-2)) fit else replace(fit, names(other), other)
+  model <- fit$model
+  if (!is.null(fit$whole) || all(fit$at_bound) || any(fit$theta[model$kind == "variance"] < 0)) return(fit)
+  sizes <- vapply(fit$terms, function(term) if (term$source == "") 0 else spread_of(term$genetic) / length(term$places), 0)[model$owner]
+  sums <- rbind(sizes == 0, sizes * !has_factors(fit))
+  errors <- sqrt(pmax(rowSums(sums %*% fit$spread * sums), 0))
+  is_unsure <- rowSums(sums) > 0 & errors >= c(0.15, 0.3) * drop(sums %*% (fit$theta * !fit$at_bound))
+  if (!any(is_unsure)) return(fit)
+  plain <- if (fit$trial$known) list(penalty = function(theta) 0, bend = function(theta) 0) else moderated(model, fit$records$env)
+  genetic <- function(theta) if (is_unsure[2]) max(sum(sums[2, ] * theta), 1e-100) else 1
+  model$penalty <- function(theta) plain$penalty(theta) - log(genetic(theta))
+  model$bend <- function(theta) plain$bend(theta) + is_unsure[2] * tcrossprod(sums[2, ] / genetic(theta))
+  other <- fit_dense(model)
+  if (all(abs(sums %*% (other$theta - fit$theta)) <= 1e-2 * sums %*% fit$theta)) fit else replace(fit, names(other), other)
 }
 
 with_negative_covariance <- function(fit, effects, model_of) {
@@ -255,7 +264,9 @@ likelihood_ratios <- function(fit, reduced) {
     lrt <- max(2 * (fit$loglik - reduced[[term]]$loglik), 0)
     dropped <- length(fit$theta) - length(reduced[[term]]$theta)
     bounded <- sum(fit$model$kind == "variance") - sum(reduced[[term]]$model$kind == "variance")
-    tail <- function(x) sum(stats::dbinom(0:bounded, bounded, 0.5) * stats::pchisq(x, dropped - 0:bounded, lower.tail = FALSE))
+    loadings <- function(fit) total(fit$terms, function(term) c(term$factors, 0)[1] * ncol(term$x))
+    added <- max(loadings(fit) - loadings(reduced[[term]]) - 3, 0) # an absent factor fits the noise as it likes
+    tail <- function(x) sum(stats::dbinom(0:bounded, bounded, 0.5) * stats::pchisq(x, dropped + added - 0:bounded, lower.tail = FALSE))
     single <- function(x) stats::pchisq(x, 1, lower.tail = FALSE)
     near <- 2e-3 + if (is.null(fit$model$penalty)) 0 else 1e-2
     lrt <- lrt * (lrt > 1e-6)
