@@ -2,8 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 from picnc_r.core import log
 from picnc_r.core.errors import PicncError, first_few
 from picnc_r.io.genotypes.blocks import Block, Genotypes, in_blocks
-from picnc_r.io.genotypes.layout import UNCALLED, Columns, MarkersIn, oriented
+from picnc_r.io.genotypes.layout import UNCALLED, Columns, oriented
 from picnc_r.io.table import MISSING, Table, plain
 
 # --- Calls written as alleles: HapMap's AG and R, A/G, A:G, AA/AB/BB, A/H/B and a VCF's 0/1.
@@ -25,19 +24,13 @@ _HETEROZYGOTES = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "M": "A
 _UNKNOWN_ALLELES = {"N", "?", "."}
 
 
-def read_letters(
-    columns: Columns,
-    tables: Iterable[Table],
-    markers_in: MarkersIn,
-    known: Collection[str],
-    ploidy: int,
-) -> Genotypes:
-    calls = _Calls(columns, ploidy)
+def read_letters(columns: Columns, tables: Iterable[Table]) -> Genotypes:
+    calls, ploidy = _Calls(columns), columns.hints.ploidy
     parts: Iterable[Block] = (Block(columns.describe(t), calls.encode(t)) for t in tables)
-    if columns.is_mapped and markers_in != "columns":  # needs no turning, so it can stream
+    if columns.is_mapped and columns.hints.markers_in != "columns":  # it can stream
         ids, parts = columns.headings, itertools.chain([next(iter(parts))], parts)
     else:
-        ids, whole = oriented(columns, parts, markers_in, known)
+        ids, whole = oriented(columns, parts)
         parts = in_blocks(whole)
     is_symbolic = calls.symbols() is not None
     log.read(columns.table.name, "calls read as missing", first_few(calls.missing, 8))
@@ -49,8 +42,9 @@ def read_letters(
 class _Calls:
     """The distinct calls of a table, each numbered and split into its alleles."""
 
-    def __init__(self, columns: Columns, ploidy: int) -> None:
-        self._columns, self._is_hapmap, self._ploidy = columns, "alleles" in columns.about, ploidy
+    def __init__(self, columns: Columns) -> None:
+        self._columns, self._ploidy = columns, columns.hints.ploidy
+        self._is_hapmap = "alleles" in columns.about
         self._numbers: dict[str, int] = {}
         self._pairs: list[tuple[str, ...]] = []  # empty for a missing call
 
@@ -200,18 +194,11 @@ _SAMPLED_MARKERS = 500
 class Numbers:
     """A table's values, markers by individuals, before their coding is known."""
 
-    def __init__(
-        self,
-        columns: Columns,
-        tables: Iterable[Table],
-        markers_in: MarkersIn,
-        known: Collection[str],
-        ploidy: int = 2,
-    ) -> None:
-        self._columns, self.name, self._ploidy = columns, columns.table.name, ploidy
+    def __init__(self, columns: Columns, tables: Iterable[Table]) -> None:
+        self._columns, self.name, self._ploidy = columns, columns.table.name, columns.hints.ploidy
         self.low, self.high, self.fractional = np.inf, -np.inf, 0
         self.first_offender = ""  # a cell that no coding explains
-        self.ids, self.whole = oriented(columns, map(self._surveyed, tables), markers_in, known)
+        self.ids, self.whole = oriented(columns, map(self._surveyed, tables))
 
     def _surveyed(self, table: Table) -> Block:
         values = table.matrix(self._columns.calls).astype(np.float32)
@@ -290,7 +277,7 @@ class Numbers:
         if self.high > 1:
             return "dosage" if self.fractional or self.low < 0 else self._dosage_or_dart(sample)
         if self.low < 0:
-            if not self.fractional and _compare_heterozygotes(1 - sample).is_rare_code:
+            if not self.fractional and _compare_heterozygotes(1 - sample)[1]:
                 raise PicncError(
                     f"{self.name} has the values -1, 0 and 1, but 0 is common and -1 rare, as if "
                     "-1 marked missing calls of inbred lines. If it does, write those as NA; if "
@@ -315,10 +302,10 @@ class Numbers:
         heading = plain(self._columns.table.columns[self._columns.names or 0])
         names = self.whole.markers["marker"].head(_SAMPLED_MARKERS)
         has_dart_names = heading == "alleleid" or names.str.contains("|F|", regex=False).all()
-        evidence = _compare_heterozygotes(sample)
-        if has_dart_names and evidence.favours_two:
+        favours_two, is_rare_code = _compare_heterozygotes(sample)
+        if has_dart_names and favours_two:
             return "dart"
-        if has_dart_names or evidence.is_rare_code:
+        if has_dart_names or is_rare_code:
             sign = (
                 "names its markers as DArT does"
                 if has_dart_names
@@ -331,18 +318,13 @@ class Numbers:
         return "dosage"
 
 
-@dataclass(frozen=True)
-class _Evidence:
-    favours_two: bool  # the calls fit far better with 2 as the heterozygote than with 1
-    is_rare_code: bool  # and 0 and 1 then look like the homozygotes of inbred lines
-
-
-def _compare_heterozygotes(values: np.ndarray) -> _Evidence:
+def _compare_heterozygotes(values: np.ndarray) -> tuple[bool, bool]:
+    """Whether 2 fits far better as the heterozygote than 1, and 0 and 1 then look like inbreds."""
     zeros, ones, twos = ((values == value).sum(axis=1) for value in range(3))
     with_one, _ = _inbreeding_fit(zeros, ones, twos)
     with_two, inbreeding = _inbreeding_fit(zeros, twos, ones)
     favours_two = with_two - with_one > max(10, len(values) / 4)
-    return _Evidence(favours_two, favours_two and inbreeding > 0.7)
+    return favours_two, favours_two and inbreeding > 0.7
 
 
 def _inbreeding_fit(first: np.ndarray, hets: np.ndarray, second: np.ndarray) -> tuple[float, float]:

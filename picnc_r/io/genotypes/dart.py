@@ -13,7 +13,7 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.core.memory import slices
 from picnc_r.io.genotypes.blocks import Block, Genotypes, block_length
 from picnc_r.io.genotypes.calls import Coding, Numbers
-from picnc_r.io.genotypes.layout import Columns
+from picnc_r.io.genotypes.layout import Columns, Hints
 from picnc_r.io.table import Table, plain
 
 _NAMES = ("alleleid", "markername", "cloneid")
@@ -42,8 +42,10 @@ def read_dart(first: Table, rest: Iterable[Table], coding: Coding) -> Genotypes 
         raise PicncError(f"{first.name} is a DArT report without calls. Export it again.")
     tables = itertools.chain([first], (replace(table, columns=headings) for table in rest))
     names = next(keys.index(name) for name in _NAMES if name in keys)
-    columns = Columns(first, names, _map_columns(keys), list(range(metrics, len(headings))))
-    numbers = Numbers(columns, tables, "rows", ())
+    columns = Columns(
+        first, names, _map_columns(keys), list(range(metrics, len(headings))), Hints("rows")
+    )
+    numbers = Numbers(columns, tables)
     if numbers.high > 2 and is_report:
         raise PicncError(
             f"{numbers.first_offender} is not a call. Give DArT's report of SNP calls, not of "

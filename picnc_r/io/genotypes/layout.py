@@ -57,6 +57,16 @@ _SAMPLED_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
+class Hints:
+    """What the options, the phenotypes or a model say of a table."""
+
+    markers_in: MarkersIn = "auto"
+    individuals: Collection[str] = ()
+    markers: Collection[str] = ()
+    ploidy: int = 2
+
+
+@dataclass(frozen=True, eq=False)
 class Columns:
     """A genotype table's columns, by their positions."""
 
@@ -64,6 +74,7 @@ class Columns:
     names: int | None
     about: dict[str, int]  # the map and alleles of markers in rows, and PLINK's family
     calls: list[int]
+    hints: Hints
     has_letters: bool = False
     is_raw: bool = False
 
@@ -121,8 +132,7 @@ def _has_letters(table: Table) -> bool:
     return letters > dosages
 
 
-def find_columns(table: Table, known: Collection[str]) -> Columns:
-    """`known` are individuals' names from another file."""
+def find_columns(table: Table, hints: Hints) -> Columns:
     has_letters = _has_letters(table)
     outer = _outer_columns(table, has_letters)
     keys = {plain(table.columns[column]): column for column in outer}
@@ -131,7 +141,7 @@ def find_columns(table: Table, known: Collection[str]) -> Columns:
     if {"fid", "iid"} <= keys.keys():
         about["fid"] = keys["fid"]
     others = [column for column in outer if plain(table.columns[column]) not in _NOT_CALLS]
-    names = _name_column(table, others if others or about else outer[:1], known)
+    names = _name_column(table, others if others or about else outer[:1], hints.individuals)
     unused = sorted({*outer, *dominance_columns(table.columns)} - {names, *about.values()})
     if unused:
         log.read(
@@ -144,7 +154,7 @@ def find_columns(table: Table, known: Collection[str]) -> Columns:
             f"{first_few(table.text(len(table.columns) - 1)[:3])}. Check its delimiter, and write "
             "calls as 0, 1 and 2 or as letters such as A/G."
         )
-    return Columns(table, names, about, calls, has_letters, is_raw)
+    return Columns(table, names, about, calls, hints, has_letters, is_raw)
 
 
 def _outer_columns(table: Table, has_letters: bool) -> list[int]:
@@ -198,9 +208,7 @@ def _name_column(table: Table, candidates: list[int], known: Collection[str]) ->
     return max(candidates, key=preference, default=None)
 
 
-def oriented(
-    columns: Columns, parts: Iterable[Block], markers_in: MarkersIn, known: Collection[str]
-) -> tuple[pd.Index, Block]:
+def oriented(columns: Columns, parts: Iterable[Block]) -> tuple[pd.Index, Block]:
     """A table's rows, kept on disk and turned if need be: its individuals, and its markers."""
     whole, headings = gathered(parts, len(columns.calls)), columns.headings
     rows = whole.markers
@@ -210,8 +218,7 @@ def oriented(
             f"{columns.table.name} has many rows for each of {first_few(named.unique(), 3)}. If "
             "it has a row for each call, head its columns marker, sample and call."
         )
-    if markers_in == "auto":
-        markers_in = _markers_in(columns, whole, known)
+    markers_in, known = _markers_in(columns, whole), columns.hints.individuals
     log.read(columns.table.name, "markers", f"in its {markers_in}")
     if markers_in == "rows":
         return traw_names(headings, known) if "counted" in columns.about else headings, whole
@@ -220,29 +227,22 @@ def oriented(
     return ids, Block(markers, whole.dosages.T)
 
 
-def markers_by_name(columns: Columns, markers: Collection[str]) -> MarkersIn:
-    """Where a table has these markers' names, if it shows that."""
-    if columns.is_mapped or columns.is_raw or columns.names is None:
-        return "auto"
-    wanted = set(map(_unmangled, markers))
-    in_rows, in_header = (
-        sum(_unmangled(name) in wanted for name in names[:1000])
-        for names in (columns.table.text(columns.names), columns.headings)
-    )
-    return "auto" if in_rows == in_header else "rows" if in_rows > in_header else "columns"
-
-
-def _markers_in(columns: Columns, whole: Block, known: Collection[str]) -> MarkersIn:
+def _markers_in(columns: Columns, whole: Block) -> MarkersIn:
+    table, headings, row_names = columns.table, columns.headings, whole.markers["marker"]
+    if (hints := columns.hints).markers_in != "auto":
+        return hints.markers_in
     if columns.is_mapped or columns.is_raw:
         return "columns" if columns.is_raw else "rows"
-    table, headings, row_names = columns.table, columns.headings, whole.markers["marker"]
-    wanted = set(map(_unmangled, known))
+    markers, ids = (set(map(_unmangled, known)) for known in (hints.markers, hints.individuals))
     in_rows, in_header = (
-        bool(wanted) and not wanted.isdisjoint(map(_unmangled, names))
+        (
+            len(markers.intersection(map(_unmangled, names[:1000]))),
+            not ids or ids.isdisjoint(map(_unmangled, names)),
+        )
         for names in (row_names, headings)
     )
-    if in_rows != in_header:
-        return "columns" if in_rows else "rows"
+    if in_rows != in_header:  # the markers' side has more of their names, or no individual's
+        return "rows" if in_rows > in_header else "columns"
     shown = _by_alleles(columns) if columns.has_letters else _by_frequencies(whole.dosages)
     named = subject(table.columns[columns.names or 0])
     is_wide = re.fullmatch(INDIVIDUAL, named) or len(headings) > len(row_names)

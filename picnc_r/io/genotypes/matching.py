@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from picnc_r.core import log
 from picnc_r.core.errors import PicncError, first_few
-from picnc_r.io.genotypes.blocks import Block, Genotypes, gathered, in_blocks
+from picnc_r.core.memory import slices
+from picnc_r.io.genotypes.blocks import Block, Genotypes, block_length, gathered, in_blocks
 from picnc_r.io.names import bare_chromosome, bare_chromosomes
 
 # --- Find the markers of one file in another, by position or name, and by their alleles.
@@ -47,23 +48,6 @@ def hides_strand(markers: pd.DataFrame) -> np.ndarray:
     return (alleles == "").any(axis=1) | (_complement(alleles[:, 0]) == alleles[:, 1])
 
 
-class _Lookup:
-    """The rows that have each value of a column."""
-
-    def __init__(self, values: pd.Series) -> None:
-        codes, distinct = pd.factorize(values)
-        self._values, self._rows = pd.Index(distinct), values.index[codes.argsort(kind="stable")]
-        self._starts = np.r_[0, np.bincount(codes).cumsum()]
-
-    def pairs(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        """Each place in `values` beside each of our rows that has the same value."""
-        codes = self._values.get_indexer(values)
-        places = np.flatnonzero(codes >= 0)
-        starts, counts = self._starts[codes[places]], np.diff(self._starts)[codes[places]]
-        runs = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
-        return np.repeat(places, counts), self._rows[runs].to_numpy()
-
-
 class MarkerIndex:
     """A file's markers. Its searches give a row for each marker that was found:
 
@@ -74,25 +58,25 @@ class MarkerIndex:
     def __init__(self, markers: pd.DataFrame, either_strand: bool = False) -> None:
         self._markers, self._either_strand = markers, either_strand
         once = markers.drop_duplicates(["marker", "chrom", "pos", "ref", "alt"])
-        self._positions = _Lookup(once["pos"][once["pos"] > 0])
-        self._names = _Lookup(once["marker"][~once["marker"].isin(["", "."])])
-        self._alleles = _alleles(markers)
+        self._placed = once.loc[once["pos"] > 0, ["chrom", "pos"]]
+        self._named = once.loc[~once["marker"].isin(["", "."]), ["marker"]]
 
     def by_position(self, markers: pd.DataFrame, spelling: Mapping[str, str]) -> pd.DataFrame:
         """`spelling` gives our name for each of their chromosomes."""
-        rows, partners = self._positions.pairs(markers["pos"])
-        theirs = markers["chrom"].iloc[rows].map(spelling).to_numpy()
-        same = theirs == self._markers["chrom"].iloc[partners].to_numpy()
-        return self._agreeing(markers, rows[same], partners[same], needs_allele=True)
+        respelt = markers.assign(chrom=markers["chrom"].map(spelling).astype("str"))
+        return self._agreeing(respelt, self._placed, needs_allele=True)
 
     def by_name(self, markers: pd.DataFrame) -> pd.DataFrame:
-        return self._agreeing(markers, *self._names.pairs(markers["marker"]), needs_allele=False)
+        return self._agreeing(markers, self._named, needs_allele=False)
 
     def _agreeing(
-        self, markers: pd.DataFrame, rows: np.ndarray, partners: np.ndarray, needs_allele: bool
+        self, markers: pd.DataFrame, keys: pd.DataFrame, needs_allele: bool
     ) -> pd.DataFrame:
-        """Of each marker's candidates, the one whose alleles fit best, if one does."""
-        theirs, ours = _alleles(markers.iloc[rows]), self._alleles[partners]
+        """Of each marker's candidates, which share its `keys`, the one whose alleles fit best."""
+        sought = markers[keys.columns].assign(row=np.arange(len(markers)))
+        pairs = sought.merge(keys.reset_index())
+        rows, partners = pairs["row"].to_numpy(), pairs["index"].to_numpy()
+        theirs, ours = _alleles(markers.iloc[rows]), _alleles(self._markers.iloc[partners])
         readings = [ours, ours[:, ::-1]]
         fits = [(theirs == read).all(axis=1) & (read != "").all(axis=1) for read in readings]
         fits += [
@@ -135,32 +119,28 @@ def panels_of(files: Sequence[Genotypes]) -> list[Genotypes]:
 
 
 def joined_panels(files: Sequence[Genotypes]) -> Genotypes:
-    panel, *others = panels_of(files)
-    for other in others:
-        panel = _side_by_side(panel, other)
-    return panel
+    return reduce(_side_by_side, panels_of(files))
 
 
 def _end_to_end(files: Sequence[Genotypes]) -> Genotypes:
     first, *others = files
     if not others:
         return first
+
+    def reordered(file: Genotypes) -> Iterator[Block]:
+        order = file.ids.get_indexer(first.ids)
+        return (Block(block.markers, block.dosages.take(order, axis=1)) for block in file.blocks)
+
     counts = [file.marker_count or 0 for file in files]
     return Genotypes(
         f"{first.name} and {len(others)} more",
         first.ids,
-        itertools.chain.from_iterable(of_individuals(file, first.ids).blocks for file in files),
+        itertools.chain.from_iterable(map(reordered, files)),
         sum(counts) if all(counts) else None,
         all(file.has_alleles for file in files),
         any(file.assumes_alt for file in files),
         ploidy=first.ploidy,
     )
-
-
-def of_individuals(file: Genotypes, ids: pd.Index) -> Genotypes:
-    order = file.ids.get_indexer(ids)
-    blocks = (Block(block.markers, block.dosages.take(order, axis=1)) for block in file.blocks)
-    return replace(file, ids=ids, blocks=blocks, bed=None)
 
 
 def _side_by_side(first: Genotypes, second: Genotypes) -> Genotypes:
@@ -185,56 +165,51 @@ def _side_by_side(first: Genotypes, second: Genotypes) -> Genotypes:
 
 
 def _shared_markers(first: Genotypes, second: Genotypes) -> Iterator[Block]:
-    other = gathered(second.blocks, len(second.ids))
-    if not len(other):
-        raise PicncError(f"{second.name} has no markers.")
-    lengths: list[int] = []
-    shared = gathered(_paired(first, other, lengths), len(first.ids) + len(second.ids))
-    if not len(shared):
+    """Those of the first panel that the second has, with the calls of both counting one allele."""
+    ours, theirs = (gathered(panel.blocks, len(panel.ids)) for panel in (first, second))
+    if not len(found := _paired(ours.markers, theirs.markers)):
         raise PicncError(
             f"{first.name} and {second.name} have no marker with the same position and alleles "
             "or, where positions are lacking, name. Use panels called on one assembly."
         )
-    rows = _of_known_strand(shared.markers, second.name)
-    _compare_frequencies(shared.markers.iloc[rows], first, second)
-    flipped = shared.markers["swapped"].iloc[rows].sum()
-    log.count(f"markers shared with {second.name}", len(rows))
-    log.count(f"markers recoded in {second.name}", flipped)
-    say = log.warn if len(rows) < min(sum(lengths), len(other)) / 2 else log.note
-    say(
-        f"The panels share {len(rows):,} of their {sum(lengths):,} and {len(other):,} markers; "
-        f"{flipped:,} counted the other allele in {second.name} and were recoded"
+    hidden = (
+        hides_strand(ours.markers)[found["row"]] | hides_strand(theirs.markers)[found["partner"]]
     )
-    yield from in_blocks(shared, rows)
-
-
-def _paired(first: Genotypes, second: Block, lengths: list[int]) -> Iterator[Block]:
-    """The first panel's markers that the second has, with the calls of both counting one allele."""
-    chrom = bare_chromosomes(second.markers["chrom"])
-    index = MarkerIndex(second.markers.assign(chrom=chrom), either_strand=True)
-    for block in first.blocks:
-        markers = block.markers
-        lengths.append(len(block))
-        named = index.by_name(markers)
-        positions = markers["pos"].iloc[named["row"]], second.markers["pos"].iloc[named["partner"]]
-        unplaced = np.minimum(*(column.to_numpy() for column in positions)) <= 0
-        placed = index.by_position(markers, _bare_names(markers))
-        found = pd.concat([placed, named[unplaced]]).drop_duplicates("row").sort_values("row")
-        ours, theirs = block.take(found["row"].to_numpy()), second.take(found["partner"].to_numpy())
-        swapped = found["swapped"].to_numpy()
-        added = np.where(swapped[:, None], 2 - theirs.dosages, theirs.dosages)
-        described = _completed(ours.markers, theirs.markers, swapped).assign(
-            swapped=swapped,
-            other_strand=found["other_strand"].to_numpy(),
-            hides_strand=hides_strand(ours.markers) | hides_strand(theirs.markers),
-            first=pd.DataFrame(ours.dosages).mean(axis=1) / 2,
-            second=pd.DataFrame(added).mean(axis=1) / 2,
+    found = found[_of_known_strand(found["other_strand"].to_numpy(), hidden, second.name)]
+    rows, partners, swapped = (found[name].to_numpy() for name in ("row", "partner", "swapped"))
+    own, other = _leanings(ours)[rows], _leanings(theirs)[partners]
+    _compare_frequencies(np.c_[own, np.where(swapped, -other, other)], first, second)
+    log.count(f"markers shared with {second.name}", len(rows))
+    log.count(f"markers recoded in {second.name}", swapped.sum())
+    say = log.warn if len(rows) < min(len(ours), len(theirs)) / 2 else log.note
+    say(
+        f"The panels share {len(rows):,} of their {len(ours):,} and {len(theirs):,} markers; "
+        f"{swapped.sum():,} counted the other allele in {second.name} and were recoded"
+    )
+    for part in slices(len(rows), block_length(len(first.ids) + len(second.ids))):
+        left, right = ours.take(rows[part]), theirs.take(partners[part])
+        added = np.where(swapped[part, None], 2 - right.dosages, right.dosages)
+        yield Block(
+            _completed(left.markers, right.markers, swapped[part]), np.c_[left.dosages, added]
         )
-        yield Block(described, np.hstack([ours.dosages, added]))
 
 
-def _bare_names(markers: pd.DataFrame) -> dict[str, str]:
-    return {name: bare_chromosome(name) for name in markers["chrom"].unique()}
+def _paired(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """By position, and by name where either has none."""
+    index = MarkerIndex(theirs.assign(chrom=bare_chromosomes(theirs["chrom"])), either_strand=True)
+    placed = index.by_position(ours, {c: bare_chromosome(c) for c in ours["chrom"].unique()})
+    named = index.by_name(ours)
+    unplaced = (
+        np.minimum(ours["pos"].array[named["row"]], theirs["pos"].array[named["partner"]]) <= 0
+    )
+    return pd.concat([placed, named[unplaced]]).drop_duplicates("row").sort_values("row")
+
+
+def _leanings(whole: Block) -> np.ndarray:
+    """Each marker's frequency, less a half."""
+    return (
+        np.concatenate([pd.DataFrame(b.dosages).mean(axis=1) for b in in_blocks(whole)]) / 2 - 0.5
+    )
 
 
 def _completed(ours: pd.DataFrame, theirs: pd.DataFrame, swapped: np.ndarray) -> pd.DataFrame:
@@ -247,23 +222,22 @@ def _completed(ours: pd.DataFrame, theirs: pd.DataFrame, swapped: np.ndarray) ->
     return ours.assign(**loci, **alleles)
 
 
-def _of_known_strand(markers: pd.DataFrame, name: str) -> np.ndarray:
+def _of_known_strand(is_turned: np.ndarray, hidden: np.ndarray, name: str) -> np.ndarray:
     """Where panels differ in strand, an A/T marker may count either allele."""
-    turned, hidden = markers["other_strand"].sum(), markers["hides_strand"].to_numpy()
-    if turned <= STRAY_STRANDS * (~hidden).sum():
-        return np.flatnonzero(~markers["other_strand"])
+    if (turned := is_turned.sum()) <= STRAY_STRANDS * (~hidden).sum():
+        return ~is_turned
     log.count(f"markers on the other strand in {name}", turned)
     log.count(f"markers dropped for an unknown strand in {name}", hidden.sum())
     log.note(
         f"{name} has {turned:,} markers on the other strand, which were recoded; left out "
         f"{hidden.sum():,} such as A/T and C/G, whose strand cannot be told"
     )
-    return np.flatnonzero(~hidden)
+    return ~hidden
 
 
-def _compare_frequencies(markers: pd.DataFrame, first: Genotypes, second: Genotypes) -> None:
+def _compare_frequencies(leanings: np.ndarray, first: Genotypes, second: Genotypes) -> None:
     """A table may count REF, or the minor allele, beside columns that suggest ALT."""
-    p, q = markers[["first", "second"]].dropna().to_numpy().T - 0.5
+    p, q = leanings[~np.isnan(leanings).any(axis=1)].T
     r = np.corrcoef(p, q)[0, 1] if len(p) > 2 and p.std() * q.std() > 0 else 0
     is_reversed = r < -0.2 and r * np.sqrt(len(p)) < -2.3
     # Diverged panels disagree at some markers, but not at nearly all where an allele is common.

@@ -17,7 +17,7 @@ from picnc_r.io.genotypes.blocks import Block, Genotypes, marker_table
 from picnc_r.io.genotypes.calls import Coding, Numbers, read_letters
 from picnc_r.io.genotypes.dart import read_dart
 from picnc_r.io.genotypes.exports import as_plain_table, with_true_headings
-from picnc_r.io.genotypes.layout import MarkersIn, find_columns, markers_by_name
+from picnc_r.io.genotypes.layout import Hints, MarkersIn, find_columns
 from picnc_r.io.genotypes.matching import joined_panels, panels_of
 from picnc_r.io.genotypes.plink import plink_set, read_plink
 from picnc_r.io.table_formats import table_blocks
@@ -95,18 +95,21 @@ def read_genotypes(
     ploidy: int | None = None,
 ) -> Genotypes:
     """One or more files as one stream of markers. `known` names some of the individuals."""
-    _require_distinct_data(sources)
     if len(counted_allele) not in (0, 1, len(sources)):
         raise PicncError(
             f"``counted_allele`` has {len(counted_allele)} values for {len(sources)} files. "
             "Give one for all of them, or one for each."
         )
-    files = [_read(source, coding, markers_in, known, ploidy) for source in sources]
-    _require_ploidy(
-        files, ploidy or max(file.ploidy for file in files), "``ploidy`` or another file"
-    )
-    if coding == "auto":
-        _require_one_scale(files)
+    hints = Hints(markers_in, known, ploidy=ploidy or 2)
+    files = [_read(source, coding, hints, ploidy) for source in _distinct(sources)]
+    _require_ploidy(files, ploidy or max(f.ploidy for f in files), "``ploidy`` or another file")
+    # A short chromosome's file may lack 2s by chance, and must not be doubled for that.
+    doubled = [file.name for file in files if file.coding == "inbred"]
+    if coding == "auto" and 0 < len(doubled) < len(files):
+        raise PicncError(
+            f"{first_few(doubled)} have only 0 and 1, unlike the other genotype files. Give "
+            "``coding=dosage`` or centred if 1 is a heterozygote there, or else ``coding=inbred``."
+        )
     if counted_allele:
         files = list(map(_counting, files, itertools.cycle(counted_allele)))
     return joined_panels(files if keep_filtered else _without_failed(files))
@@ -120,18 +123,19 @@ def read_panels(
     expected: Expected,
 ) -> list[Genotypes]:
     """As `read_genotypes`, but files of different individuals stay apart."""
-    _require_distinct_data(sources)
-    files = [_read(source, coding, markers_in, (), expected.ploidy, expected) for source in sources]
+    hints = Hints(markers_in, (), expected.markers, expected.ploidy)
+    files = [_read(s, coding, hints, hints.ploidy, expected.if_no_twos) for s in _distinct(sources)]
     _require_ploidy(files, expected.ploidy, "the model")
     return panels_of(files if keep_filtered else _without_failed(files))
 
 
-def _require_distinct_data(sources: Sequence[Source]) -> None:
+def _distinct(sources: Sequence[Source]) -> Sequence[Source]:
     paths = [Path(source).resolve() for source in sources if not isinstance(source, pd.DataFrame)]
     if len({plink_set(path) or path for path in paths}) < len(paths):
         raise PicncError(
             "``genotypes`` names the same data twice. For PLINK, give the .bed or .pgen alone."
         )
+    return sources
 
 
 def _require_ploidy(files: Sequence[Genotypes], ploidy: int, source: str) -> None:
@@ -145,10 +149,9 @@ def _require_ploidy(files: Sequence[Genotypes], ploidy: int, source: str) -> Non
 def _read(
     source: Source,
     coding: Coding,
-    markers_in: MarkersIn,
-    known: Collection[str],
+    hints: Hints,
     ploidy: int | None,
-    expected: Expected | None = None,
+    if_no_twos: Callable[[], Coding] | None = None,
 ) -> Genotypes:
     if not isinstance(source, pd.DataFrame):
         path, _ = split_member(source)
@@ -162,29 +165,15 @@ def _read(
     first = next(rest)
     if report := read_dart(first, rest, coding):
         return report
-    if export := as_plain_table(first, rest, known):
-        rest, markers_in = export, "rows"
+    if export := as_plain_table(first, rest, hints.individuals):
+        rest, hints = export, replace(hints, markers_in="rows")
     else:
         rest = with_true_headings(first, rest)
     first = next(rest)
-    columns, tables = find_columns(first, known), itertools.chain([first], rest)
-    if expected and markers_in == "auto":
-        markers_in = markers_by_name(columns, expected.markers)
+    columns, tables = find_columns(first, hints), itertools.chain([first], rest)
     if columns.has_letters:
-        return read_letters(columns, tables, markers_in, known, ploidy or 2)
-    return Numbers(columns, tables, markers_in, known, ploidy or 2).genotypes(
-        coding, expected.if_no_twos if expected else None
-    )
-
-
-def _require_one_scale(files: Sequence[Genotypes]) -> None:
-    """A short chromosome's file may lack 2s by chance, and must not be doubled for that."""
-    doubled = [file.name for file in files if file.coding == "inbred"]
-    if 0 < len(doubled) < len(files):
-        raise PicncError(
-            f"{first_few(doubled)} have only 0 and 1, unlike the other genotype files. Give "
-            "``coding=dosage`` or centred if 1 is a heterozygote there, or else ``coding=inbred``."
-        )
+        return read_letters(columns, tables)
+    return Numbers(columns, tables).genotypes(coding, if_no_twos)
 
 
 def _counting(file: Genotypes, allele: CountedAllele) -> Genotypes:
