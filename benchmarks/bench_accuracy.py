@@ -8,13 +8,11 @@ import pandas as pd
 
 from benchmarks import effects, evidence, proteomes, sift4g, weights
 from benchmarks.harness import skip
-from picnc_r.methods.effects.score import Scorer
+from picnc_r.methods.effects.score import BEST_MODEL, Scorer
+from picnc_r.methods.effects.structures import Structures
+from picnc_r.methods.proteins.loading import load_embedder
 
 WITH_RELATIVES = {
-    "Relatives alone": [],
-    "With structures": ["structures"],
-    "With ESM-2 650M": ["esm2_650m"],
-    "With structures and ESM-2 650M": ["structures", "esm2_650m"],
     "With ESM-2 8M": ["esm2_8m"],
     "With ESM-2 8M and forests": ["esm2_8m", "forests"],
 }
@@ -63,12 +61,43 @@ def print_errors(title, by_relatives):
         print(f"| {kind} | {area:.3f} | {wrong[0]:.0%} | {wrong[1]:.0%} |")
 
 
+def labelled(table, scores):
+    return table[["harm"]].join(scores.rename("score"), how="right")
+
+
+def choices(fitting):
+    for model, own in fitting.choices.items():
+        print(f"\nWhat each choice gains for the network of {model}, with each fold left out")
+        gains = {fold: own.gains((fold,)) for fold in range(effects.FOLDS)}
+        print(pd.DataFrame({**gains, "none": own.gains()}).round(4).to_string())
+
+
+def main_routes(fitting):
+    """Each one's name and scores. The scans' are a `Scorer`'s own, from the search onwards."""
+    structures = Structures.open([effects.PROTEINS / "structures"])
+    large = load_embedder("esm2", BEST_MODEL, "cpu")
+    further = {
+        "With structures": (structures, None),
+        "With ESM-2 650M": (None, large),
+        "With structures and ESM-2 650M": (structures, large),
+    }
+    yield "Relatives alone", fitting.held_out(fitting.rows["is_usual"])
+    scanned = fitting.table[fitting.table["fitness"].notna()].groupby("set")
+    for name, given in further.items():
+        parts = (
+            fitting.scored(Scorer(evidence.relatives(evidence.RELATIVES[kind][0]), *given), rows)
+            for kind, rows in scanned
+        )
+        yield name, pd.concat(parts)
+
+
 def routes(fitting):
     rows, table = fitting.rows, fitting.table
     measures = effects.measures(table)
-    scores = {n: fitting.held_out(rows["is_usual"], own) for n, own in WITH_RELATIVES.items()}
-    print_table("With 95% intervals", list(scores.items())[:4], measures, intervals=True)
-    print_table("Left-out families", list(scores.items())[4:], measures)
+    scores = dict(main_routes(fitting))
+    print_table("With 95% intervals", scores.items(), measures, intervals=True)
+    others = ((n, fitting.held_out(rows["is_usual"], own)) for n, own in WITH_RELATIVES.items())
+    print_table("Left-out families", others, measures)
     for title, chosen in (("Without relatives", "none"), ("Scans of mammals", "mammals")):
         some = effects.measures(table.loc[rows["row"][rows["relatives"] == chosen]])
         if chosen == "none":
@@ -85,14 +114,15 @@ def routes(fitting):
             (kind, fitting.held_out((rows["set"] == name) & (rows["relatives"] == kind)))
             for kind in evidence.RELATIVES[name]
         )
-        print_errors(
-            name, ((k, table[["harm"]].join(s.rename("score"), how="right")) for k, s in own)
-        )
-    clinical = table.loc[table["set"] == "clinical", ["harm"]]
-    own = ((name, clinical.assign(score=found).dropna()) for name, found in scores.items())
-    print_errors("clinical, by evidence", ((name, rows) for name, rows in own if len(rows)))
+        print_errors(name, ((kind, labelled(table, found)) for kind, found in own))
+    chosen = rows["is_usual"] & (rows["set"] == "clinical")
+    chosen &= fitting.examples.presence["esm2_650m"] > 0
+    own = (
+        (str(names), fitting.held_out(chosen, names)) for names in ([], ["esm2_8m"], ["esm2_650m"])
+    )
+    print_errors("clinical, where ESM-2 650M was run", ((n, labelled(table, s)) for n, s in own))
     wide = measures["Wide scans"].rows.index
-    for name, found in list(scores.items())[:4]:
+    for name, found in scores.items():
         print(f"{name}: {(found[wide] >= 0).mean():.0%} of the wide scans score 0.5 or more")
     print_errors("Indels", fitting.indels.held_out.groupby("relatives"))
     print_errors("Deleted genes", fitting.genes.held_out.groupby("relatives"))
@@ -121,6 +151,7 @@ def main():
     if not effects.PROTEINS.exists():
         return skip("Accuracy", effects.ABSENT)
     fitting = weights.fitting()
+    choices(fitting)
     routes(fitting)
     later()
     peers(fitting.table)

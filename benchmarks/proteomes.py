@@ -44,10 +44,6 @@ def with_fewer_relatives(fitting):
         for count in counts:
             for name, chosen in choices(nearest_first, count).items():
                 others = tuple(set(range(len(every.names))) - set(chosen.index))
-                scorer, parts = Scorer(replace(every, left_out=others)), []
-                for fold, own in rows.groupby("fold"):
-                    parts.append(
-                        evidence.log_odds(replace(scorer, weights=fitting.by_fold[int(fold)]), own)
-                    )
+                scores = fitting.scored(Scorer(replace(every, left_out=others)), rows)
                 span = f"{chosen.min():.0%} to {chosen.max():.0%} identical"
-                yield f"{kind}, {count}, {name} ({span})", pd.concat(parts)
+                yield f"{kind}, {count}, {name} ({span})", scores

@@ -55,6 +55,8 @@ def test_each_route_recovers_the_planted_constraint(default, files, simulation):
     aligned = aligned.join(by_site.mean(), on=["gene", "aa_pos"])
     for scores in (default[0].scores, aligned, observed.scores):
         assert recovery(scores, simulation) > max(0.6, recovery(nothing.scores, simulation))
+    each_change = recovery(quick.scores.query("homologs > 0"), simulation)
+    assert each_change > recovery(nothing.scores, simulation)
     for result in (default[0], quick, observed):
         assert result.scores["picnc"].between(0, 1).all()
         assert result.evidence["share"].sum() == pytest.approx(1)

@@ -11,7 +11,7 @@ from picnc_r.methods.effects.evidence import Evidence
 from picnc_r.methods.effects.profiles import Homologs
 from picnc_r.methods.effects.protein import Protein
 from picnc_r.methods.effects.score import Scorer
-from picnc_r.methods.effects.weights import Weights
+from picnc_r.methods.effects.weights import Network, Weights
 from picnc_r.methods.genome.reference import read_reference
 from picnc_r.methods.homology.alignment import Alignment
 from picnc_r.methods.homology.relatives import Relatives
@@ -56,8 +56,33 @@ def test_the_network_is_as_the_manual_states_it():
     }
     x = {"x": np.array([1.0, -1.0])}
     evidence = [Evidence("a", x), Evidence("b", x, np.array([0, 0.5]))]
-    found = Weights(pd.DataFrame(rows, dtype=float).T, None).log_odds(evidence)
+    found = Network(pd.DataFrame(rows, dtype=float).T).log_odds(evidence)
     assert list(found) == [2 + 3 * 1, -2 + 3 * 1 + 5 * 1.5]
+
+
+@pytest.mark.parametrize(
+    ("models", "expected"),
+    [
+        ({}, 1),
+        ({"esm2_8m": 1}, 3),
+        ({"esm2_650m": 1}, 30),
+        ({"esm2_8m": 0.75, "esm2_650m": 0.25}, 9.75),
+    ],
+)
+def test_each_language_model_has_its_network_and_a_size_between_mixes_them(models, expected):
+    def network(model, weight):
+        rows = {(source, "intercept"): [0] for source in ("a", model, "output")}
+        rows |= {("a", "x"): [weight], (model, "x"): [2 * weight], ("output", "weight"): [1]}
+        return Network(pd.DataFrame(rows, dtype=float).T)
+
+    weights = Weights(
+        {"esm2_8m": network("esm2_8m", 1), "esm2_650m": network("esm2_650m", 10)}, None
+    )
+    evidence = [Evidence(n, {"x": np.ones(1)}, share) for n, share in {"a": 1, **models}.items()]
+    found = weights.explained(evidence)
+    assert weights.log_odds(evidence) == found.pop("log_odds") == expected
+    assert list(found) == [f"moved_{source.name}" for source in evidence]
+    assert sum(found.values()) == expected
 
 
 def test_a_sites_rate_is_its_changes_over_those_that_the_distances_imply():

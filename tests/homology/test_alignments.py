@@ -75,6 +75,20 @@ def test_a_residue_of_a_close_relative_is_nearer_than_one_of_a_distant_or_of_non
     assert found["distance_to_any_change"] == pytest.approx([expected[0]] * 3)
 
 
+def test_a_residue_that_a_clade_shares_is_one_change_on_the_tree():
+    clade = {"at5": "V", "at10": "G", "at11": "G"}
+    rows = [changed(**clade, at20="W", at21="W"), changed(**clade), changed(at5="V", at25="W")]
+    rows[2] = rows[2].replace("GLI", "WWW")
+    rows.append(changed(**clade, at20="W", at21="W", at22="W").replace("YV", "Y-"))
+    alignment = aligned(b"".join(hit(row, file) for file, row in enumerate(rows)))
+    assert list(alignment.parent) == [0, 2, 0, 0, 1]
+    found = alignment.changes_on_tree(alignment.rows, np.ones(5))
+    assert found.arrivals[5, AMINO_ACIDS.index("V")] == found.departures[5] == 2
+    assert found.arrivals[10].sum() == found.arrivals[20].sum() == 1
+    assert found.length[[5, 10]] == pytest.approx([10 / 30, 10 / 30 + 1 / 29])
+    assert found.own_length[10] == pytest.approx(8 / 30)
+
+
 def test_isoforms_count_once_but_the_same_protein_in_another_species_counts():
     row = changed(at5="V", at20="K")
     once, isoforms = describe([hit(row)], 20, "K"), [hit(row), hit(" " * 8 + row[8:]), hit(row)]

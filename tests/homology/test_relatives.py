@@ -12,9 +12,11 @@ import pytest
 import picnc_r
 from picnc_r import PicncError, PicncWarning
 from picnc_r.io.proteomes import read_proteins
+from picnc_r.methods.effects.score import Scorer
 from picnc_r.methods.homology import search
 from picnc_r.methods.homology.relatives import Relatives
 from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS, GAP
+from picnc_r.methods.proteins.esm2 import Esm2
 from picnc_r.workflows.constraint.annotation import GenomeInputs, load_reference
 from tests.checkout import flags
 from tests.support import picnc
@@ -184,6 +186,17 @@ def test_distant_homologs_are_found_behind_a_crowd_of_near_copies(tmp_path):
     (tmp_path / "strains.fa").write_text(fasta(diverged(0.03) for _ in range(1100)))
     (tmp_path / "distant.fa").write_text(fasta(diverged(0.3) for _ in range(10)))
     assert (homologs([tmp_path], protein) > 0.15).sum() == 10
+
+
+def test_the_large_model_brings_a_search_that_finds_more_and_is_cached_apart(tmp_path):
+    protein, diverged = family()
+    (tmp_path / "distant.fa").write_text(fasta(diverged(0.65) for _ in range(30)))
+    quick = len(homologs([tmp_path], protein))
+    large = Esm2("unused", "", layers=33, width=1280, device="cpu", numbers="float32")
+    relatives = Scorer(Relatives.open([tmp_path]), embedder=large).relatives
+    relatives.search([protein])
+    assert len(relatives.alignment(protein).distance[1:]) > quick + 5
+    assert len(homologs([tmp_path], protein)) == quick
 
 
 @pytest.mark.parametrize("name", ["proteins.dmnd", "parts.json"])

@@ -168,40 +168,51 @@ def of_structure(changes: Changes, structure: Structure, conservation: np.ndarra
     return Evidence("structures", features, structure.is_known[position].astype(float))
 
 
-def ranked(values: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """The share of the protein's sites that have a lower value."""
-    return np.sort(values).searchsorted(values[position] - 1e-9) / len(values)
+def ranked(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For each of `values`, the share of `among` that is lower."""
+    return np.sort(among, axis=None).searchsorted(values - 1e-9) / among.size
 
 
 def of_language_model(changes: Changes, log_p: np.ndarray) -> Features:
     """From a language model's log probabilities, residues by twenty."""
-    position, shares = changes.position, np.exp(log_p)
-    entropy, mean = -(shares * log_p).sum(axis=1), log_p.mean(axis=1)
-    of_old, of_new = (
-        (log_p[position] * ALONE[changes.old]).sum(axis=1),
-        log_p[position, changes.new],
-    )
-    others = log_p[position] - mean[position, None]
-    leaning = {
-        f"leans_to_{name}": (others * (1 - ALONE[changes.old])) @ values
-        for name, values in PROPERTIES.items()
-        if name in ("hydrophobicity", "volume", "proline")
-    }
-    # The model's scale differs between proteins, so some features are relative to the protein.
+    position, new, old = changes.position, changes.new, ALONE[changes.old]
+    shares, mean = np.exp(log_p), log_p.mean(axis=1)
+    entropy, centred = -(shares * log_p).sum(axis=1), log_p - mean[:, None]
+    of_old, of_new = (log_p[position] * old).sum(axis=1), log_p[position, new]
+    spread, nearby = log_p.std(axis=1)[position], np.apply_along_axis(smoothed, 0, centred, 1.5)
+    # The model sees the old residue and favours it, but has no such bias among the others.
+    others = shares[position] * (1 - old) + 1e-9
+    others /= others.sum(axis=1, keepdims=True)
+    # Its scale differs between proteins, so some features are relative to the protein.
     ratios = log_p - (log_p * ALONE[changes.sequence]).sum(axis=1, keepdims=True)
-    spread = log_p.std(axis=1)[position]
+    in_protein = (of_new - of_old - ratios.mean()) / (ratios.std() + 0.01)
+    site_in_protein = (mean[position] - mean.mean()) / (mean.std() + 0.01)
+    of_site = ratios.mean(axis=1)
     return {
         "log_ratio": of_new - of_old,
-        "log_ratio_in_protein": (of_new - of_old - ratios.mean()) / (ratios.std() + 0.01),
-        "new_in_site": (of_new - mean[position]) / (spread + 0.01),
-        "site_rank": ranked(ratios.mean(axis=1), position),
-        "entropy_rank": ranked(entropy, position),
-        "spread": spread,
-        "similarity": (shares[position] * BLOSUM62[changes.new]).sum(axis=1),
         "log_ratio_of_site": mean[position] - of_old,
         "of_old": of_old,
-        "entropy": entropy[position],
+        "of_new": of_new,
         "of_protein": np.full(len(position), mean.mean()),
+        "entropy": entropy[position],
+        "spread": spread,
+        "similarity": (shares[position] * BLOSUM62[new]).sum(axis=1),
+        "new_in_site": centred[position, new] / (spread + 0.01),
+        "new_among_others": np.log(others[np.arange(len(new)), new]),
+        "entropy_of_others": -(others * np.log(others)).sum(axis=1),
+        "log_ratio_in_protein": in_protein,
+        "log_ratio_in_protein_if_unsure": in_protein * (mean.mean() + 6),
+        "site_in_protein": site_in_protein,
+        "new_by_site_in_protein": centred[position, new] * site_in_protein,
+        "log_ratio_rank": ranked(of_new - of_old, ratios),
+        "site_rank": ranked(of_site[position], of_site),
+        "entropy_rank": ranked(entropy[position], entropy),
+        "new_nearby": nearby[position, new],
+        "new_anywhere": centred.mean(axis=0)[new],
         **around("site", mean, position),
-        **leaning,
+        **properties("others", others),
+        **{
+            f"leans_to_{name}": (centred[position] * (1 - old)) @ PROPERTIES[name]
+            for name in ("hydrophobicity", "volume", "proline")
+        },
     }

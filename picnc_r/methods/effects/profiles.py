@@ -120,6 +120,23 @@ class Homologs:
             rates[f"rate_in_{name}"] = np.log((changed + 0.3) / (expected + 0.3))
         return rates
 
+    def _on_tree(self, columns: np.ndarray, own: np.ndarray) -> tuple[Features, Features]:
+        """The logs of the rates at which sites change, and at which each residue arises there."""
+        by_site, by_residue, distance = {}, {}, self.alignment.distance
+        for name, weight in (("middle", np.exp(-distance / _HALF_WAY)), ("all", distance**0)):
+            arrivals, length, departures, own_length = self.alignment.changes_on_tree(
+                columns, weight
+            )
+            by_site[f"tree_rate_in_{name}"] = np.log((arrivals.sum(axis=1) + 0.5) / (length + 0.5))
+            by_site[f"tree_rate_of_old_in_{name}"] = np.log((departures + 0.5) / (own_length + 0.5))
+            alike = arrivals + (0.5 * arrivals + 0.3 * own) @ REPLACED_BY
+            length = length[:, None]
+            by_residue[f"tree_rate_of_new_in_{name}"] = np.log((arrivals + 0.1) / (length + 2))
+            by_residue[f"tree_rate_of_similar_in_{name}"] = np.log(
+                alike / BACKGROUND / (length + 0.5)
+            )
+        return by_site, by_residue
+
     def evidence(self, changes: Changes) -> Evidence:
         """Each column is judged by itself, with `changes.old` as the protein's residue."""
         pairs, site = np.unique(changes.position * 32 + changes.old, return_inverse=True)
@@ -141,7 +158,7 @@ class Homologs:
             **surroundings(self.profile.shares, position),
             **around("conservation", conservation, position),
             "conservation_over_protein": conservation[position] - typical,
-            "conservation_rank": ranked(conservation, position),
+            "conservation_rank": ranked(conservation[position], conservation),
             "protein_conservation": np.full(len(position), typical),
             "gene_identity": np.full(len(position), self.identity),
             "log_depth": np.log(depth[position].clip(1)),
@@ -166,7 +183,8 @@ class Homologs:
             "all": Profile.of(local),
             "nearest": Profile.of(weighted_counts(columns, self._nearest_weight)),
         }
-        by_site, by_residue = {"region_identity": region, "farthest": farthest}, {}
+        by_site, by_residue = self._on_tree(columns, own)
+        by_site |= {"region_identity": region, "farthest": farthest}
         for name, profile in profiles.items():
             by_residue[f"new_in_{name}"] = odds = profile.log_odds()
             by_site[f"old_in_{name}"] = (odds * own).sum(axis=1)

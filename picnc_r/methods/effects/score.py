@@ -19,7 +19,7 @@ from picnc_r.methods.effects.evidence import Evidence, Features
 from picnc_r.methods.effects.profiles import Homologs
 from picnc_r.methods.effects.protein import Protein
 from picnc_r.methods.effects.structures import Structures
-from picnc_r.methods.effects.weights import Weights, shipped_weights
+from picnc_r.methods.effects.weights import LARGE_MODEL, Weights, shipped_weights
 from picnc_r.methods.homology.relatives import CLEAR_SUPPORT, Relatives
 from picnc_r.methods.proteins.amino_acids import GAP, RESIDUE_NUMBER, letters
 from picnc_r.methods.proteins.embedder import Embedder, ProteinChanges
@@ -44,7 +44,8 @@ class Scorer:
     ----------
     relatives : homologs, from `Relatives.open`.
     structures : from `Structures.open`.
-    embedder : a protein language model, from `load_embedder`. Only ESM-2 has a say.
+    embedder : a protein language model, from `load_embedder`. Only ESM-2 has a say. With one of
+        650 million parameters or more, the relatives are searched thoroughly.
     conservation : by protein, scores of a genome alignment, as `of_conservation` takes them.
     workers : who does the work.
     weights : those that come with picnc, unless you have fitted others.
@@ -56,6 +57,12 @@ class Scorer:
     conservation: Mapping[str, np.ndarray] | None = None
     workers: Workers = ALL_CORES
     weights: Weights = field(default_factory=shipped_weights)
+
+    def __post_init__(self) -> None:
+        # Beside the large model's time, that of the sensitive search is nothing.
+        is_large = self.embedder and self.embedder.evidence.get(LARGE_MODEL) == 1
+        if is_large and self.relatives and not self.relatives.thorough:
+            object.__setattr__(self, "relatives", replace(self.relatives, thorough=True))
 
     def substitutions(
         self,
@@ -231,13 +238,7 @@ def _substitutions(
     for rows in slices(len(new), _CHANGES_AT_A_TIME):
         at, to = position[rows], new[rows]
         found = protein.homologs.shares(at, to) if protein.homologs else {}
-        evidence = [*protein.evidence(at, to), *(source[rows] for source in extra)]
-        inputs = {source.name: weights.inputs(source) for source in evidence}
-        total = np.sum(list(inputs.values()), axis=0)
-        found["log_odds"] = log_odds = weights.output(total)
-        found |= {
-            f"moved_{n}": abs(log_odds - weights.output(total - v)) for n, v in inputs.items()
-        }
+        found |= weights.explained([*protein.evidence(at, to), *(own[rows] for own in extra)])
         found["back_log_odds"] = back = np.full(len(at), np.nan)
         if (own := (reverse[rows] | (found.get("support", 0) >= CLEAR_SUPPORT)) & (to < GAP)).any():
             back[own] = weights.log_odds(protein.evidence(at[own], to[own], back=True))

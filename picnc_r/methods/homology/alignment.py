@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -28,6 +29,15 @@ _CLOSE = 0.1  # the distance over which a row's weight in the close relatives' p
 _LOCAL_DECAY = 0.85  # a residue's weight in the local identity, over that of the one before
 
 
+class TreeChanges(NamedTuple):
+    """By site."""
+
+    arrivals: np.ndarray  # sites by twenty: the changes to each residue
+    length: np.ndarray  # of the branches on which a change could be seen
+    departures: np.ndarray  # the changes from the protein's own residue
+    own_length: np.ndarray  # of the branches that start with that residue
+
+
 @dataclass(frozen=True, eq=False)
 class Alignment:
     """Rows by residues. The first row is the protein, and the others are its homologs."""
@@ -37,6 +47,8 @@ class Alignment:
     distance: np.ndarray  # by row
     weight: np.ndarray  # by row: 1 / the size of its cluster
     file: np.ndarray  # by row: which of the relatives' files it is from
+    parent: np.ndarray  # by row: the most similar of the rows that are nearer to the protein
+    branch: np.ndarray  # by row: its distance from its parent
 
     @classmethod
     def of(cls, protein: str, packed: np.ndarray, file: np.ndarray) -> "Alignment":
@@ -45,8 +57,12 @@ class Alignment:
         rows, file = packed % INSERTED, np.append(-1, file)
         identity = _identities(rows)
         kept = ~np.tril((identity > _SAME_GENE) & (file[:, None] == file), -1).any(axis=1)
-        weight = 1 / ((identity[kept] > _SAME_CLUSTER) & kept).sum(axis=1)
-        return cls(rows[kept], packed[kept] >= INSERTED, 1 - identity[0, kept], weight, file[kept])
+        identity = identity[kept].compress(kept, axis=1)
+        distance, weight = 1 - identity[0], 1 / (identity > _SAME_CLUSTER).sum(axis=1)
+        parent = _parents(identity, np.argsort(distance, kind="stable"))
+        branch = 1 - identity[np.arange(len(parent)), parent]
+        inserted = packed[kept] >= INSERTED
+        return cls(rows[kept], inserted, distance, weight, file[kept], parent, branch)
 
     def columns(self, position: np.ndarray | slice, own: np.ndarray) -> np.ndarray:
         """Those columns, were the protein's residues `own`.
@@ -73,6 +89,14 @@ class Alignment:
     def local_identity(self) -> np.ndarray:
         """Each row's identity around each site, which is low where it is misaligned."""
         return _local_identity(self.rows)
+
+    def changes_on_tree(self, columns: np.ndarray, weight: np.ndarray) -> "TreeChanges":
+        """In some `columns`, along the branches from each row's parent, which count by `weight`.
+
+        A clade that shares a residue thus counts as one change, however many rows it has.
+        """
+        order = np.argsort(self.distance, kind="stable")
+        return TreeChanges(*_walk(columns, order, self.parent, self.branch, weight))
 
     def support(self, position: np.ndarray, new: np.ndarray) -> np.ndarray:
         """The new residue's share among the close homologs that have it or the protein's own."""
@@ -199,6 +223,42 @@ def _identities(rows: np.ndarray) -> np.ndarray:
         for j in range(i):
             identity[i, j] = identity[j, i] = _identity(rows[i], rows[j])
     return identity
+
+
+@compiled
+def _parents(identity: np.ndarray, order: np.ndarray) -> np.ndarray:
+    parent = np.zeros(len(order), np.int64)
+    for place, row in enumerate(order):
+        for earlier in order[:place]:
+            if identity[row, earlier] > identity[row, parent[row]]:
+                parent[row] = earlier
+    return parent
+
+
+@compiled
+def _walk(
+    columns: np.ndarray,
+    order: np.ndarray,
+    parent: np.ndarray,
+    branch: np.ndarray,
+    weight: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Where a row has no residue, it hands on its parent's."""
+    state, sites = columns.copy(), columns.shape[1]
+    arrivals, length = np.zeros((sites, GAP)), np.zeros(sites)
+    departures, own_length = np.zeros(sites), np.zeros(sites)
+    for row in order[1:]:
+        for site in range(sites):
+            before, after = state[parent[row], site], state[row, site]
+            if after >= GAP:
+                state[row, site] = before
+            elif before < GAP:
+                is_own = before == state[0, site]
+                length[site] += weight[row] * branch[row]
+                own_length[site] += weight[row] * branch[row] * is_own
+                arrivals[site, after] += weight[row] * (after != before)
+                departures[site] += weight[row] * (is_own & (after != before))
+    return arrivals, length, departures, own_length
 
 
 @compiled

@@ -48,6 +48,7 @@ class Relatives:
     workers: Workers = ALL_CORES
     left_out: tuple[int, ...] = ()  # the files whose hits are not used
     holding_own: tuple[int, ...] = ()  # mixed files, whose copy of the protein itself is not used
+    thorough: bool = False  # whether the search is sensitive for long proteins too
 
     @classmethod
     def open(
@@ -67,7 +68,8 @@ class Relatives:
         files = dict.fromkeys(file for own_files in given.values() for file in own_files)
         taken = [file for file in files if is_archive(file) or may_hold_proteins(file)]
         database = open_database(taken, workers)
-        relatives = cls(database, workers, *_own_species(database, frozenset(own)))
+        left_out, holding_own = _own_species(database, frozenset(own))
+        relatives = cls(database, workers, left_out, holding_own)
         for path, own_files in given.items():
             relatives._report(path, own_files)
         if not (used := relatives._used()):
@@ -98,7 +100,7 @@ class Relatives:
     def search(self, proteins: Sequence[str]) -> None:
         """Find the proteins' homologs ahead of their use: one search is cheaper than several."""
         if new := [protein for protein in proteins if protein not in self._searched]:
-            search(self.database, new, self.workers)
+            search(self.database, new, self.thorough, self.workers)
             self._searched.update(new)
 
     @cached_property
@@ -107,7 +109,7 @@ class Relatives:
 
     def alignment(self, protein: str) -> Alignment:
         """Of a protein that has been searched."""
-        if (hits := cached_hits(self.database, protein)) is None:
+        if (hits := cached_hits(self.database, protein, self.thorough)) is None:
             raise PicncError(
                 f"Hits are missing from {self.database.folder}. The cache must be kept during a "
                 "run, and be shared by a cluster's workers. Run again."

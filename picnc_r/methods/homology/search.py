@@ -26,60 +26,76 @@ _RESIDUES_A_CLUSTERS_SHARD = 50_000  # more work in all, but some 300 workers ca
 _CHECKED_A_TASK = 100  # proteins
 
 
-def cached_hits(database: Database, protein: str) -> bytes | None:
+def cached_hits(database: Database, protein: str, thorough: bool) -> bytes | None:
     """A line a hit, best first: its file's number, its start, and BLAST's traceback (BTOP)."""
     if not (database.folder / "index/proteins.dmnd").exists():  # ready alignments alone
         return b"" if (database.folder / "index/seal").exists() else None
-    return Store(database.folder).get(protein)
+    return Store(database.folder).get(_key(protein, thorough))
 
 
-def search(database: Database, proteins: Collection[str], workers: Workers) -> None:
-    """Afterwards the cache holds the hits of each protein. A killed run keeps finished shards."""
+def search(database: Database, proteins: Collection[str], thorough: bool, workers: Workers) -> None:
+    """Afterwards the cache holds the hits of each protein. A killed run keeps finished shards.
+
+    A `thorough` search is sensitive for long proteins too, which takes five times as long.
+    """
     distinct = list(dict.fromkeys(proteins))
     parts = [distinct[part] for part in slices(len(distinct), _CHECKED_A_TASK)]
-    missing = list(chain.from_iterable(workers.on_threads(partial(_uncached, database), parts)))
+    uncached = partial(_uncached, database, thorough)
+    missing = list(chain.from_iterable(workers.on_threads(uncached, parts)))
     if not missing:
         return
     log.note(f"Searching {len(missing):,} proteins against the relatives")
     shards, size = [], _RESIDUES_A_CLUSTERS_SHARD if workers.is_cluster else _RESIDUES_A_SHARD
-    for _, alike in groupby(sorted(missing, key=len), lambda protein: len(protein) < _SHORT):
+    for _, alike in groupby(sorted(missing, key=len), partial(_is_sensitive, thorough=thorough)):
         own = list(alike)
         count = min(1 + sum(map(len, own)) // size, len(own))
         shards += [own[number::count] for number in range(count)]
-    task = partial(_search_shard, database.folder, workers.threads)
+    task = partial(_search_shard, database.folder, thorough, workers.threads)
     workers.run_tasks(task, shards, "Searching relatives", "own threads")
 
 
-def _uncached(database: Database, proteins: Sequence[str]) -> list[str]:
-    return [protein for protein in proteins if cached_hits(database, protein) is None]
+def _is_sensitive(protein: str, thorough: bool) -> bool:
+    return thorough or len(protein) < _SHORT
+
+
+def _key(protein: str, thorough: bool) -> str:
+    return f"thorough {protein}" if thorough else protein
+
+
+def _uncached(database: Database, thorough: bool, proteins: Sequence[str]) -> list[str]:
+    return [protein for protein in proteins if cached_hits(database, protein, thorough) is None]
 
 
 def _search_shard(
-    folder: Path, threads: int | None, proteins: Sequence[str], most: int = MOST_ROWS
+    folder: Path,
+    thorough: bool,
+    threads: int | None,
+    proteins: Sequence[str],
+    most: int = MOST_ROWS,
 ) -> None:
     def keep_unless_crowded(found: tuple[str, list[bytes]]) -> str | None:
         protein, hits = found
         kept = diverse(rows_of_hits(protein, b"".join(hits))[0])
         if len(hits) == most < _DEEPER and len(kept) <= _CROWDED:
             return protein
-        Store(folder).put(protein, b"".join(hits[row] for row in kept))
+        Store(folder).put(_key(protein, thorough), b"".join(hits[row] for row in kept))
         return None
 
     workers = Workers(threads)
-    every = _hits(folder, workers.cores, proteins, most)
+    every = _hits(folder, workers.cores, proteins, most, _is_sensitive(proteins[0], thorough))
     if crowded := list(filter(None, workers.streamed(keep_unless_crowded, every))):
-        _search_shard(folder, threads, crowded, _DEEPER)
+        _search_shard(folder, thorough, threads, crowded, _DEEPER)
 
 
 def _hits(
-    folder: Path, cores: int, proteins: Sequence[str], most: int
+    folder: Path, cores: int, proteins: Sequence[str], most: int, sensitive: bool
 ) -> Iterator[tuple[str, list[bytes]]]:
     """Each protein with its hits, best first, one protein at a time."""
     workspace = Workspace()
     queries, found = workspace.folder / "queries.faa", workspace.folder / "hits.tsv"
     queries.write_text("".join(f">{n}\n{protein}\n" for n, protein in enumerate(proteins)))
     words = ["--db", folder / "index/proteins.dmnd", "-q", queries, "-o", found, "-k", most]
-    if len(proteins[0]) < _SHORT:
+    if sensitive:
         words.append("--sensitive")
     diamond("blastp", *words, "--tmpdir", workspace.folder, "--threads", cores, *_SETTINGS)
     without = set(range(len(proteins)))
