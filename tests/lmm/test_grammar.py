@@ -235,7 +235,8 @@ def check(seed):
     root = np.linalg.cholesky(v)
     weights = np.linalg.pinv(np.linalg.solve(root, x), 1e-14)
     estimates, errors = weights @ np.linalg.solve(root, y), np.linalg.norm(weights, axis=1)
-    np.testing.assert_allclose(fit.bse, errors, 1e-4)
+    added = fit.specification.fixed.own.coefficients @ fit.inference._shifts  # by common factors
+    np.testing.assert_allclose(fit.bse, np.hypot(errors, np.linalg.norm(added, axis=1)), 1e-4)
     np.testing.assert_allclose((fit.params - estimates) / errors, 0, atol=1e-3)
     fitted = x @ estimates + sum(each[:random]) @ np.linalg.solve(v, y - x @ estimates)
     np.testing.assert_allclose(fit.fittedvalues, fitted, 0, 1e-3 * spread)

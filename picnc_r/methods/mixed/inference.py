@@ -85,15 +85,26 @@ class Inference:
         width = max(len(self.fit.theta), model.fixed.columns.shape[1] + len(model.terms))
         return slices(count, CELLS_AT_ONCE // (len(model) * width) + 1)
 
+    @cached_property
+    def _shifts(self) -> np.ndarray:
+        """Loadings are many and unsure, so their errors add to those of the fixed effects, as in
+        Kenward and Roger (1997). This has the effects by those errors."""
+        if not self.fit.loadings:
+            return np.empty((self.fit.model.fixed.size, 0))
+        return np.column_stack(list(Nearby.of(self.fit).shifts(lambda fit: fit.effects)))
+
+    def _covariance_times(self, columns: np.ndarray) -> np.ndarray:
+        return self._projection.covariance_times(columns) + self._shifts @ (
+            self._shifts.T @ columns
+        )
+
     def covariance(self, contrasts: np.ndarray) -> np.ndarray:
-        found = contrasts @ self._projection.covariance_times(contrasts.T)
+        found = contrasts @ self._covariance_times(contrasts.T)
         return (found + found.T) / 2
 
     def variances(self, contrasts: np.ndarray) -> np.ndarray:
         products = (
-            np.einsum(
-                "cf,fc->c", contrasts[part], self._projection.covariance_times(contrasts[part].T)
-            )
+            np.einsum("cf,fc->c", contrasts[part], self._covariance_times(contrasts[part].T))
             for part in slices(len(contrasts), 256)
         )
         return np.concatenate([np.empty(0), *products]).clip(0)

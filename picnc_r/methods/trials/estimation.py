@@ -127,7 +127,7 @@ class _Moderated(_OffZero):
 
 
 def steadied(fit: Fit) -> Fit:
-    """The fit that gives the errors of predicted cells.
+    """The fit that gives the errors of predicted cells, and tests where there is no residual.
 
     In a small trial REML may leave no residual variance, or no genetic one. Every record, or every
     environment's mean, then passes for the exact value. So here neither is let near zero.

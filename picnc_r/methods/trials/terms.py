@@ -16,6 +16,7 @@ from picnc_r.methods.mixed.engines import RemlEngine, announce_reml, fits_run_in
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.inference import FTest, Inference
 from picnc_r.methods.mixed.model import Model
+from picnc_r.methods.trials.estimation import steadied
 from picnc_r.methods.trials.field import MOST_TESTED
 
 WORTH_ALL_CORES = 4000  # individuals; such fits are made one at a time
@@ -148,10 +149,12 @@ class FixedTerms:
     """
 
     def __init__(self, analysis: Analysis, fit: Fit) -> None:
-        self._analysis, self._fit = analysis, fit
+        # Without a residual variance, a centred kinship would leave the means no error at all.
+        is_exact = fit.at_boundary[fit.model.spans[-1]].any()
+        self._analysis, self._fit = analysis, steadied(fit) if is_exact else fit
         # Variances by environment may be moderated, and so not at the likelihood's own peak.
         is_plain = all(parameter.env is None for parameter in fit.model.parameters)
-        whole, self._rows = fit.whole, fit.contrasts
+        whole, self._rows = self._fit.whole, fit.contrasts
         self._inference = Inference(whole, observed=None if is_plain and whole is fit else False)
         self._columns = (self._rows != 0).argmax(axis=1)
 

@@ -38,7 +38,7 @@ dense_squares <- function(fit) {
   score <- if (model$reml) fit$score else evaluated(replace(model, "reml", TRUE), fit$theta)$score
   turns <- total(fit$terms, function(term) if (term$form == "factors") choose(term$factors, 2) else 0)
   mean_squares(fit$py, function(columns) slopes_times(fit, columns), function(columns) fit$p %*% columns,
-               score * (fit$at_bound | is_free), fit$at_bound & model$kind == "variance", length(score) + turns <= 16)
+               score * (fit$at_bound | is_free), fit$at_bound & model$kind == "variance" & model$lower == 0, length(score) + turns <= 16)
 }
 
 # A function of the parameters, and then its gradient.

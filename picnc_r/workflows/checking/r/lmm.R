@@ -233,7 +233,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
   spread <- if (sum(!fit$at_bound) %in% 1:40 && length(fit$theta) > 1) observed_spread(fit) else fit$spread
   list(
     lmer = lmer, effects = fit$effects, loglik = fit$loglik, parameters = length(fit$theta), variances = variances, blups = blups,
-    t_tests = function(contrasts) t_tests(fit, contrasts, spread), f_test = function(contrasts) f_test(fit, contrasts, spread)
+    t_tests = function(contrasts) t_tests(widened(fit), contrasts, spread), f_test = function(contrasts) f_test(widened(fit), contrasts, spread)
   )
 }
 

@@ -289,12 +289,14 @@ model_tables <- function(fit, study, stated) {
   })
   count <- length(trial$envs)
   has_own <- any(vapply(fit$terms, function(term) term$form %in% c("diagonal", "factors"), TRUE))
-  whole <- if (is.null(fit$whole)) fit else fit$whole$climbed
-  spread <- if (has_own || !is.null(fit$whole)) whole$spread else usual_spread(fit)
+  is_exact <- !trial$known && any(fit$at_bound[fit$model$owner == length(fit$terms)])
+  tested <- widened(if (is_exact) steadied(fit) else fit)
+  whole <- if (is.null(fit$whole)) tested else fit$whole$climbed
+  spread <- if (has_own || !is.null(fit$whole) || !identical(tested$theta, fit$theta)) whole$spread else usual_spread(fit)
   unit <- diag(length(whole$effects))[if (is.null(fit$whole)) TRUE else fit$whole$of_trait == fit$place, , drop = FALSE]
   effects <- frame(
-    effect = c(if (count > 1) paste("env", trial$envs) else "mean", colnames(trial$slopes)), term = c(rep(if (count > 1) stated$anova$term[1] else "mean", count), trial$term), estimate = fit$effects,
-    se = sqrt(diag(fit$covariance)), df = nrow(fit$records) - nrow(unit), t = NA_real_, p = NA_real_
+    effect = c(if (count > 1) paste("env", trial$envs) else "mean", colnames(trial$slopes)), term = c(rep(if (count > 1) stated$anova$term[1] else "mean", count), trial$term), estimate = tested$effects,
+    se = sqrt(diag(tested$covariance)), df = nrow(fit$records) - nrow(unit), t = NA_real_, p = NA_real_
   )
   effects <- with_t_tests(near_tests(effects), whole, seq_len(nrow(unit)) > count | count <= 100, spread, unit)
   effects[seq_len(count), c("t", "p")] <- NA
@@ -306,7 +308,7 @@ model_tables <- function(fit, study, stated) {
   if (count > 1) residuals$env <- trial$envs[fit$records$env]
   list(
     variances = limited_variances(fit, squares), heritability = heritabilities(fit, squares), tests = likelihood_ratios(alone, reduced), models = models,
-    fixed_effects = effects, fixed_covariance = if (!is.null(stated$fixed_covariance)) covariance_rows(fit$covariance),
+    fixed_effects = effects, fixed_covariance = if (!is.null(stated$fixed_covariance)) covariance_rows(tested$covariance),
     anova = stacked(list(alike, each(names(terms), function(term) frame(term, f_test(whole, unit[terms[[term]], , drop = FALSE], spread))))),
     residuals = allowing(residuals, fitted = nearness(fit), residual = nearness(fit)),
     uncorrected_qgg = if (!has_own && !trial$known && is.null(fit$whole)) plain_qgg(fit)
