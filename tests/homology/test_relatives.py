@@ -83,7 +83,9 @@ def test_only_needed_proteins_are_searched_once_and_shards_change_nothing(
 
     part = quick(simulation, simulation.relatives, chromosomes="chr2")
     assert searched(part) == [genes(part)]
-    next(tmp_path.glob("relatives/*/??/*")).write_bytes(b"damaged")
+    empty, damaged, *_ = tmp_path.glob("relatives/*/??/*")
+    empty.write_bytes(b"")
+    damaged.write_bytes(b"damaged")  # found out, and searched again, only when it is read
     whole = quick(simulation, simulation.relatives, threads=1)
     assert searched(whole) == [genes(whole) - searched(part)[0] + 1]
     pd.testing.assert_frame_equal(whole.scores, plain.scores)

@@ -142,30 +142,33 @@ class Homologs:
         pairs, site = np.unique(changes.position * 32 + changes.old, return_inverse=True)
         position, old = np.divmod(pairs, 32)
         by_site, by_residue = self._of_columns(position, old)
-        features = {name: v[site] for name, v in (by_site | self._of_context(position)).items()}
+        features = {name: v[site] for name, v in by_site.items()}
+        features |= {name: v[changes.position] for name, v in self._context.items()}
         features |= {name: v[site, changes.new] for name, v in by_residue.items()}
         return Evidence("alignments", features | _products(features, changes))
 
-    def _of_context(self, position: np.ndarray) -> Features:
+    @cached_property
+    def _context(self) -> Features:
+        """By site: the features that do not depend on the protein's residue there."""
         conservation, depth = self.profile.conservation, self.profile.depth
         typical, rows = np.average(conservation, weights=depth), self.alignment.rows
         nearest = Profile.of(weighted_counts(rows, self._nearest_weight))
-        rates = self._rates(rows, ALONE[rows[0]])
+        rates, every = self._rates(rows, ALONE[rows[0]]), np.arange(len(depth))
         return {
-            **{f"{name}_nearby": smoothed(rate, 4)[position] for name, rate in rates.items()},
-            "conservation_in_nearest_nearby": smoothed(nearest.conservation, 3)[position],
-            "log_depth_in_nearest": np.log(nearest.depth[position].clip(1)),
-            **surroundings(self.profile.shares, position),
-            **around("conservation", conservation, position),
-            "conservation_over_protein": conservation[position] - typical,
-            "conservation_rank": ranked(conservation[position], conservation),
-            "protein_conservation": np.full(len(position), typical),
-            "gene_identity": np.full(len(position), self.identity),
-            "log_depth": np.log(depth[position].clip(1)),
-            "log_divergence": np.log(self.divergence[position] + 0.05),
-            "coverage": depth[position] / depth.max(),
-            "gaps": np.sqrt(self.gaps[position]),
-            "indels_nearby": np.sqrt(smoothed(self.gaps + self.insertions, 3)[position]),
+            **{f"{name}_nearby": smoothed(rate, 4) for name, rate in rates.items()},
+            "conservation_in_nearest_nearby": smoothed(nearest.conservation, 3),
+            "log_depth_in_nearest": np.log(nearest.depth.clip(1)),
+            **surroundings(self.profile.shares, every),
+            **around("conservation", conservation, every),
+            "conservation_over_protein": conservation - typical,
+            "conservation_rank": ranked(conservation, conservation),
+            "protein_conservation": np.full(len(depth), typical),
+            "gene_identity": np.full(len(depth), self.identity),
+            "log_depth": np.log(depth.clip(1)),
+            "log_divergence": np.log(self.divergence + 0.05),
+            "coverage": depth / depth.max(),
+            "gaps": np.sqrt(self.gaps),
+            "indels_nearby": np.sqrt(smoothed(self.gaps + self.insertions, 3)),
         }
 
     def _of_columns(self, position: np.ndarray, old: np.ndarray) -> tuple[Features, Features]:

@@ -26,6 +26,7 @@ from picnc_r.methods.proteins.embedder import Embedder, ProteinChanges
 from picnc_r.methods.proteins.esm2 import Esm2
 
 Value = TypeVar("Value")
+Joined = TypeVar("Joined")
 HARMFUL = 0.5  # the score from which an allele counts as harmful
 BEST_MODEL = "facebook/esm2_t33_650M_UR50D"
 _RESIDUES_A_TASK, _RESIDUES_A_MODELS_TASK = 8000, 25_000
@@ -92,8 +93,8 @@ class Scorer:
             (protein, position, new[rows], wanted[rows], [source[rows] for source in extra])
             for protein, position, rows in changes.by_protein()
         ]
-        found = self.of_each(partial(_substitutions, self.weights), tasks, "Scoring")
-        return pd.DataFrame(_joined([block for blocks in found for block in blocks]))
+        function = partial(_substitutions, self.weights)
+        return pd.DataFrame(_joined(self._by_block(function, _joined, tasks, "Scoring")))
 
     def residues(self, proteins: Sequence[str]) -> list[pd.DataFrame]:
         """For each protein, a row a residue: the mean `log_odds` of its substitutions, which says
@@ -130,12 +131,23 @@ class Scorer:
         """`residues` and `gene_harm`, for the cost of one."""
         tasks = [(protein,) for protein in proteins]
         found = self.of_each(partial(_gene, self.weights), tasks, "Scoring genes")
-        return [residues for residues, _ in found], np.array([harm for _, harm in found])
+        return [pd.DataFrame(own) for own, _ in found], np.array([harm for _, harm in found])
 
     def of_each(
         self, function: Callable[..., Value], tasks: Sequence[tuple], description: str
     ) -> list[Value]:
         """`function` of each task, with its first item, a sequence, made a `Protein`."""
+        done: list[list[Value]] = self._by_block(function, list, tasks, description)
+        return [value for own in done for value in own]
+
+    def _by_block(
+        self,
+        function: Callable[..., Value],
+        join: Callable[[list[Value]], Joined],
+        tasks: Sequence[tuple],
+        description: str,
+    ) -> list[Joined]:
+        """A worker joins its block's values, since many small arrays are slow to send."""
         if not tasks:
             return []
         sequences = [task[0] for task in tasks]
@@ -151,15 +163,18 @@ class Scorer:
         bounds = [*np.flatnonzero(np.diff(residues // size, prepend=-1)), len(tasks)]
         tasks = [(sequence, observed.get(sequence), *rest) for sequence, *rest in tasks]
         blocks = [tasks[start:stop] for start, stop in pairwise(bounds)]
-        task = partial(replace(self, conservation=None)._of_block, function)
+        task = partial(replace(self, conservation=None)._of_block, function, join)
         if runs_in != "python" and len(blocks) < self.workers.cores:
-            done = list(map(task, blocks))  # the model shares its batches out among the cores
-        else:
-            seconds = residues[-1] * RATES["scored residue"]
-            done = self.workers.run_tasks(task, blocks, description, runs_in, seconds)
-        return [value for own in done for value in own]
+            return list(map(task, blocks))  # the model shares its batches out among the cores
+        seconds = residues[-1] * RATES["scored residue"]
+        return self.workers.run_tasks(task, blocks, description, runs_in, seconds)
 
-    def _of_block(self, function: Callable[..., Value], tasks: Sequence[tuple]) -> list[Value]:
+    def _of_block(
+        self,
+        function: Callable[..., Value],
+        join: Callable[[list[Value]], Joined],
+        tasks: Sequence[tuple],
+    ) -> Joined:
         log_p: Sequence[Any] = [None] * len(tasks)
         models = {}
         if isinstance(self.embedder, Esm2):
@@ -173,7 +188,7 @@ class Scorer:
             structure = self.structures.of(sequence) if self.structures else None
             protein = Protein(sequence, homologs, structure, own, models, observed)
             found.append(function(protein, *rest))
-        return found
+        return join(found)
 
     def review(self, proteins: Collection[str], scored: pd.DataFrame) -> None:
         """Say how much of the evidence could be used, and warn where it limits the scores.
@@ -219,6 +234,8 @@ def rests_on(scored: pd.DataFrame) -> pd.DataFrame:
 
 def _joined(parts: Sequence[Features]) -> Features:
     """A source that a protein lacks has moved nothing."""
+    if len(parts) == 1:
+        return parts[0]
     names = dict.fromkeys(name for part in parts for name in part)
     return {
         name: np.concatenate([part.get(name, np.zeros(len(part["log_odds"]))) for part in parts])
@@ -233,7 +250,7 @@ def _substitutions(
     new: np.ndarray,
     reverse: np.ndarray,
     extra: Sequence[Evidence],
-) -> list[Features]:
+) -> Features:
     blocks = []
     for rows in slices(len(new), _CHANGES_AT_A_TIME):
         at, to = position[rows], new[rows]
@@ -243,12 +260,12 @@ def _substitutions(
         if (own := (reverse[rows] | (found.get("support", 0) >= CLEAR_SUPPORT)) & (to < GAP)).any():
             back[own] = weights.log_odds(protein.evidence(at[own], to[own], back=True))
         blocks.append(found)
-    return blocks
+    return _joined(blocks)
 
 
-def _gene(weights: Weights, protein: Protein) -> tuple[pd.DataFrame, float]:
+def _gene(weights: Weights, protein: Protein) -> tuple[Features, float]:
     constraint = protein.constraint(weights)
-    residues = pd.DataFrame({"log_odds": constraint, "homologs": protein.aligned})
+    residues = {"log_odds": constraint, "homologs": protein.aligned}
     return residues, weights.logistic("gene", protein.loss_features(constraint))
 
 

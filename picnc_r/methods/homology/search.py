@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 
 from picnc_r.core import log
 from picnc_r.core.cache import Workspace
-from picnc_r.core.memory import slices
 from picnc_r.core.workers import Workers
 from picnc_r.methods.homology.alignment import MOST_ROWS, diverse, rows_of_hits
 from picnc_r.methods.homology.database import Database, diamond
@@ -23,14 +22,17 @@ _CROWDED = MOST_ROWS // 4  # a full list with no more diverse hits than this is 
 _DEEPER = 25 * MOST_ROWS
 _RESIDUES_A_SHARD = 1_000_000  # each search reads the whole database, so shards are large
 _RESIDUES_A_CLUSTERS_SHARD = 50_000  # more work in all, but some 300 workers can share a plant
-_CHECKED_A_TASK = 100  # proteins
 
 
 def cached_hits(database: Database, protein: str, thorough: bool) -> bytes | None:
     """A line a hit, best first: its file's number, its start, and BLAST's traceback (BTOP)."""
-    if not (database.folder / "index/proteins.dmnd").exists():  # ready alignments alone
+    if not _is_searchable(database):
         return b"" if (database.folder / "index/seal").exists() else None
-    return Store(database.folder).get(_key(protein, thorough))
+    store, key = Store(database.folder), _key(protein, thorough)
+    if (hits := store.get(key)) is None and store.has(key):  # damaged
+        _search_shard(database.folder, thorough, 1, [protein])
+        return store.get(key)
+    return hits
 
 
 def search(database: Database, proteins: Collection[str], thorough: bool, workers: Workers) -> None:
@@ -38,11 +40,9 @@ def search(database: Database, proteins: Collection[str], thorough: bool, worker
 
     A `thorough` search is sensitive for long proteins too, which takes five times as long.
     """
-    distinct = list(dict.fromkeys(proteins))
-    parts = [distinct[part] for part in slices(len(distinct), _CHECKED_A_TASK)]
-    uncached = partial(_uncached, database, thorough)
-    missing = list(chain.from_iterable(workers.on_threads(uncached, parts)))
-    if not missing:
+    store = Store(database.folder)
+    missing = [own for own in dict.fromkeys(proteins) if not store.has(_key(own, thorough))]
+    if not missing or not _is_searchable(database):
         return
     log.note(f"Searching {len(missing):,} proteins against the relatives")
     shards, size = [], _RESIDUES_A_CLUSTERS_SHARD if workers.is_cluster else _RESIDUES_A_SHARD
@@ -62,8 +62,9 @@ def _key(protein: str, thorough: bool) -> str:
     return f"thorough {protein}" if thorough else protein
 
 
-def _uncached(database: Database, thorough: bool, proteins: Sequence[str]) -> list[str]:
-    return [protein for protein in proteins if cached_hits(database, protein, thorough) is None]
+def _is_searchable(database: Database) -> bool:
+    """Not if it has only ready alignments."""
+    return (database.folder / "index/proteins.dmnd").exists()
 
 
 def _search_shard(

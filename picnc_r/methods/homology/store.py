@@ -19,6 +19,13 @@ class Store:
         except (OSError, zlib.error):
             return None
 
+    def has(self, key: str) -> bool:
+        """Without reading the record, so it may yet prove damaged."""
+        try:
+            return self._file(key).stat().st_size > 0
+        except OSError:
+            return False
+
     def put(self, key: str, content: bytes) -> None:
         self._file(key).parent.mkdir(exist_ok=True)
         with written_whole(self._file(key)) as file:
