@@ -161,7 +161,8 @@ def from_r(name, options, out, library):
     """A whole Rscript, which runs the command and reads its tables back."""
     code = """a <- commandArgs(TRUE); library(picnc, lib.loc = a[1]); options(picnc.program = a[2])
     pairs <- matrix(a[-(1:3)], 2)
-    invisible(do.call(picnc_command, c(a[3], split(pairs[2, ], pairs[1, ]), quiet = TRUE)))"""
+    given <- lapply(split(pairs[2, ], pairs[1, ]), type.convert, as.is = TRUE)
+    invisible(do.call(picnc_command, c(a[3], given, quiet = TRUE)))"""
     pairs = [
         word
         for key, value in {**options, "out": out}.items()
