@@ -94,7 +94,7 @@ def beside_shuffles(name, population, records, holdouts):
     """Each trait has two of the shuffles. The error of the lead over them adds that of the
     individuals, which is paired, to that of the shuffles.
 
-    The model's settings were chosen on the odd-numbered traits, so the others are given apart.
+    The weights' powers were chosen on the odd-numbered traits, so the others are given apart.
     """
     turns, shuffles = np.arange(records.shape[1]) // 2 % (SHUFFLES // 2), {}
     for k, shuffle in enumerate(population.scores.columns[1:]):
