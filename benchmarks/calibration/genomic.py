@@ -56,7 +56,7 @@ PARENTS = ["parent1", "parent2"]
 
 
 def trait_numbers(table):
-    return table["trait"].map(NAMES.index).to_numpy()
+    return table["trait"].map(NAMES.index).to_numpy(int)
 
 
 def by_trait(table, column):
@@ -184,10 +184,10 @@ def major_genes(rng, size, crossovers):
 
 
 def probability(command, what, design, rows):
-    """A set holds whole markers, so it may claim more than 95%."""
+    """A set holds whole markers, so it may claim more than 95%. Misses are whole too."""
     stated, realised = np.mean(rows, axis=0)
     error = np.sqrt(stated * (1 - stated) / len(rows))
-    as_stated(command, what, design, len(rows), stated, realised, 2 * error)
+    as_stated(command, what, design, len(rows), stated, realised, 2 * error + 1 / len(rows))
 
 
 def useful_scores(rng, size):

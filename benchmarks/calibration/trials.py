@@ -249,8 +249,9 @@ def joint():
         covered = within(values["genetic_value"] - values["overall"], values["se"])
         coverage(command, "`se` of a genetic value", design, each(values, "group", covered))
         if envs > 1 and markers:
+            truth_of_cells = table.rename(columns={"set": "group"})[["group", "id", "env", "true"]]
             cells = result.predictions.query("trait == 'y'").astype({"env": int})
-            cells = cells.merge(table.rename(columns={"set": "group"}))
+            cells = cells.merge(truth_of_cells)
             covered = within(cells["predicted"] - cells["true"], cells["se"])
             coverage(command, "`se` of a prediction", design, each(cells, "group", covered))
         index = result.index.merge(truth)
