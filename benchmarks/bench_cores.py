@@ -26,12 +26,11 @@ def scored(folder, threads):
         "out": folder / str(threads),
     }
     words = sys.executable, "-c", _TIMED, "score", *flags(options), "--overwrite", "--quiet"
-    run = measure_command(*words)
-    searched = "Searching" in (folder / str(threads) / "run.json").read_text()
-    return measure_command(*words) if searched else run
+    return measure_command(*words)
 
 
 def two_cores(folder):
+    scored(folder, 2)  # searches and compiles
     two, one = scored(folder, 2), scored(folder, 1)
     tables = sorted(path.name for path in (folder / "1").glob("*.tsv"))
     assert all((folder / "1" / n).read_bytes() == (folder / "2" / n).read_bytes() for n in tables)
