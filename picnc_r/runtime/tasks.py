@@ -33,6 +33,8 @@ from picnc_r.core.workers import Item, RunsIn, Value, Workers, blas_threads
 # --- This machine's threads and processes, and a task as any worker runs it.
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# A new process would hand each small array's memory back to the system, and fetch it again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _IDLE_SECONDS = 30  # after which a process ends
 
 
@@ -54,7 +56,11 @@ def local_workers(count: int, processes: bool) -> Iterator[Executor]:
     from joblib.externals.loky import get_reusable_executor
 
     pool = get_reusable_executor(
-        count, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
+        count,
+        timeout=_IDLE_SECONDS,
+        env=_ONE_THREAD | _KEEP_MEMORY,
+        initializer=_follow,
+        initargs=(os.getpid(),),
     )
     journal.active().has_processes = True
     try:
