@@ -173,12 +173,15 @@ def from_r(name, options, out, library):
 
 
 def through_each_interface(scratch, simulated):
-    """The Python function comes first, so all three find compiled code and cached searches."""
+    """The Python function comes first, so all three find compiled code and cached searches.
+
+    Each has one core, because a function's CPU time would leave out workers that outlive it.
+    """
     subprocess.run(["R", "CMD", "INSTALL", "-l", scratch, ROOT], check=True, capture_output=True)
     for times, size in ((1, "small"), (10, "large")):
         (folder := scratch / size).mkdir()
         for label, options in simulated(folder, times).items():
-            name = label.partition(" --")[0]
+            name, options = label.partition(" --")[0], {**options, "threads": 1}
             function = measure(from_python, name, options)
             shell = from_the_shell(name, options, folder / label)
             in_r = from_r(name, options, folder / f"{label} in R", scratch)
