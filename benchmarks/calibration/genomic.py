@@ -13,6 +13,7 @@ from scipy.special import ndtr
 
 import picnc_r
 from benchmarks.calibration import as_stated, coverage, null_p
+from benchmarks.calibration.trials import PARENTS
 from picnc_r.methods.resampling import correlation
 
 QUIET = {"engine": "fast", "threads": 1, "quiet": True}
@@ -52,7 +53,6 @@ def records_of(rng, ids, values, h2, **columns):
 
 
 NAMES = [f"y{k}" for k in range(TRAITS)]
-PARENTS = ["parent1", "parent2"]
 
 
 def trait_numbers(table):

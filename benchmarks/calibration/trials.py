@@ -15,6 +15,7 @@ from benchmarks.calibration import coverage, null_p, null_rate
 
 QUIET = {"trait": "y", "engine": "fast", "threads": 1, "quiet": True}
 GRID = {"row": "row", "col": "col"}
+PARENTS = ["parent1", "parent2"]
 
 
 def each(table, by, values):
@@ -257,6 +258,14 @@ def joint():
         index = result.index.merge(truth)
         covered = within(index["index"] - index["overall"] + index["overall_z"], index["se"])
         coverage(command, "`se` of the index", design, each(index, "group", covered))
+        if markers:
+            pairs = pd.DataFrame(genotypes["id"].to_numpy().reshape(-1, 2), columns=PARENTS)
+            crosses = picnc_r.predict(result, genotypes, pairs=pairs, quiet=True).index
+            true = index.set_index(["group", "id"]).eval("overall - overall_z")
+            sides = (true.reindex(pd.MultiIndex.from_frame(crosses[["group", p]])) for p in PARENTS)
+            error = crosses["index"] - np.mean(list(sides), axis=0)
+            covered = within(error, crosses["se"])
+            coverage("predict", "`se` of a cross's index", design, each(crosses, "group", covered))
 
 
 def programme(years=8, entering=25, gain=0.3, seed=0):

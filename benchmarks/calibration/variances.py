@@ -17,10 +17,9 @@ from picnc_r.methods.genomic.joint import JointFit
 from picnc_r.methods.genomic.joint_model import JointModel
 from picnc_r.methods.genomic.uncertainty import HeritabilityCurve, is_uncertain
 from picnc_r.methods.mixed.engines import FastReml
-from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.trials.environments import simulated_records
 from picnc_r.methods.trials.estimation import TrialEngine
-from picnc_r.methods.trials.variances import heritability_table, variance_table
+from picnc_r.methods.trials.variances import VarianceLimits, heritability_table, variance_table
 
 
 def report(command, design, tables, truth):
@@ -32,10 +31,10 @@ def report(command, design, tables, truth):
         coverage(command, f"Limits of `{name}`", design, own.groupby(level=0).mean())
 
 
-def tabulated(fit, intervals=None):
-    variances = variance_table(fit, "012345", intervals).rename(columns={"component": "name"})
-    ratios = heritability_table(fit, intervals).rename(columns={"parameter": "name"})
-    if intervals and fit.model.envs == 1 and is_uncertain(fit):  # as `gblup` does
+def tabulated(fit, limits=None):
+    variances = variance_table(fit, "01234567", limits).rename(columns={"component": "name"})
+    ratios = heritability_table(fit, limits).rename(columns={"parameter": "name"})
+    if limits and fit.model.envs == 1 and is_uncertain(fit):  # as `gblup` does
         ratios[["lower", "upper"]] = HeritabilityCurve(fit).interval()
     return pd.concat(
         [variances.assign(value=variances["variance"]), ratios.assign(value=ratios["scaled"])]
@@ -50,7 +49,7 @@ def refitted(command, design, result, theta, count):
             model, list(model.each_term(theta)), model.residual_variances(theta), rng
         )
         again = TrialEngine(FastReml()).fit(replace(model, y=y))
-        found.append(tabulated(again, Intervals(again)))
+        found.append(tabulated(again, VarianceLimits(again)))
     true = tabulated(replace(fit, theta=theta, at_boundary=theta == 0))
     report(command, design, found, dict(zip(true["name"], true["value"], strict=True)))
 
@@ -64,11 +63,20 @@ def met():
     refitted("met", "60 lines in 6, `--se`", known, [1, 0.4], 1000)
     theta = np.r_[np.linspace(0.6, 1.4, 6), [0.4] * 6, [0.6] * 6, np.geomspace(0.7, 1.4, 6)]
     factors = trials.fitted(trials.trials(1, 60, 6), gxe="fa1")
-    refitted("met", "60 lines in 6, with markers, `fa1`", factors, theta, 400)
-    shown = genomic.table_of(genomic.families(np.random.default_rng(1), 120)[0])
-    records = trials.trials(1, 120, 6)[0].replace({"id": r"^L0{0,2}"}, "L", regex=True)
-    factors = trials.fitted((records, shown), gxe="fa1")
-    refitted("met", "120 lines of 8 families in 6, `fa1`", factors, theta, 400)
+    refitted("met", "60 lines in 6, with markers, `fa1`", factors, theta, 600)
+    refitted("met", "120 lines of 8 families in 6, `fa1`", of_families(120, 6, "fa1"), theta, 600)
+    theta = np.r_[np.linspace(0.8, 1.2, 5), [0.3] * 5, np.linspace(1, 0.4, 5), 2.0 ** np.r_[-2:3]]
+    design = "80 such lines in 5, with very unequal errors, `fa1`"
+    refitted("met", design, of_families(80, 5, "fa1"), theta, 600)
+    loadings = np.r_[np.linspace(0.6, 1.4, 8), 0.6 * (-1) ** np.arange(8)]
+    theta = np.r_[loadings, [0.3] * 8, [0.5] * 8, np.geomspace(0.6, 1.6, 8)]
+    refitted("met", "80 such lines in 8, `fa2`", of_families(80, 8, "fa2"), theta, 600)
+
+
+def of_families(lines, envs, gxe):
+    shown = genomic.table_of(genomic.families(np.random.default_rng(1), lines)[0])
+    records = trials.trials(1, lines, envs)[0].replace({"id": r"^L0{0,2}"}, "L", regex=True)
+    return trials.fitted((records, shown), gxe=gxe)
 
 
 def gblup():
@@ -95,7 +103,7 @@ def joint(count=500):
             fit = JointFit.of(JointModel([replace(m, y=own) for m, own in each]), FastReml())
             pairs, own = fit.correlations(), fit.of_trait(0)
             pairs["name"] = pairs["component"] + " correlation"
-            found.append(pd.concat([pairs, tabulated(own, Intervals(own))]))
+            found.append(pd.concat([pairs, tabulated(own, VarianceLimits(own))]))
         true = tabulated(replace(own, theta=np.ones(2), at_boundary=np.zeros(2, bool)))
         truth = dict(zip(true["name"], true["value"], strict=True))
         report(

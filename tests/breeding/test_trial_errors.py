@@ -105,6 +105,15 @@ def test_a_balanced_trials_limits_are_those_of_its_mean_squares(main):
     )
 
 
+def test_a_factor_that_line_takes_from_the_markers_is_within_the_limits():
+    records, genotypes = trials(14, 40, 4)  # the markers explain everything
+    result = met(records.query("set == 's13'")[["id", "env", "y"]], genotypes, gxe="fa1")
+    line = result.variances.set_index("component").loc["line"]
+    assert line["variance"] > 1.5 * line["se"] and line["lower"] == 0
+    need_r("MASS")
+    assert picnc_r.crosscheck(result, quiet=True).passed
+
+
 def test_a_genotype_under_two_names_is_hidden_under_both():
     parents, records = hybrid_trial()
     swapped = records.rename(columns={"mother": "father", "father": "mother"})

@@ -143,6 +143,12 @@ def test_scaffolds_join_a_chromosomes_fold_and_stratum():
     assert list(np.bincount(draft.fold)) == [50] * 10
 
 
+def test_the_ladders_error_allows_for_overlapping_training_sets(options):
+    result = picnc_r.train(**options, ladder=True)
+    of_four_folds = result.accuracy["accuracy"][:4].std() * (1 / 4 + 1 / 3) ** 0.5
+    assert result.ladder["accuracy_se"].iloc[-1] == pytest.approx(of_four_folds)
+
+
 def test_tuning_ladder_and_importance(options, tmp_path):
     asked = {"tune": True, "ladder": True, "importance": True, "trees": 120, "tree_sites": 500}
     result = picnc_r.train(**{**options, **asked}, out=tmp_path / "out")

@@ -98,7 +98,9 @@ def ladder_table(
             scores = held_out_scores(training, jobs, forests, engine.workers)
             accuracy = accuracy_table(training, scores)
         overall = accuracy.iloc[-1][["accuracy", "auc", "auc_aligned"]].astype(float)
-        spread = accuracy["accuracy"].iloc[:-1].sem()
+        # The folds' forests share most of their training sites (Nadeau and Bengio 2003).
+        *by_fold, _ = accuracy["accuracy"]
+        spread = np.nanstd(by_fold, ddof=1) * np.sqrt(1 / len(by_fold) + 1 / (len(by_fold) - 1))
         rows.append({"features": step, "columns": len(names), **overall, "accuracy_se": spread})
     return pd.DataFrame(rows)
 

@@ -10,48 +10,41 @@ As in an analysis of variance, the limits are set about an estimate that no boun
 one Newton step from the fit's. They are then cut to the bounds, and made to include the fit's own.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from picnc_r.core.memory import slices
-from picnc_r.methods.mixed.fit import CELLS_AT_ONCE, Fit
-from picnc_r.methods.mixed.solvers import likelihood_of
+from picnc_r.methods.mixed.fit import Fit
+from picnc_r.methods.mixed.information import AverageInformation, ExpectedInformation, Slopes
+from picnc_r.methods.mixed.model import Term
 
 LIMITS = ["lower", "upper"]
 _TAIL = 0.025
 _SIDES = np.array([[-1], [1]])
 _FEW_PARAMETERS = 16
+_MOST_WORK = 1.2e10  # of the expected information: parameters times records cubed
 _HALVINGS = 16
 
 
 class Intervals:
     """Its methods take sums as `Fit.sum_of` gives them, and return a row of lower limits and a row
-    of upper ones."""
+    of upper ones.
 
-    def __init__(self, fit: Fit) -> None:
-        self._fit, whole = fit, fit.whole
-        self._model, self._theta, self._projection = whole.model, whole.tangent, whole.projection()
-        sloped, self._projected = self._images(whole.py)
-        score = np.zeros(len(self._theta))
-        if (is_held := whole.at_boundary | (self._theta != whole.theta)).any():
-            score = likelihood_of(self._model).evaluate(self._theta).score * is_held
-            # A variance is zero because its levels differ less than chance would make them. The
-            # average information then counts them for too little, so they are spread that far.
-            seen, kinds = (
-                whole.py @ sloped,
-                np.array([each.kind for each in self._model.parameters]),
-            )
-            zero = (
-                whole.at_boundary
-                & (kinds == "variance")
-                & (seen > 1e-12 * np.abs(score))
-                & (score < 0)
-            )
-            rise = np.sqrt((seen * (seen - 2 * score))[zero]) - seen[zero]
-            steps = rise / np.einsum("rk,rk->k", sloped, self._projected)[zero]
-            sloped, self._projected = self._images(whole.py + self._projected[:, zero] @ steps)
-        information = sloped.T @ self._projected / 2
+    Args:
+        fit: The fitted model.
+        lacking: Common factors that it might also have, each as a term and loadings. Their
+            variances, now zero, follow the fit's parameters in a sum's gradient.
+    """
+
+    def __init__(self, fit: Fit, lacking: Sequence[tuple[Term, np.ndarray]] = ()) -> None:
+        self._fit, whole, slopes = fit, fit.whole, Slopes(fit.whole, lacking)
+        # The records say little of a singular G, and too much of the factors fitted to them.
+        is_curved = whole.loadings or (whole.tangent != whole.theta).any()
+        is_small = len(whole.theta) * len(whole.model) ** 3 <= _MOST_WORK
+        kind = ExpectedInformation if is_curved and is_small else AverageInformation
+        self._information = kind(slopes)
+        information = self._information.matrix
         if not (information.diagonal() >= 0).all():  # records without error leave it no digits
             information = np.zeros_like(information)
         sizes = np.sqrt(np.where(information.diagonal() > 1e-280, information.diagonal(), np.inf))
@@ -59,35 +52,22 @@ class Intervals:
         is_known = values > 1e-11 * values.max(initial=0)
         # Parameters by their independent errors.
         self._axes = axes[:, is_known] / np.sqrt(values[is_known]) / sizes[:, None]
-        self._freed = score @ self._axes
-
-    def _images(self, py: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Records by parameters: dV Py, and P times that."""
-        sloped = self._model.slopes_times(self._theta, py[:, None])[:, :, 0].T
-        return sloped, self._projection.times(sloped) if len(self._theta) else sloped
-
-    def _bends(self, axes: np.ndarray) -> np.ndarray:
-        """Parameters by axes by axes: how each parameter changes the information along these."""
-        images = self._projected @ axes
-        parts = slices(images.shape[1], CELLS_AT_ONCE // self._projected.size + 1)
-        each = (images.T @ self._model.slopes_times(self._theta, images[:, p]) for p in parts)
-        return np.concatenate(list(each), axis=2)
+        self._freed = slopes.score @ self._axes
 
     @cached_property
     def _all_bends(self) -> np.ndarray:
-        return self._bends(self._axes)
+        return self._information.bends(self._axes)
 
     def _strata(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each sum's error along some independent axes, and the matrix whose eigenvectors are its
         mean squares; then the step to the free estimate. Among many parameters, the axes are only
         those that these sums span."""
         errors = sums[:, 1:] @ self._axes
-        steps = errors @ self._axes.T
-        if len(self._theta) <= _FEW_PARAMETERS:
-            return errors, np.tensordot(steps, self._all_bends, 1), self._freed
+        if len(self._axes) <= _FEW_PARAMETERS:
+            return errors, np.tensordot(errors, self._all_bends, 1), self._freed
         span = np.linalg.qr(errors.T)[0]
-        bends = np.tensordot(steps, self._bends(self._axes @ span), 1)
-        return errors @ span, bends, self._freed @ span
+        bends = self._information.bends(self._axes @ span)
+        return errors @ span, np.tensordot(errors @ span, bends, 1), self._freed @ span
 
     def of_covariances(self, sums: np.ndarray) -> np.ndarray:
         if not sums.size or not self._axes.size:

@@ -1,7 +1,9 @@
 """Variance components, and the heritabilities and genetic correlations that are made of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,43 @@ from picnc_r.methods.mixed.model import Term
 _VARIANCE, _COVARIANCE = 0, 1
 
 
+class VarianceLimits:
+    """The 95% limits of a fit's sums of variances, and of their ratios.
+
+    Where markers and `line` both have common factors, either might hold the other's. The slopes at
+    the estimate hardly show that, so these limits also reach those of a model that lets them.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self.own, lacking = fit, Intervals(fit), _exchanges(fit)
+        self._wider = Intervals(fit, lacking) if lacking else None
+
+    def of_variances(self, sums: Sequence[np.ndarray]) -> np.ndarray:
+        return self._widest(Intervals.of_variances, sums)
+
+    def of_ratios(
+        self, tops: Sequence[np.ndarray], bottoms: Sequence[np.ndarray], lowest: np.ndarray
+    ) -> np.ndarray:
+        return self._widest(partial(Intervals.of_ratios, lowest=lowest), tops, bottoms)
+
+    def _widest(self, limits: Callable[..., np.ndarray], *sums: Sequence[np.ndarray]) -> np.ndarray:
+        own = limits(self.own, *(_in_whole(self._fit, each) for each in sums))
+        wider = limits(self._wider, *map(np.array, sums)) if self._wider else own
+        return np.array([np.fmin(own[0], wider[0]), np.fmax(own[1], wider[1])])
+
+
+def _exchanges(fit: Fit) -> list[tuple[Term, np.ndarray]]:
+    """Each term that has common factors, with each principal axis of another term's."""
+    axes = {
+        term: np.linalg.svd(term.loadings(own, fit.model.envs).T, full_matrices=False).Vh
+        for term, own in fit.each_term()
+        if term.factors
+    }
+    return [(term, each) for term, other in permutations(axes, 2) for each in axes[other]]
+
+
 def variance_table(
-    fit: Fit, envs: Sequence[str] | pd.Index = (), intervals: Intervals | None = None
+    fit: Fit, envs: Sequence[str] | pd.Index = (), limits: VarianceLimits | None = None
 ) -> pd.DataFrame:
     """`component variance se at_boundary`, with a row for each variance.
 
@@ -24,7 +61,7 @@ def variance_table(
     Args:
         fit: Of individuals by environments.
         envs: Their names, if any has a variance of its own.
-        intervals: The fit's, to add 95% limits as `lower upper`.
+        limits: The fit's, to add them as `lower upper`.
     """
     model = fit.model
     common = {t.name: variance for t, (variance, _) in _moments(fit).items() if t and t.factors}
@@ -33,16 +70,16 @@ def variance_table(
     if model.residual == "known":
         rows.append(("residual", model.residual_scale.mean(), np.nan, False))
     table = pd.DataFrame(rows, columns=["component", "variance", "se", "at_boundary"])
-    if not intervals:
+    if not limits:
         return table
-    of_factors = intervals.of_variances(_in_whole(fit, list(common.values())))
-    return table.join(pd.DataFrame(np.c_[of_factors, intervals.of_parameters()].T, columns=LIMITS))
+    ends = np.c_[limits.of_variances(list(common.values())), limits.own.of_parameters()]
+    return table.join(pd.DataFrame(ends.T, columns=LIMITS))
 
 
-def heritability_table(fit: Fit, intervals: Intervals | None = None) -> pd.DataFrame:
+def heritability_table(fit: Fit, limits: VarianceLimits | None = None) -> pd.DataFrame:
     """`parameter value se scaled scaled_se`: shares of one record's variance (Falconer and Mackay
     1996) and correlations between environments, with errors by the delta method. With the fit's
-    `intervals`, `lower upper` are the 95% limits of `scaled`.
+    `limits`, `lower upper` are those of `scaled`.
 
     `h2`, `d2` and `H2` are the additive, dominance and whole genetic shares within an environment.
     `H2_main` is the share that holds across environments. `value` is the plain ratio of the
@@ -76,23 +113,23 @@ def heritability_table(fit: Fit, intervals: Intervals | None = None) -> pd.DataF
             is_signed = kind == _COVARIANCE and any(term.factors for term in terms)
             lowest.append(-1.0 if is_signed or tops[-1][0] < 0 else 0.0)
     table = pd.DataFrame(rows, columns=["parameter", "value", "se", "scaled", "scaled_se"])
-    if intervals:
-        sums = _in_whole(fit, tops), _in_whole(fit, bottoms)
-        table[LIMITS] = intervals.of_ratios(*sums, np.array(lowest)).T
+    if limits:
+        table[LIMITS] = limits.of_ratios(tops, bottoms, np.array(lowest)).T
     return table
 
 
 def _in_whole(fit: Fit, sums: Sequence[np.ndarray]) -> np.ndarray:
-    rows = np.reshape(sums, (len(sums), 1 + len(fit.theta)))
+    size = 1 + len(fit.theta)
+    rows = np.reshape([each[:size] for each in sums], (len(sums), size))
     return np.c_[rows[:, 0], rows[:, 1:] @ fit.in_whole]
 
 
 def _moments(fit: Fit) -> dict[Term | None, np.ndarray]:
     """For each term, and the residual: the mean variance in an environment and the mean covariance
-    between two. Each is a value followed by its gradient."""
-    model, envs, found = fit.model, fit.model.envs, {}
+    between two. Each is a value, its gradient, and then that against the `_exchanges`."""
+    model, envs, found, exchanges = fit.model, fit.model.envs, {}, _exchanges(fit)
     for term, span in zip([*model.terms, None], model.spans, strict=True):
-        found[term] = moments = np.zeros((2, 1 + len(fit.theta)))
+        found[term] = moments = np.zeros((2, 1 + len(fit.theta) + len(exchanges)))
         own, gradients = fit.theta[span], moments[:, 1:][:, span]
         if term is not None and term.factors:
             loadings = term.loadings(own, envs)
@@ -104,10 +141,13 @@ def _moments(fit: Fit) -> dict[Term | None, np.ndarray]:
             moments[:, 0] = gradients @ own
         else:
             moments[0, 0] = model.residual_scale.mean()
+    for k, (term, each) in enumerate(exchanges, 1 + len(fit.theta)):
+        found[term][:, k] = np.array([each, (each.sum() - each) / (envs - 1)]) @ each / envs
     return found
 
 
 def _error(fit: Fit, gradient: np.ndarray) -> float:
+    gradient = gradient[: len(fit.theta)]
     return math.sqrt(max(gradient @ np.nan_to_num(fit.covariance) @ gradient, 0))
 
 

@@ -16,9 +16,8 @@ from picnc_r.methods.genomic.joint import JointEngine, fit_jointly, trait_correl
 from picnc_r.methods.genomic.study import LINE, Analysis, Study
 from picnc_r.methods.mixed.engines import RemlEngine, reml_engine
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.trials import terms
-from picnc_r.methods.trials.variances import heritability_table, variance_table
+from picnc_r.methods.trials.variances import VarianceLimits, heritability_table, variance_table
 from picnc_r.runtime.tasks import command_workers
 from picnc_r.workflows.breeding import model_report
 from picnc_r.workflows.breeding.blues import BETTER
@@ -92,13 +91,13 @@ def _tables(
     analysis: Analysis, fit: Fit, alone: Fit, reduced: Mapping[str, Fit], with_covariance: bool
 ) -> dict[str, pd.DataFrame]:
     _warn_of_ties(analysis, fit)
-    fixed, intervals, models = terms.FixedTerms(analysis, fit), Intervals(fit), []
+    fixed, limits, models = terms.FixedTerms(analysis, fit), VarianceLimits(fit), []
     for name, each in ({"full": alone} | {f"without {t}": f for t, f in reduced.items()}).items():
         models.append(variance_table(each, analysis.envs).assign(loglik=each.llf, aic=each.aic))
         models[-1].insert(0, "model", name)
     tables = {
-        "variances": variance_table(fit, analysis.envs, intervals),
-        "heritability": heritability_table(fit, intervals),
+        "variances": variance_table(fit, analysis.envs, limits),
+        "heritability": heritability_table(fit, limits),
         "tests": terms.likelihood_ratios(alone, reduced),
         "fixed_effects": fixed.effects(),
         "anova": fixed.anova(),

@@ -34,9 +34,8 @@ fit_jointly <- function(fits) {
   entries <- function(theta) unlist(lapply(climbed$terms, function(term) with(list(g = term$parameters$g(theta[term$places])), g[lower.tri(g, diag = TRUE)])))
   whole <- at_parameters(model_in("entries"), entries(climbed$theta))
   # Where traits correlate perfectly, the degrees of freedom also count the bend of that boundary.
-  slopes <- function(f) function(theta) unlist(derivatives(f, theta, climbed$model$unit))
-  bend <- slopes(slopes(function(theta) sum(whole$score * entries(theta))))(climbed$theta)
-  climbed$spread <- inverse_among(climbed$information - bend, !climbed$at_bound, climbed$model$unit)
+  bend <- boundary_bend(entries, whole$score, climbed$theta, climbed$model$unit)
+  climbed$spread <- inverse_among(climbed$information + bend, !climbed$at_bound, climbed$model$unit)
   names(whole$terms) <- names(shared)
   c(whole, list(climbed = climbed, records = records, fits = fits, of_trait = rep(seq_along(fits), vapply(fits, function(fit) ncol(fit$model$x), 0))))
 }

@@ -1,8 +1,20 @@
 # 95% limits of variances and their ratios, from the mean squares that an estimate is made of.
 
 # `slopes` gives dV times some columns, for each parameter, and `project` P times them. `score` is
-# zero but for parameters that a bound holds, of which some are variances of `zero`.
-mean_squares <- function(py, slopes, project, score, zero, is_few = length(score) <= 16) {
+# zero but for parameters that a bound holds, of which some are variances of `zero`. A small fit
+# that `is_curved`, by factors or a singular G, takes the expected information. `size` counts
+# picnc's parameters, and `further` those that the fit lacks.
+mean_squares <- function(py, slopes, project, score, zero, is_curved, size = length(score), further = 0) {
+  own <- if (is_curved && size * length(py)^3 <= 1.2e10) expected(slopes(project(diag(length(py))))) else average(py, slopes, project, score, zero)
+  sizes <- sqrt(pmax(diag(own$information), 1e-300))
+  apart <- eigen(own$information / tcrossprod(sizes), symmetric = TRUE)
+  known <- apart$values > 1e-11 * max(apart$values)
+  axes <- sweep(apart$vectors[, known, drop = FALSE], 2, sqrt(apart$values[known]), "/") / sizes
+  list(axes = axes, bends = own$bends(axes), freed = drop(score %*% axes), is_few = size + further <= 16)
+}
+
+# The `information`, and for each parameter how it `bends` that along some axes.
+average <- function(py, slopes, project, score, zero) {
   sloped <- do.call(cbind, slopes(cbind(py)))
   seen <- drop(py %*% sloped)
   projected <- project(sloped)
@@ -10,42 +22,68 @@ mean_squares <- function(py, slopes, project, score, zero, is_few = length(score
   steps <- ifelse(zero, (sqrt(abs(seen * (seen - 2 * score))) - seen) / colSums(sloped * projected), 0)
   sloped <- do.call(cbind, slopes(py + projected %*% steps))
   projected <- project(sloped)
-  information <- crossprod(sloped, projected) / 2
-  sizes <- sqrt(pmax(diag(information), 1e-300))
-  apart <- eigen(information / tcrossprod(sizes), symmetric = TRUE)
-  known <- apart$values > 1e-11 * max(apart$values)
-  axes <- sweep(apart$vectors[, known, drop = FALSE], 2, sqrt(apart$values[known]), "/") / sizes
-  images <- projected %*% axes
-  list(axes = axes, bends = lapply(slopes(images), crossprod, images), freed = drop(score %*% axes), is_few = is_few)
+  list(information = crossprod(sloped, projected) / 2, bends = function(axes) lapply(slopes(projected %*% axes), crossprod, projected %*% axes))
+}
+
+expected <- function(each) {
+  flat <- vapply(each, c, c(each[[1]]))
+  traces <- function(other) drop(c(t(other)) %*% flat)
+  list(information = vapply(each, traces, numeric(length(each))) / 2, bends = function(axes) {
+    along <- lapply(asplit(flat %*% axes, 2), matrix, nrow(each[[1]]))
+    found <- array(0, c(length(each), length(along), length(along)))
+    for (a in seq_along(along)) for (b in seq_len(a)) found[, a, b] <- found[, b, a] <- traces(along[[a]] %*% along[[b]])
+    asplit(found, 1)
+  })
+}
+
+# `units` are the variances at which each effect would explain all.
+is_singular <- function(g, units) length(g) > 1 && min(eigen(g / sqrt(units %o% units), TRUE, TRUE)$values) < 1e-6
+
+# Where G is singular, its `entries` have a `score`, which bends the likelihood of its factor.
+boundary_bend <- function(entries, score, theta, unit) {
+  slopes <- function(f) function(theta) unlist(derivatives(f, theta, unit))
+  -slopes(slopes(function(theta) sum(score * entries(theta))))(theta)
 }
 
 # The same fit with each free G by its entries, whose factor would hide some of them if it is singular.
+# Its `bend` is that of those factors.
 by_entries <- function(fit) {
   model <- fit$model
-  theta <- fit$theta
-  for (k in which(vapply(fit$terms, function(term) term$form == "unstructured", TRUE))) {
-    model$terms[[k]]$form <- "entries"
-    theta[fit$terms[[k]]$places] <- with(fit$terms[[k]], g[lower.tri(g, diag = TRUE)])
+  free <- which(vapply(fit$terms, function(term) term$form == "unstructured", TRUE))
+  if (!length(free)) return(c(fit, bend = 0))
+  entries <- function(theta) {
+    for (term in fit$terms[free]) theta[term$places] <- with(list(g = term$parameters$g(theta[term$places])), g[lower.tri(g, diag = TRUE)])
+    theta
   }
-  if (identical(theta, fit$theta)) return(fit)
-  at_parameters(dense_model(model$y, model$x, model$terms, model$known, model$reml), theta)
+  for (k in free) model$terms[[k]]$form <- "entries"
+  found <- at_parameters(dense_model(model$y, model$x, model$terms, model$known, model$reml), entries(fit$theta))
+  c(found, list(bend = boundary_bend(entries, found$score, fit$theta, model$unit)))
 }
 
-dense_squares <- function(fit) {
+# `lacking` has matrices that V might also hold, each with a variance that is now zero.
+dense_squares <- function(fit, lacking = list()) {
   if (!length(fit$theta)) return(NULL)
   model <- fit$model
   is_free <- model$owner %in% which(vapply(fit$terms, function(term) term$form == "entries", TRUE))
   score <- if (model$reml) fit$score else evaluated(replace(model, "reml", TRUE), fit$theta)$score
   turns <- total(fit$terms, function(term) if (term$form == "factors") choose(term$factors, 2) else 0)
-  mean_squares(fit$py, function(columns) slopes_times(fit, columns), function(columns) fit$p %*% columns,
-               score * (fit$at_bound | is_free), fit$at_bound & model$kind == "variance" & model$lower == 0, length(score) + turns <= 16)
+  score <- c(score * (fit$at_bound | is_free), vapply(lacking, function(dv) sum(dv * (tcrossprod(fit$py) - fit$p)) / 2, 0))
+  zero <- c(fit$at_bound & model$kind == "variance" & model$lower == 0, rep(TRUE, length(lacking)))
+  is_curved <- any(vapply(fit$terms, function(term) {
+    term$form == "factors" || (term$form == "entries" && is_singular(term$g, diag(term$parameters$g(term$parameters$unit))))
+  }, TRUE))
+  mean_squares(fit$py, function(columns) c(slopes_times(fit, columns), lapply(lacking, `%*%`, columns)),
+               function(columns) fit$p %*% columns, score, zero, is_curved, length(fit$theta) + turns, length(lacking))
 }
 
 # A function of the parameters, and then its gradient.
 with_gradient <- function(fit, f) c(f(fit$theta), unlist(derivatives(f, fit$theta, 1e-5 * fit$model$unit)))
 
 # The limits of such a sum. Among many parameters, only the axes of the sums in `span` are searched.
+# A sum with a longer gradient also reaches the limits of the `wider` squares.
 sum_limits <- function(squares, sum, span = cbind(sum)) {
+  own <- seq_len(1 + nrow(squares$axes))
+  if (length(sum) > length(own)) return(range(sum_limits(squares, sum[own], span[own, , drop = FALSE]), sum_limits(squares$wider, sum, span)))
   error <- drop(sum[-1] %*% squares$axes)
   bend <- Reduce(`+`, Map(`*`, squares$axes %*% error, squares$bends))
   basis <- if (squares$is_few) diag(length(error)) else qr.Q(qr(crossprod(squares$axes, span[-1, , drop = FALSE])))

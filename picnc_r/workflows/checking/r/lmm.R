@@ -81,11 +81,9 @@ covariance_entries <- function(component, g, theta, unit, spread, squares, sum_o
     correlation = ifelse(is_pair & sizes > 0, at[cells] / sizes, NA), se = ifelse(se > 0, se, NA)
   )
   least <- 1e-5 * max(diag(g(unit)))
-  # Where G is singular, picnc's errors also count the bend of that boundary.
-  share <- if (component$paired && rcond(at) < 1e-6) 0.25 else 1e-2
   ends <- apply(cells, 1, function(at) variance_limits(squares, sum_of(at[1], at[2]), c(if (at[1] == at[2]) 0 else -Inf, Inf)))
   rows <- with_ends(rows, ends, 1e-3 * se + least, any(component$forms == "factors"))
-  allowing(rows, variance = 1e-4 * sizes + 3e-3 * se + least, correlation = 3e-3 + least / sizes, se = share * se + least)
+  allowing(rows, variance = 1e-4 * sizes + 3e-3 * se + least, correlation = 3e-3 + least / sizes, se = 1e-2 * se + least)
 }
 
 # What the variances' own errors add, from the BLUPs' derivatives (Kackar and Harville 1984).
@@ -114,7 +112,13 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
     sprintf("(0 + %s | g%d)", paste(z, collapse = " + "), k)
   }, "")
   weights <- 1 / residual$scale
-  lmer <- quiet_lmer(paste(c(paste("y ~", fixed), bars), collapse = " + "), data, weights = weights, REML = reml)
+  climb <- function(start) quiet_lmer(paste(c(paste("y ~", fixed), bars), collapse = " + "), data, weights = weights, REML = reml, start = start)
+  lmer <- climb(NULL)
+  # lme4 can stop at an intercept's variance of zero, where a correlation cannot change its sign.
+  for (slope in if (thorough) c(-0.5, 0.5)) {
+    other <- climb(ifelse(lme4::getME(lmer, "lower") == 0, 0.5, slope))
+    if (stats::logLik(other) > stats::logLik(lmer)) lmer <- other
+  }
   sigma <- stats::sigma(lmer)
   roots <- lapply(lme4::getME(lmer, "Tlist")[match(paste0("g", seq_along(components)), names(lme4::getME(lmer, "cnms")))], `*`, sigma)
   each_z <- lapply(components, function(one) Matrix::t(Matrix::KhatriRao(Matrix::fac2sparse(factor(one$level)), t(one$x))))
@@ -124,7 +128,7 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   precision <- weights / sigma^2
   equations <- Matrix::crossprod(design, precision * design) + Matrix::Diagonal(x = rep(0:1, c(ncol(x), ncol(design) - ncol(x))))
   inverse <- chol2inv(chol(as.matrix(equations)))
-  project <- function(v) as.matrix(precision * (v - design %*% (inverse %*% as.matrix(Matrix::crossprod(design, precision * v)))))
+  project <- function(v, by = inverse) as.matrix(precision * (v - design %*% (by %*% as.matrix(Matrix::crossprod(design, precision * v)))))
   py <- drop(project(y))
 
   sizes <- lapply(components, function(one) sigma / sqrt(colMeans(one$x^2)))
@@ -137,7 +141,6 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
     vapply(derivatives(g_of(k), own[[k]], 1e-3 * units[[k]]), function(dg) rowSums(one$x %*% dg * sums), y)
   }), list(py / weights)))
   projected <- project(sloped)
-  spread <- inverse_among(crossprod(sloped, projected) / 2, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
   owner <- rep(seq_along(own), lengths(own))
   entries <- each(seq_along(own), function(k) frame(k, which(lower.tri(roots[[k]], diag = TRUE), arr.ind = TRUE)))
   picked <- function(k, a, b) with(list(half = replace(0 * roots[[k]], cbind(a, b), 1)), pmax(half, t(half)))
@@ -145,13 +148,20 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   slopes <- function(columns) c(Map(function(k, a, b) {
     as.matrix(each_z[[k]] %*% (of_levels(k, a, b) %*% Matrix::crossprod(each_z[[k]], columns)))
   }, entries$k, entries$row, entries$col), list(columns / weights))
-  is_singular <- vapply(seq_along(own), function(k) any(diag(replace(0 * roots[[k]], lower.tri(roots[[k]], diag = TRUE), own[[k]])) == 0), TRUE)
-  score <- unlist(Map(function(k, a, b) {
-    if (!is_singular[k]) return(0)
+  is_zero <- lengths(own) == 1 & vapply(own, function(one) one[1] == 0, TRUE)
+  is_curved <- vapply(seq_along(own), function(k) is_singular(g_of(k)(own[[k]]), sizes[[k]]^2), TRUE)
+  score_by <- function(inverse) unlist(Map(function(k, a, b) {
+    if (!is_zero[k] && !is_curved[k]) return(0)
     z <- as.matrix(each_z[[k]])
-    sum(of_levels(k, a, b) * (crossprod(py %*% z) - crossprod(z, project(z)))) / 2
+    sum(of_levels(k, a, b) * (crossprod(py %*% z) - crossprod(z, project(z, inverse)))) / 2
   }, entries$k, entries$row, entries$col))
-  squares <- mean_squares(py, slopes, project, c(score, 0), c((is_singular & lengths(own) == 1)[entries$k], FALSE))
+  squares <- mean_squares(py, slopes, project, c(score_by(inverse), 0), c(is_zero[entries$k], FALSE), any(is_curved))
+  # The full likelihood takes the fixed effects as known.
+  is_fixed <- seq_len(ncol(inverse)) <= ncol(x)
+  score <- score_by(inverse - (!reml) * inverse[, is_fixed] %*% solve(inverse[is_fixed, is_fixed], inverse[is_fixed, , drop = FALSE]))
+  of_factors <- function(theta) unlist(lapply(seq_along(own), function(k) with(list(g = g_of(k)(theta[which(owner == k)])), g[lower.tri(g, diag = TRUE)])))
+  bend <- boundary_bend(of_factors, score, c(unlist(own), sigma^2), c(unlist(units), sigma^2))
+  spread <- inverse_among(crossprod(sloped, projected) / 2 + bend, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
   variances <- stacked(list(
     each(seq_along(own), function(k) {
       sum_of <- function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
@@ -202,6 +212,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
   own_terms <- function(k) Filter(function(term) term$name == k, fit$terms)
   g_of <- function(k) function(theta) total(own_terms(k), function(term) term$parameters$g(theta[term$places]))
   linear <- by_entries(fit)
+  fit$spread <- inverse_among(fit$information + linear$bend, !fit$at_bound, fit$model$unit)
   squares <- dense_squares(linear)
   variances <- each(names(components), function(k) {
     terms <- Filter(function(term) term$name == k, linear$terms)

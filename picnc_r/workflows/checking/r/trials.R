@@ -209,9 +209,34 @@ in_all <- function(fit) function(sum) if (is.null(fit$whole)) sum else c(sum[1],
 
 has_factors <- function(fit) any(fit$model$kind == "loading")
 
+# Each term with factors might also hold those of another: what each would add to V and to `moments`.
+exchanges <- function(fit) {
+  factored <- which(vapply(fit$terms, function(term) term$form == "factors", TRUE))
+  unlist(recursive = FALSE, lapply(factored, function(k) {
+    axes <- lapply(fit$terms[setdiff(factored, k)], function(other) asplit(svd(other$g, other$factors)$u, 2))
+    lapply(unlist(axes, recursive = FALSE), function(axis) {
+      added <- 0 * moments(fit, fit$theta)
+      added[, k] <- c(mean(axis^2), mean((axis %o% axis)[upper.tri(axis %o% axis)]))
+      list(dv = fit$terms[[k]]$k * tcrossprod(fit$terms[[k]]$x %*% axis), moments = added)
+    })
+  }))
+}
+
+trial_squares <- function(fit) {
+  lacking <- exchanges(fit)
+  wider <- if (length(lacking)) list(wider = dense_squares(fit, lapply(lacking, `[[`, "dv")), exchanges = lacking)
+  c(dense_squares(whole_of(fit)), wider)
+}
+
+# A linear function of the `moments`, and then its gradient.
+of_moments <- function(fit, squares, f) {
+  own <- in_all(fit)(with_gradient(fit, function(theta) f(moments(fit, theta))))
+  c(own, vapply(squares$exchanges, function(exchange) f(exchange$moments), 0))
+}
+
 limited_variances <- function(fit, squares) {
   common <- vapply(which(vapply(fit$terms, function(term) term$form == "factors", TRUE)), function(k) {
-    variance_limits(squares, with_gradient(fit, function(theta) moments(fit, theta)[1, k]))
+    variance_limits(squares, of_moments(fit, squares, function(m) m[1, k]))
   }, c(0, 0))
   ends <- cbind(common, parameter_limits(fit, squares, in_all(fit)), if (fit$trial$known) NA)
   rows <- trial_variances(fit)
@@ -234,7 +259,7 @@ heritabilities <- function(fit, squares = NULL) {
     found[2, !found[2, ] > 1e-6] <- NA
     row <- frame(parameter, value = found[1, 1], se = found[2, 1], scaled = found[1, 2], scaled_se = found[2, 2])
     if (is.null(squares)) return(row)
-    sum_of <- function(moment, terms) in_all(fit)(with_gradient(fit, function(theta) sum((size * moments(fit, theta)[moment, ])[terms])))
+    sum_of <- function(moment, terms) of_moments(fit, squares, function(m) sum((size * m[moment, ])[terms]))
     lowest <- -((moment == 2 && has_factors(fit)) || isTRUE(row$scaled < 0))
     ends <- if (is.na(row$scaled)) c(NA, NA) else ratio_limits(squares, sum_of(moment, top), sum_of(1, bottom), lowest)
     with_ends(row, cbind(ends), 3e-4, has_factors(fit))
@@ -302,7 +327,7 @@ model_tables <- function(fit, study, stated) {
   effects[seq_len(count), c("t", "p")] <- NA
   terms <- split(count + seq_along(trial$term), factor(trial$term, unique(trial$term)))
   alike <- if (count > 1) frame(term = stated$anova$term[1], f_test(whole, sweep(unit[2:count, , drop = FALSE], 2, unit[1, ]), spread))
-  squares <- dense_squares(whole_of(fit))
+  squares <- trial_squares(fit)
   left <- fit$records$y - held_out(fit, fit$rows)
   residuals <- frame(id = study$ids[fit$records$who], observed = fit$records$y, fitted = fit$records$y - left, residual = left)
   if (count > 1) residuals$env <- trial$envs[fit$records$env]
