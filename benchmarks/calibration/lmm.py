@@ -20,11 +20,12 @@ def split_plot(rng):
     return plots.assign(y=y).drop(rng.choice(36, 3, replace=False))
 
 
-def growth(rng):
-    id, time = np.divmod(np.arange(60), 5)
-    own = rng.normal(size=(12, 2)) * [1, 0.5]
-    y = own[id, 0] + own[id, 1] * time + rng.normal(size=60)
-    return pd.DataFrame({"id": id, "time": time, "y": y}).drop(rng.choice(60, 6, replace=False))
+def growth(rng, subjects=12, sds=(1, 0.5)):
+    id, time = np.divmod(np.arange(5 * subjects), 5)
+    own = rng.normal(size=(subjects, 2)) * sds
+    y = own[id, 0] + own[id, 1] * time + rng.normal(size=len(id))
+    lost = rng.choice(len(id), subjects // 2, replace=False)
+    return pd.DataFrame({"id": id, "time": time, "y": y}).drop(lost), own
 
 
 def relatives(rng):
@@ -65,7 +66,7 @@ def main():
     null_p("lmm", "Any difference from a check, by Holm", design, holm)
     variance_limits(design, fits, {"the blocks": 1, "the whole plots": 1, "the residual": 1})
 
-    design, tables = "12 subjects with random slopes", [growth(rng) for _ in range(SETS)]
+    design, tables = "12 subjects with random slopes", [growth(rng)[0] for _ in range(SETS)]
     fits = [lmm("y ~ time + (time | id)", table) for table in tables]
     coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
     truth = {"the intercepts": 1, "the slopes": 0.25, "their covariance": 0, "the residual": 1}
@@ -86,3 +87,12 @@ def main():
     coverage("lmm", "BLUPs", design, blups)
     null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
     variance_limits(design, fits, {"the lines": 1, "the least residual": 0.49})
+
+    design, sds = "8 subjects with weak slopes, mostly singular", np.array([0.7, 0.2])
+    sets = [growth(rng, 8, sds) for _ in range(SETS)]
+    fits = [lmm("y ~ time + (time | id)", table) for table, _ in sets]
+    coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
+    variance_limits(design, fits, dict(zip(truth, [*sds**2, 0, 1], strict=True)))
+    each = zip((fit.random_effects for fit in fits), sets, strict=True)
+    blups = [np.abs(rows["estimate"] - own.ravel()) < 1.96 * rows["se"] for rows, (_, own) in each]
+    coverage("lmm", "BLUPs", design, blups)

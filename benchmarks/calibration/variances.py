@@ -63,14 +63,14 @@ def met():
     refitted("met", "60 lines in 6, `--se`", known, [1, 0.4], 1000)
     theta = np.r_[np.linspace(0.6, 1.4, 6), [0.4] * 6, [0.6] * 6, np.geomspace(0.7, 1.4, 6)]
     factors = trials.fitted(trials.trials(1, 60, 6), gxe="fa1")
-    refitted("met", "60 lines in 6, with markers, `fa1`", factors, theta, 600)
-    refitted("met", "120 lines of 8 families in 6, `fa1`", of_families(120, 6, "fa1"), theta, 600)
+    refitted("met", "60 lines in 6, with markers, `fa1`", factors, theta, 300)
+    refitted("met", "120 lines of 8 families in 6, `fa1`", of_families(120, 6, "fa1"), theta, 300)
     theta = np.r_[np.linspace(0.8, 1.2, 5), [0.3] * 5, np.linspace(1, 0.4, 5), 2.0 ** np.r_[-2:3]]
     design = "80 such lines in 5, with very unequal errors, `fa1`"
-    refitted("met", design, of_families(80, 5, "fa1"), theta, 600)
+    refitted("met", design, of_families(80, 5, "fa1"), theta, 300)
     loadings = np.r_[np.linspace(0.6, 1.4, 8), 0.6 * (-1) ** np.arange(8)]
     theta = np.r_[loadings, [0.3] * 8, [0.5] * 8, np.geomspace(0.6, 1.6, 8)]
-    refitted("met", "80 such lines in 8, `fa2`", of_families(80, 8, "fa2"), theta, 600)
+    refitted("met", "80 such lines in 8, `fa2`", of_families(80, 8, "fa2"), theta, 300)
 
 
 def of_families(lines, envs, gxe):

@@ -1,0 +1,42 @@
+"""Random slopes in so few subjects that their correlation with the intercepts reaches 1."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import picnc_r
+from tests.support import need_r
+
+pytestmark = pytest.mark.filterwarnings("ignore::picnc_r.PicncWarning")
+
+
+def growth(seed, times):
+    rng, (subject, time) = np.random.default_rng(seed), np.divmod(np.arange(6 * times), times)
+    y = rng.normal(0, 0.7, 6)[subject] + 0.3 * time + rng.normal(size=len(time))
+    return pd.DataFrame({"id": [f"s{k}" for k in subject], "time": time, "late": time > 1, "y": y})
+
+
+def test_the_upper_limit_is_near_that_of_the_slopes_mean_square():
+    data = growth(4, 4)
+    variances = picnc_r.lmm("y ~ time + (time | id)", data, quiet=True).variances
+    assert variances["at_boundary"][2]
+    lines = np.polyfit(range(4), data["y"].to_numpy().reshape(6, 4).T, 1, full=True)
+    between, within = lines[0][0].var(ddof=1), lines[1].sum() / 12 / 5
+    reach = [
+        ms * (df / stats.chi2.ppf(p, df) - 1)
+        for ms, df, p in ((between, 5, 0.025), (within, 12, 0.975))
+    ]
+    assert variances["upper"][1] == pytest.approx(between - within + np.hypot(*reach), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("seed", "options"),
+    [(1, {}), (1, {"reml": False}), (1, {"residual": "late"}), (56, {})],
+    ids=["REML", "maximum likelihood", "beyond lme4", "lme4 stops at a lower peak"],
+)
+def test_r_finds_the_same_errors_and_limits(seed, options):
+    need_r("lmerTest")
+    fit = picnc_r.lmm("y ~ time + (time | id)", growth(seed, 6), **options, quiet=True)
+    assert fit.variances["at_boundary"][2]
+    assert picnc_r.crosscheck(fit, quiet=True).passed
