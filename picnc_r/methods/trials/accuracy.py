@@ -140,5 +140,5 @@ def _widened(variances: np.ndarray, models: int, r: np.ndarray, claimed: np.ndar
     found[:, :models] = np.maximum(found[:, :models], spread)
     # The errors of the models' own parameters move r in the second order, by about its variance.
     # That is all that parts two models which are nearly the same.
-    found[:, models:] = np.maximum(found[:, models:], spread[0] ** 2)
+    found[:, models:] += spread[0] ** 2
     return np.asarray(found)

@@ -243,7 +243,7 @@ scheme_tables <- function(about, real, simulated, models, near) {
     contrasts <- cbind(unit, unit[, pairs[1, ], drop = FALSE] - unit[, pairs[2, ], drop = FALSE])
     spread <- stats::var(simulated[[k]]$r)
     variance <- colSums((real[[k]]$influence %*% contrasts)^2) * spread / mean(colSums(simulated[[k]]$influence^2))
-    variance <- pmax(variance, ifelse(seq_along(variance) <= length(models), spread, stats::var(simulated$mean$r)^2))
+    variance <- ifelse(seq_along(variance) <= length(models), pmax(variance, spread), variance + stats::var(simulated$mean$r)^2)
     frame(scheme = about$scheme[1], model = models[c(seq_along(models), pairs[1, ])], versus = models[c(rep(NA, length(models)), pairs[2, ])],
           env = names(real)[k], r = drop(real[[k]]$r %*% contrasts), se = sqrt(variance), is_mean = k == 1)
   })
