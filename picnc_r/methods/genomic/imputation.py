@@ -139,7 +139,7 @@ class Imputer:
         for k, own in enumerate(windows):
             if len(lacking := by_name[np.isnan(truth[k, by_name])]):
                 own[np.isnan(self._donors.dosages(own, lacking[[k % len(lacking)]])[:, 0])] = -1
-        voted = self._voted(self._donors, windows, calls, calls.data)
+        voted = self._voted(self._donors, windows, calls, calls.data.copy())
         guesses = PackedCalls(voted, len(ids)).dosages(np.arange(len(rows)))
         of_guess, of_mean = (
             np.nansum((guess - truth) ** 2, where=np.isnan(shown), dtype=np.float64)
@@ -155,7 +155,7 @@ class Imputer:
             PackedCalls(self._donors.data[rows], self._donors.individuals),
             takers.dosages(rows),
         )
-        asked = _packed(np.where(np.isnan(truth), 0, np.nan)).data
+        asked = _packed(np.where(np.isnan(truth), 0, np.nan)).data.copy()
         voted = self._voted(takers, self._windows(self.window, rows, calls), calls, asked)
         guesses = PackedCalls(voted, takers.individuals).dosages(np.arange(len(rows)))
         means = self._panel.means[rows, None]
@@ -173,8 +173,8 @@ class Imputer:
         asked: np.ndarray,
         wanted: np.ndarray | None = None,
     ) -> np.ndarray:
-        """`asked` with its missing calls filled, unless a new individual's window is empty."""
-        filled, donors = np.array(asked), self._donors
+        """`asked`, with its missing calls filled in place unless a newcomer's window is empty."""
+        donors = self._donors
         who = _marked(np.ones(takers.individuals, bool)) if wanted is None else wanted
         falls_back = takers is donors or self.window == "none"
         self._workers.on_threads(
@@ -187,31 +187,35 @@ class Imputer:
                 2 * self._reach,
                 calls.data[part],
                 falls_back,
-                filled[part],
+                asked[part],
             ),
-            slices(len(filled), _MARKERS_A_TASK),
+            slices(len(asked), _MARKERS_A_TASK),
         )
-        return filled
+        return asked
 
     def _filled(self, takers: PackedCalls, left: np.ndarray | None = None) -> PackedCalls:
         """Those who are `left` keep their missing calls."""
-        assert self.window
         whole = self._donors if takers is self._panel.calls else _rounded(takers)
         store = RowStore(takers.data.shape[1], takers.data.dtype.type)
         wanted = _marked(np.ones(takers.individuals, bool) if left is None else ~left)
         length = block_length(max(takers.individuals // 4, len(self._panel.ids), _MOST_CORRELATES))
+
+        def of_block(part: slice) -> np.ndarray:
+            assert self.window
+            data, rows = np.array(whole.data[part]), np.arange(part.start, part.stop)
+            gapped = with_gaps(data, wanted)
+            calls = PackedCalls(self._donors.data[rows[gapped]], self._donors.individuals)
+            windows = self._windows(self.window, rows[gapped], calls)
+            data[gapped] = self._voted(whole, windows, calls, data[gapped], wanted)
+            if takers.is_packed:
+                return data
+            voted = PackedCalls(data, takers.individuals).dosages(rows - part.start)
+            return np.where(np.isnan(takers.data[part]), voted, takers.data[part])
+
         with self._workers.progress("Imputation", len(takers)) as advance:
-            for part in slices(len(takers), length):
-                data, rows = np.array(whole.data[part]), np.arange(part.start, part.stop)
-                gapped = with_gaps(data, wanted)
-                calls = PackedCalls(self._donors.data[rows[gapped]], self._donors.individuals)
-                windows = self._windows(self.window, rows[gapped], calls)
-                data[gapped] = self._voted(whole, windows, calls, data[gapped], wanted)
-                if not takers.is_packed:
-                    voted = PackedCalls(data, takers.individuals).dosages(rows - part.start)
-                    data = np.where(np.isnan(takers.data[part]), voted, takers.data[part])
+            for data in self._workers.streamed(of_block, slices(len(takers), length)):
                 store.append(data)
-                advance(len(rows))
+                advance(len(data))
         return PackedCalls(store.array(), takers.individuals)
 
     def of_panel(self) -> PackedCalls:

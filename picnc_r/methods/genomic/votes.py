@@ -5,7 +5,9 @@ import numpy as np
 
 from picnc_r.methods.genomic.products import count_bits
 
-_LOW_BITS = np.uint64(0x5555555555555555)
+_ONE, _LOW_BITS = np.uint64(1), np.uint64(0x5555555555555555)
+_GATHER = np.uint32(0x01041040)  # as a factor, it moves each of four bytes' call into the top byte
+_TAKERS_AT_ONCE = 512  # whose words stay in the cache
 _HASHES, _SCRAMBLE, _FIELD = 1024, np.uint64(0x9E3779B97F4A7C15), 21
 
 
@@ -55,38 +57,94 @@ def vote(
     copies. 01 is missing, and `wanted` has it for each taker who is to be filled. A word holds 32
     markers of a window, and a taker uses the first `most` at which it has a call.
     """
-    one, two = np.uint64(1), np.uint64(2)
-    distances, asking = np.empty(donor_count, np.int64), np.empty(len(wanted), np.uint64)
+    room = np.empty(4 * len(wanted), np.uint32)
     for marker, window in enumerate(windows):
+        asked = filled[marker]
+        who = _lacking(asked, wanted, room)
         kinds, ballots = _kinds_of_donor(donors, donor_count, window, calls[marker])
-        gaps, count = kinds & ~(kinds >> one) & _LOW_BITS, len(ballots)
-        rows, absent = _in_words(window)
-        asked, waiting, sizes = filled[marker], 0, ballots.sum()
-        for byte in range(len(asked) if count else 0):
-            asking[waiting] = byte
-            waiting += asked[byte] & ~(asked[byte] >> 1) & wanted[byte] != 0
-        for byte in asking[:waiting]:
-            places = np.uint64(asked[byte] & ~(asked[byte] >> 1) & wanted[byte])
-            while places:
-                shift = np.uint64(count_bits((places - one) & ~places))
-                places &= places - one
-                used = 0
-                for w in range(len(rows)):
-                    own = np.uint64(0)
-                    for k in range(32):
-                        code = np.uint64(takers[rows[w, k], byte]) >> shift & np.uint64(3)
-                        own |= code << np.uint64(2 * k)
-                    called = (~own | own >> one) & _LOW_BITS & ~absent[w]
-                    called = _lowest_bits(called, most - used)
-                    used += count_bits(called)
-                    called |= called << one
-                    for j in range(count):
-                        differs = (own ^ kinds[w, j]) & ~(gaps[w, j] * two) | gaps[w, j]
-                        distances[j] = (distances[j] if w else 0) + count_bits(differs & called)
-                    if used == most:
-                        break
-                if used or falls_back:
-                    asked[byte] ^= np.uint64(1 ^ _winner(distances, ballots, sizes)) << shift
+        for start in range(0, len(who) if len(ballots) else 0, _TAKERS_AT_ONCE):
+            some = who[start : start + _TAKERS_AT_ONCE]
+            own, compared = _windows_of_takers(takers, some, window, most)
+            codes = _elected(own, compared, kinds, ballots, falls_back)
+            for i, taker in enumerate(some):
+                asked[taker >> np.uint32(2)] ^= (1 ^ codes[i]) << 2 * (taker & 3)
+
+
+@numba.njit(cache=True, nogil=True)
+def _lacking(codes: np.ndarray, wanted: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Those who are `wanted` and have no call, at the start of `room`. They are few, so words of
+    32 calls are passed over at once."""
+    words = np.zeros(-(-len(codes) // 8), np.uint64)
+    gaps, busy, count, found = words.view(np.uint8), np.empty(len(words), np.uint32), 0, 0
+    for byte in range(len(codes)):
+        gaps[byte] = codes[byte] & ~(codes[byte] >> 1) & wanted[byte]
+    for at in range(len(words)):
+        busy[count] = at
+        count += words[at] != 0
+    for at in busy[:count]:
+        word = words[at]
+        while word:
+            room[found] = 32 * at + (count_bits((word - _ONE) & ~word) >> 1)
+            word &= word - _ONE
+            found += 1
+    return room[:found]
+
+
+@numba.njit(cache=True, nogil=True)
+def _windows_of_takers(
+    takers: np.ndarray, who: np.ndarray, window: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Words by takers: their calls, and both bits of the first `most` that are not missing."""
+    rows, absent = _in_words(window)
+    own, compared = np.zeros((2, len(rows), len(who)), np.uint64)
+    places, shifts = (who >> 2).astype(np.uint32), (2 * (who & 3)).astype(np.uint32)
+    left, fours = np.full(len(who), most), np.empty(len(who), np.uint32)
+    for w in range(len(rows)):
+        if not left.any():
+            return own[:w], compared[:w]
+        word, used = own[w], compared[w]
+        for k in range(0, 32, 4):
+            a, b = takers[rows[w, k]], takers[rows[w, k + 1]]
+            c, d = takers[rows[w, k + 2]], takers[rows[w, k + 3]]
+            for i in range(len(places)):
+                at = places[i]
+                fours[i] = a[at] | b[at] << 8 | c[at] << 16 | d[at] << 24
+            for i in range(len(places)):
+                codes = np.uint32(fours[i] >> shifts[i] & 0x03030303)
+                word[i] |= np.uint64(np.uint32(codes * _GATHER) >> 24) << np.uint64(2 * k)
+        for i in range(len(who)):
+            called = _lowest_bits((~word[i] | word[i] >> _ONE) & _LOW_BITS & ~absent[w], left[i])
+            left[i] -= count_bits(called)
+            used[i] = called | called << _ONE
+    return own, compared
+
+
+@numba.njit(cache=True, nogil=True)
+def _elected(
+    own: np.ndarray, compared: np.ndarray, kinds: np.ndarray, ballots: np.ndarray, falls_back: bool
+) -> np.ndarray:
+    """Each taker's new call. The inner loops run over the takers, and so in wide vectors."""
+    count = own.shape[1]
+    distances, votes = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    least = np.full(count, 1 << 15)
+    for j, ballot in enumerate(ballots):
+        for w in range(len(own)):
+            kind, word, used = kinds[w, j], own[w], compared[w]
+            gaps = kind & ~(kind >> _ONE) & _LOW_BITS
+            for i in range(count):
+                distances[i] += count_bits(((word[i] ^ kind) & ~(gaps << _ONE) | gaps) & used[i])
+        for i in range(count):
+            distance, best, sofar = distances[i], least[i], votes[i]
+            votes[i] = (sofar if distance >= best else 0) + (ballot if distance <= best else 0)
+            least[i], distances[i] = min(distance, best), 0
+    sizes, has_window, codes = ballots.sum(), np.full(count, falls_back), np.empty(count, np.uint8)
+    for used in compared:
+        for i in range(count):
+            has_window[i] |= used[i] != 0
+    for i in range(count):
+        code = _winner(votes[i], sizes)
+        codes[i] = code if has_window[i] else 1
+    return codes
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
@@ -143,12 +201,7 @@ def _kinds_of_donor(
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
-def _winner(distances: np.ndarray, ballots: np.ndarray, sizes: int) -> int:
-    least, votes = 1 << 15, 0
-    for j in range(len(ballots)):
-        least = min(least, distances[j])
-    for j in range(len(ballots)):
-        votes += ballots[j] if distances[j] == least else 0
+def _winner(votes: int, sizes: int) -> int:
     full = (1 << _FIELD) - 1
     none = (votes & full) << _FIELD | sizes & full
     one = (votes >> _FIELD & full) << _FIELD | sizes >> _FIELD & full
