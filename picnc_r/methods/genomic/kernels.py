@@ -27,8 +27,10 @@ from picnc_r.methods.genomic.products import (
     add_products,
     symmetric,
 )
-from picnc_r.methods.genomic.shared_runs import MOST_MARKERS, add_run_products
+from picnc_r.methods.genomic.shared_runs import MOST_MARKERS, SharedRuns
 from picnc_r.methods.mixed.structures import Identity, Kinship, Structure
+
+_KEPT_RUNS = 8  # blocks of markers, of up to 30 MB each
 
 
 class Additive(LinearKernel):
@@ -51,7 +53,7 @@ class Additive(LinearKernel):
         self, panel: Panel, matrix: np.ndarray | None = None, workers: Workers = ALL_CORES
     ) -> None:
         super().__init__(panel, matrix)
-        self._workers = workers
+        self._workers, self._runs = workers, dict[int, SharedRuns]()
 
     def codes(self, dosages: np.ndarray, p: np.ndarray, unknown: np.ndarray) -> np.ndarray:
         return dosages - 2 * p
@@ -84,8 +86,7 @@ class Additive(LinearKernel):
         for part in slices(len(panel.markers), min(block_length(len(panel.ids)), MOST_MARKERS)):
             if (calls := new.packed(np.arange(part.start, part.stop))) is None:
                 return super().rows(new)
-            fitted = PackedCalls(panel.calls.data[part], len(panel.ids))
-            add_run_products(calls, fitted, products, own)
+            self._runs_of(part).add_products(calls, products, own)
             gaps += calls.missing(np.arange(len(calls)))
         # As in `_products`, the markers' means are taken out afterwards.
         shares, of_mean = panel.subjects.shares, self._mean_products
@@ -97,6 +98,14 @@ class Additive(LinearKernel):
         if len(gapped := np.flatnonzero(gaps)):
             against[gapped], own[gapped] = super().rows(new.take(gapped))
         return Rows(against, own)
+
+    def _runs_of(self, part: slice) -> SharedRuns:
+        """Candidates come a few thousand at a time, so the first blocks' runs are kept."""
+        fitted = PackedCalls(self.panel.calls.data[part], len(self.panel.ids))
+        runs = self._runs.get(part.start) or SharedRuns(fitted)
+        if len(self._runs) < _KEPT_RUNS:
+            self._runs[part.start] = runs
+        return runs
 
     @cached_property
     def _mean_products(self) -> np.ndarray:

@@ -7,7 +7,7 @@ c'Pc / v (Henderson 1975; VanRaden 2008). uncertainty.py widens the error of a s
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -115,7 +115,8 @@ class Predictor:
             contrasts = {}
             for part in parts:
                 against, own = (each[some] for each in rows[part.kernel])
-                own = own - 2 * against.mean(axis=1) + part.means.mean()
+                evenly = np.full(len(part.means), 1 / len(part.means))
+                own = own - 2 * against @ evenly + part.means.mean()
                 contrasts[part.kernel] = Rows(against - part.means, own)
             found.append(self._moments(contrasts, imputation_error[some]))
         table = self._table(*np.hstack(found))
@@ -127,13 +128,20 @@ class Predictor:
         """As `of`, for any differences between individuals, and so without `predicted`."""
         return self._table(*self._moments(rows, imputation_error))
 
+    def _on_support(self, rows: Rows) -> np.ndarray:
+        """Most often every subject has records, and nothing need be copied."""
+        against, support = rows.against, self.solution.support
+        is_everyone = np.array_equal(support, np.arange(against.shape[1]))
+        return against if is_everyone else against.take(support, axis=1)
+
     def _moments(self, rows: KernelRows, imputation_error: np.ndarray) -> np.ndarray:
         solution, variance = self.solution, imputation_error * self.genetic_sd**2
-        shared = np.zeros((len(variance), len(solution.support)))
+        covariances = []
         for part in solution.parts:
             if part.variance and part.kernel in rows:
-                shared += part.multiplier * rows[part.kernel].against.take(solution.support, axis=1)
+                covariances.append(part.multiplier * self._on_support(rows[part.kernel]))
                 variance += part.variance * rows[part.kernel].own
+        shared = reduce(np.add, covariances or [np.zeros((len(variance), len(solution.support)))])
         explained = quadratic_forms(shared, solution.precision)
         errors = variance - explained
         parts = [p for p in solution.parts if p.kernel in rows]
@@ -142,7 +150,7 @@ class Predictor:
             for part in parts:
                 if part.allowed is not None and (more := part.allowed - part.variance):
                     v = v + more * rows[part.kernel].own
-                    c = c + more * rows[part.kernel].against.take(solution.support, axis=1)
+                    c = c + more * self._on_support(rows[part.kernel])
             errors = solution.inflation * v - quadratic_forms(c, solution.averaged)
         if shifts := [rows[p.kernel].against @ p.shifts.T for p in parts if p.shifts is not None]:
             errors += (np.sum(shifts, axis=0) ** 2).sum(axis=1)

@@ -14,26 +14,29 @@ _LANES = 256  # new individuals at a time, whose sums stay in the cache
 _BYTES = _LANES // 4
 _LEVELS, _RUN = 6, 64  # the longest run, whose sum fits a byte
 MOST_MARKERS = 2**14  # so that a total fits two
-# A packed byte's four calls, each less one, as the bytes of a word.
-_CALLS = np.array([1, 0, 0, -1], np.int8)[np.arange(256)[:, None] >> [0, 2, 4, 6] & 3]
-_WORDS = _CALLS.view(np.uint32).ravel()
+_LOW_BITS = 0x01010101  # of four bytes
 
 
-def add_run_products(
-    new: PackedCalls, fitted: PackedCalls, products: np.ndarray, squares: np.ndarray
-) -> None:
-    """Add (N - 1)'(F - 1) to `products`, and the diagonal of (N - 1)'(N - 1) to `squares`.
+class SharedRuns:
+    """The runs of the `fitted` individuals' whole calls F, at up to `MOST_MARKERS`."""
 
-    Both have whole calls at the same markers, up to `MOST_MARKERS`. A missing one counts as 1.
-    """
-    width, heterozygous = max(fitted.individuals, 4), 0xAA
-    spare = -len(fitted) % (2 * _RUN)
-    padded = np.pad(fitted.data, ((0, spare), (0, 0)), constant_values=heterozygous)
-    plan = _plan(padded, fitted.individuals, width)
-    sums = np.zeros(((2 * _LEVELS + 2) * width, _LANES), np.int8)
-    for part in slices(new.individuals, _LANES):
-        tile = new.data[:, part.start // 4 :][:, :_BYTES].copy()
-        _add(tile, sums, width, *plan, products[part], squares[part])
+    def __init__(self, fitted: PackedCalls) -> None:
+        self._width, heterozygous = max(fitted.individuals, 4), 0xAA
+        spare = -len(fitted) % (2 * _RUN)
+        padded = np.pad(fitted.data, ((0, spare), (0, 0)), constant_values=heterozygous)
+        self._plan = _plan(padded, fitted.individuals, self._width)
+
+    def add_products(self, new: PackedCalls, products: np.ndarray, squares: np.ndarray) -> None:
+        """Add (N - 1)'(F - 1) to `products`, and the diagonal of (N - 1)'(N - 1) to `squares`.
+
+        `new` has whole calls at the same markers. A missing one counts as 1.
+        """
+        # Rows that start on a line of the cache add a tenth faster.
+        room = np.zeros(((2 * _LEVELS + 2) * self._width + 1) * _LANES, np.int8)
+        sums = room[-room.ctypes.data % _LANES :][: len(room) - _LANES].reshape(-1, _LANES)
+        for part in slices(new.individuals, _LANES):
+            tile = new.data[:, part.start // 4 :][:, :_BYTES].copy()
+            _add(tile, sums, self._width, *self._plan, products[part], squares[part])
 
 
 @numba.njit(cache=True, nogil=True)
@@ -74,7 +77,15 @@ def _plan(fitted: np.ndarray, count: int, width: int) -> tuple[np.ndarray, np.nd
         ends[marker] = made
         if level == _LEVELS:
             longest[marker // _RUN] = slots[2 * level + (marker >> level & 1)]
-    return steps, ends, longest
+    return steps[:made], ends, longest
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _less_one(byte: int) -> np.uint32:
+    """A byte's four calls as four bytes: 1 for 00 and -1 for 11. A table would not vectorise."""
+    spread = np.uint32(byte | byte << 6 | byte << 12 | byte << 18)
+    low, high = spread & _LOW_BITS, spread >> 1 & _LOW_BITS
+    return (low | high) ^ _LOW_BITS | (low & high) * 255
 
 
 @numba.njit(cache=True, nogil=True)
@@ -93,8 +104,9 @@ def _add(
     for marker in range(len(ends)):
         if marker < len(new):
             twos, nones = (marker & 1) * width, (marker & 1) * width + 3
-            for i in range(new.shape[1]):
-                fours[twos, i] = _WORDS[new[marker, i]]
+            codes = new[marker]
+            for i in range(len(codes)):
+                fours[twos, i] = _less_one(codes[i])
             for i in range(_LANES):
                 sums[nones, i] = -sums[twos, i]
             for i in range(_LANES):
