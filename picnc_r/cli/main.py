@@ -125,7 +125,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show
     # Searching the libraries' objects for cycles, as they load and at exit, slows a short run.
-    gc.set_threshold(200_000)
+    gc.set_threshold(400_000)
     with reporting_termination():
         status = execute(sys.argv[1:])
     gc.freeze()

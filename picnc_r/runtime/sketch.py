@@ -4,13 +4,14 @@ a Matplotlib figure for whoever asks. Places are in pixels from the top left."""
 import base64
 import html
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from picnc_r.runtime.report import GREY
+from picnc_r.runtime.report import COLOURS, GREY, Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,6 +68,27 @@ class Dot(NamedTuple):
         axes.plot(self.x, self.y, "o", ms=8 * _POINTS, mec=self.edge, mfc=self.fill)
 
 
+class Cloud(NamedTuple):
+    """Any number of small points, which darken where they pile up."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def svg(self) -> str:
+        places = np.rint(self.x).astype(int) << 16 | np.rint(self.y).astype(int)
+        places, counts = np.unique(places, return_counts=True)
+        layers = (
+            "".join(f"M{at >> 16} {at & 0xFFFF}h0" for at in places[counts >= least].tolist())
+            for least in (1, 2, 8)
+        )
+        style = f'stroke="{COLOURS[0]}" stroke-opacity=".5" stroke-width="5" stroke-linecap="round"'
+        return "".join(f'<path d="{path}" {style}/>' for path in layers if path)
+
+    def draw(self, axes: "Axes") -> None:
+        size = (5 * _POINTS) ** 2
+        axes.scatter(self.x, self.y, s=size, c=COLOURS[0], alpha=0.5, lw=0, rasterized=True)
+
+
 class Shades(NamedTuple):
     """A square for each value: red at -1, blue at 1, and grey where there is none."""
 
@@ -97,7 +119,7 @@ class Shades(NamedTuple):
         axes.imshow(self._pixels(), extent=extent, aspect="auto", interpolation="nearest")
 
 
-Mark = Text | Line | Dot | Shades
+Mark = Text | Line | Dot | Cloud | Shades
 
 
 @dataclass(frozen=True)
@@ -132,3 +154,53 @@ class Sketch:
                 mark.draw(axes)
             axes.set(xlim=(0, WIDTH / self.across), ylim=(self.height, 0))
             axes.set_axis_off()
+
+
+def sketched(
+    title: str,
+    text: str,
+    sketch: Callable[[], Sketch],
+    table: pd.DataFrame | None = None,
+    rows: int = 60,
+) -> Section:
+    return Section(title, text, lambda f: sketch().draw(f), table, rows, lambda: sketch().svg())
+
+
+def ticks(low: float, span: float) -> np.ndarray:
+    """Up to seven round numbers."""
+    power = 10 ** np.floor(np.log10(span / 2))
+    step = power * next(each for each in (0.5, 1, 2, 5) if span / power / each <= 6)
+    return step * np.arange(np.ceil(low / step), (low + span) // step + 1) + 0.0
+
+
+def shares_against(panels: Sequence[tuple[str, str, pd.Series, pd.Series]], share: str) -> Sketch:
+    """Scatter plots with a `share` from 0 to 1 upwards. Each has a title, x's name, x and y."""
+    across = 2 if len(panels) == 4 else min(len(panels), 3)
+    return Sketch([_scatter(*each, share, WIDTH // across) for each in panels], across, 320)
+
+
+def _scatter(
+    title: str, name: str, values: pd.Series, shares: pd.Series, share: str, width: int
+) -> Iterator[Mark]:
+    left, right, top, bottom = 45, width - 25, 45, 275
+    yield Text((left + right) / 2, 16, title, "middle", "bold")
+    yield Text(left - 30, top - 12, share)
+    yield Text((left + right) / 2, bottom + 36, name, "middle")
+    yield Line(left, top, left, bottom, "black")
+    yield Line(left, bottom, right, bottom, "black")
+    for tick, y in zip(np.linspace(0, 1, 6), np.linspace(bottom, top, 6), strict=True):
+        yield Line(left - 4, y, left, y, "black")
+        yield Text(left - 7, y + 4, f"{tick:.1f}", "end")
+    if not (known := np.isfinite(values + shares).to_numpy()).any():
+        return
+    low, high = values[known].min(), values[known].max()
+    margin = max((high - low) / 20, abs(high) / 1e4) or 1  # so that the ticks' digits differ
+    reach = low - margin, high + margin
+    for tick in ticks(reach[0], reach[1] - reach[0]):
+        x = float(np.interp(tick, reach, (left, right)))
+        yield Line(x, bottom, x, bottom + 4, "black")
+        yield Text(x, bottom + 17, f"{tick:g}", "middle")
+    yield Cloud(
+        np.interp(values[known], reach, (left, right)),
+        np.interp(shares[known], (0, 1), (bottom, top)),
+    )

@@ -1,6 +1,6 @@
 """What `blues` says of its trials."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from picnc_r.core import log
 from picnc_r.core.errors import first_few
 from picnc_r.runtime.report import COLOURS, Section
-from picnc_r.runtime.sketch import WIDTH, Dot, Line, Mark, Shades, Sketch, Text
+from picnc_r.runtime.sketch import WIDTH, Dot, Line, Mark, Shades, Sketch, Text, sketched, ticks
 from picnc_r.workflows.breeding.figures import MOST_PANELS, Tables, shortened, shown
 from picnc_r.workflows.breeding.goals import Signs, best_ends
 from picnc_r.workflows.breeding.model_report import fixed_sections
@@ -72,7 +72,7 @@ def means_sections(tables: Tables, signs: Signs, outlier_rule: str) -> list[Sect
         f" The pictures show {MOST_PANELS} of the {trials} trials." if trials > MOST_PANELS else ""
     )
     sections = [
-        _sketched(
+        sketched(
             "Best genotypes",
             f"{best_ends(signs)} Select on the BLUP (filled), which draws each genotype towards "
             "the trial's mean (the line) as far as its data are uncertain. The BLUE (hollow) is "
@@ -111,14 +111,8 @@ def means_sections(tables: Tables, signs: Signs, outlier_rule: str) -> list[Sect
             "the model lacks."
         )
         sketch = partial(_field_maps, tables["residuals"].dropna(subset="row"))
-        sections.insert(2, _sketched("The field", text, sketch))
+        sections.insert(2, sketched("The field", text, sketch))
     return sections
-
-
-def _sketched(
-    title: str, text: str, sketch: Callable[[], Sketch], table: pd.DataFrame | None = None
-) -> Section:
-    return Section(title, text, lambda f: sketch().draw(f), table, 60, lambda: sketch().svg())
 
 
 # --- The pictures.
@@ -158,9 +152,7 @@ def _ranking(title: str, best: pd.DataFrame, quality: pd.Series, width: int) -> 
         yield Text(130, bottom + 38, "One SED", "end")
     yield Line(x(mean), 44, x(mean), bottom)
     yield Line(130, bottom, width - 30, bottom, "black")
-    power = 10 ** np.floor(np.log10(span / 2))
-    step = power * next(each for each in (0.5, 1, 2, 5) if span / power / each <= 6)
-    for tick in step * np.arange(np.ceil(low / step), (low + span) // step + 1):
+    for tick in ticks(low, span):
         yield Line(x(tick), bottom, x(tick), bottom + 4, "black")
         yield Text(x(tick), bottom + 17, f"{tick:g}", "middle")
     each = zip(shortened(best["id"], 17), best["blue"], best["blup"], strict=True)

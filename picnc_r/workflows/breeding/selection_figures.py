@@ -1,7 +1,6 @@
 """The report sections on new candidates, an index and crosses."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 from picnc_r.methods.genomic.crosses import CLOSE_RELATIVES, CrossPlan
 from picnc_r.methods.genomic.index import Goal, Signs
 from picnc_r.runtime.report import COLOURS, GREY, Section, panel_grid
+from picnc_r.runtime.sketch import Sketch, shares_against, sketched
 from picnc_r.workflows.breeding.figures import (
     MOST_PANELS,
     Tables,
@@ -29,16 +29,17 @@ _PROGENY = {"dh": "doubled haploids", "ril": "recombinant inbred lines", "f1": "
 
 
 def candidates(predictions: pd.DataFrame, signs: Signs) -> list[Section]:
-    def draw(figure: "Figure") -> None:
-        for axes, rows in panels(figure, each_analysis(predictions)):
-            rows = rows.iloc[:: len(rows) // _MOST_POINTS + 1]
-            axes.scatter(rows["predicted"], rows["reliability"], s=8, alpha=0.6, rasterized=True)
+    def sketch() -> Sketch:
+        each = []
+        for name, rows in each_analysis(predictions)[:MOST_PANELS]:
             end = "higher" if signs[rows["trait"].iloc[0]] > 0 else "lower"
-            axes.set(xlabel=f"Predicted ({end} is better)", ylabel="Reliability", ylim=(0, 1))
+            label = f"Predicted ({end} is better)"
+            each.append((name, label, rows["predicted"], rows["reliability"]))
+        return shares_against(each, "Reliability")
 
-    found = [best(predictions, "candidates", signs)]
+    found = [top := best(predictions, "candidates", signs)]
     if "reliability" in predictions:
-        found[0] = replace(found[0], figure=draw)
+        found = [sketched(top.title, top.text, sketch, top.table, top.rows)]
     if "breeding_value" in predictions:
         found.append(best(predictions, "parents, by breeding value", signs, "breeding_value"))
     return found
