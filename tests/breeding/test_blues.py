@@ -162,3 +162,17 @@ def test_unreplicated_plots_have_no_standard_error():
 def test_blues_starts_without_the_compiler():
     code = "import sys, picnc_r.workflows.breeding.blues; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_fits_come_back_from_processes(monkeypatch):
+    """The trials are large enough for sparse factorisations."""
+    rng, plot = np.random.default_rng(0), np.arange(1600)
+    ids = np.concatenate([rng.permutation(400) for _ in range(4)])
+    table = pd.DataFrame({"env": plot // 800, "rep": plot // 400, "block": plot // 10, "id": ids})
+    table["y"] = ids % 3 + table["block"] % 3 + rng.normal(size=len(plot))
+    settings = {"design": "rep", "blocks": "block"}
+    expected = blues(table, threads=1, **settings)
+    monkeypatch.setattr("picnc_r.runtime.tasks._PYTHON_SECONDS", 0)
+    found = blues(table, threads=2, **settings)
+    for name in ("blues", "variances"):
+        pd.testing.assert_frame_equal(getattr(found, name), getattr(expected, name))
