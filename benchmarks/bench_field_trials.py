@@ -222,14 +222,20 @@ def environments(folder):
         report(step, found[0], "ours on 1,000", found[1], "the ratios should be at most 6")
 
 
+def pedigree_trial(rng, size):
+    """Generations of 1,000, and records of the later half."""
+    parents = rng.integers(100, size=(size, 2)) + (np.arange(size) // 1000 - 1)[:, None] * 1000
+    table = pd.DataFrame(parents.clip(-1) + 1, np.arange(size) + 1, ["mother", "father"])
+    records = sparse_trial(size // 2, 6, size // 8)[1]
+    records["id"] += size // 2 + 1
+    return table.rename_axis("id"), records
+
+
 def pedigree(folder):
     rng = np.random.default_rng(1)
     for size in (2000, 20_000):
-        parents = rng.integers(100, size=(size, 2)) + (np.arange(size) // 1000 - 1)[:, None] * 1000
-        table = pd.DataFrame(parents.clip(-1) + 1, np.arange(size) + 1, ["mother", "father"])
-        table.rename_axis("id").to_csv(folder / "pedigree.csv")
-        records = sparse_trial(size // 2, 6, size // 8)[1]
-        records["id"] += size // 2 + 1
+        table, records = pedigree_trial(rng, size)
+        table.to_csv(folder / "pedigree.csv")
         ours = whole_met(folder, records, "--id", "id", "--pedigree", folder / "pedigree.csv")
         report(f"picnc met, a pedigree of {size:,}, {len(records):,} records", ours)
 
