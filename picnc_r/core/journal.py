@@ -42,6 +42,7 @@ class Journal:
     r: Observer = field(default_factory=lambda: Observer(log.warn))
     command_line: str = ""
     has_processes: bool = False  # running, so that even short work repays them
+    imports_wanted: list[str] = field(default_factory=list)  # later, and best done while they work
     in_worker: bool = False  # its warnings go back with its result, and are said there
 
     @property

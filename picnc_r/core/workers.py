@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -72,13 +73,22 @@ class Workers:
         count = min(self.cores, _MOST_AHEAD)
         return _in_order(function, items, count, count) if count > 1 else map(function, items)
 
+    def meanwhile(self, function: Callable[[], Value]) -> Callable[[], Value]:
+        """Start a compiled loop on a spare core, if any. Call what is returned for its value."""
+        if self.cores == 1:
+            return cache(function)
+        thread = ThreadPoolExecutor(1)
+        future = thread.submit(copy_context().run, function)
+        thread.shutdown(wait=False)
+        return future.result
+
     @property
     def is_cluster(self) -> bool:
         """Whether `run_tasks` reaches other machines."""
         return False
 
-    def start_processes(self, module: str) -> None:
-        """Long tasks in Python will follow, from that module: get ready for them meanwhile."""
+    def start_processes(self, warm_up: Callable[[], object]) -> None:
+        """Long tasks in Python will follow: start their processes now, and `warm_up` each."""
 
     def run_tasks(
         self,

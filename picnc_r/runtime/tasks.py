@@ -1,5 +1,7 @@
 """Independent tasks: local workers, a Dask cluster, then running them with checkpoints."""
 
+import atexit
+import gc
 import math
 import os
 import pickle
@@ -89,6 +91,7 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    atexit.register(gc.freeze)  # or the parent waits while every library is searched for cycles
 
 
 @dataclass(frozen=True)
@@ -128,8 +131,14 @@ def _task_in(path: Path) -> Task:
         return pickle.load(file)
 
 
-def _load(module: str) -> None:
-    import_module(module)
+def _warm(warm_up: bytes) -> None:
+    """The libraries load as the function is unpickled. None of their objects is garbage."""
+    gc.disable()
+    try:
+        pickle.loads(warm_up)()
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def relay_warnings(outcome: tuple[Any, list[str]]) -> Any:
@@ -228,11 +237,17 @@ def _on_cluster_worker(task: "Task", item: bytes) -> tuple[Any, list[str]]:
 
 _LONG_SECONDS = 20  # enough to repay the start of R in processes, and to be worth resuming
 _PYTHON_SECONDS = 3  # enough to repay the start of processes without R
+_TRIAL_SECONDS = 1  # of work, from which the rest can be foretold
 
 
 def command_workers() -> Workers:
     """The running command's workers, for it to pass down."""
     return _CommandWorkers(journal.active().common.threads)
+
+
+def import_while_waiting(*modules: str) -> None:
+    """Have slow imports done when this thread next waits for processes, rather than at the end."""
+    journal.active().imports_wanted += modules
 
 
 class _CommandWorkers(Workers):
@@ -242,11 +257,11 @@ class _CommandWorkers(Workers):
     def is_cluster(self) -> bool:
         return bool(journal.active().common.scheduler)
 
-    def start_processes(self, module: str) -> None:
+    def start_processes(self, warm_up: Callable[[], object]) -> None:
         if self.cores > 1 and not self.is_cluster:
             with local_workers(self.cores, processes=True) as pool:
                 for _ in range(self.cores):
-                    pool.submit(_load, module)
+                    pool.submit(_warm, pickle.dumps(warm_up))
 
     @contextmanager
     def progress(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -306,10 +321,21 @@ class _CommandWorkers(Workers):
         elif in_turn or min(self.cores, len(items)) <= 1:
             yield from enumerate(map(function, items))
         else:
+            task, tried = Task.of(function), 0
+            if runs_in == "python" and not is_long:
+                # A sparse fit's cost, for one, is unknown until it is factorised. So time a few.
+                start, spent = time.monotonic(), 0.0
+                while tried < len(items) and spent < _TRIAL_SECONDS:
+                    yield tried, relay_warnings(task(items[tried]))
+                    tried, spent = tried + 1, time.monotonic() - start
+                left = len(items) - tried
+                is_long = left > 1 and spent / tried * left > _PYTHON_SECONDS
             processes, scratch = is_long and runs_in in ("python", "r"), Workspace()
             with local_workers(self.cores, processes) as executor:
-                task = _by_file(Task.of(function), scratch) if processes else Task.of(function)
-                futures = {executor.submit(task, item): i for i, item in enumerate(items)}
+                sent = _by_file(task, scratch) if processes else task
+                futures = {executor.submit(sent, items[i]): i for i in range(tried, len(items))}
+                while processes and (wanted := journal.active().imports_wanted):
+                    import_module(wanted.pop())
                 for future in as_completed(futures):
                     yield futures[future], relay_warnings(future.result())
 

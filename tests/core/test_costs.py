@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_auto_passes_r_over_only_if_it_is_long_and_much_slower():
     [
         ("compiled", 100, "thread"),
         ("own threads", 100, "here"),
-        ("python", 1, "thread"),
+        ("python", 1, "here"),
         ("python", 100, "process"),
         ("r", 1, "here"),
         ("r", 100, "process"),
@@ -50,3 +51,28 @@ def test_only_long_work_in_python_or_r_gets_processes(runs_in, seconds, expected
         return "here" if threading.get_ident() == thread else "thread"
 
     assert command_workers().run_tasks(place, [1, 2], "Work", runs_in, seconds) == [expected] * 2
+
+
+@pytest.mark.parametrize(("worth_it", "moves"), [(0.05, True), (100, False)])
+def test_python_work_that_proves_long_moves_to_processes(
+    worth_it, moves, in_a_command, monkeypatch
+):
+    in_a_command.common = Common(threads=2, quiet=True)
+    monkeypatch.setattr("picnc_r.runtime.tasks._TRIAL_SECONDS", 0.01)
+    monkeypatch.setattr("picnc_r.runtime.tasks._PYTHON_SECONDS", worth_it)
+
+    def slow(item):
+        time.sleep(0.02)
+        return item, os.getpid()
+
+    done = command_workers().run_tasks(slow, range(6), "Work", "python", seconds=0)
+    assert [item for item, _ in done] == list(range(6))
+    assert [process != os.getpid() for _, process in done] == [False] + [moves] * 5
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_work_done_meanwhile_is_done_once_and_only_on_a_spare_core(threads, in_a_command):
+    in_a_command.common, places = Common(threads=threads, quiet=True), []
+    value = command_workers().meanwhile(lambda: places.append(threading.get_ident()) or "done")
+    assert value() == value() == "done"
+    assert [place == threading.get_ident() for place in places] == [threads == 1]

@@ -20,6 +20,7 @@ from picnc_r.methods.effects.profiles import Homologs
 from picnc_r.methods.effects.protein import Protein
 from picnc_r.methods.effects.structures import Structures
 from picnc_r.methods.effects.weights import LARGE_MODEL, Weights, shipped_weights
+from picnc_r.methods.homology.alignment import Alignment
 from picnc_r.methods.homology.relatives import CLEAR_SUPPORT, Relatives
 from picnc_r.methods.proteins.amino_acids import GAP, RESIDUE_NUMBER, letters
 from picnc_r.methods.proteins.embedder import Embedder, ProteinChanges
@@ -64,6 +65,11 @@ class Scorer:
         is_large = self.embedder and self.embedder.evidence.get(LARGE_MODEL) == 1
         if is_large and self.relatives and not self.relatives.thorough:
             object.__setattr__(self, "relatives", replace(self.relatives, thorough=True))
+
+    @staticmethod
+    def warm_up() -> None:
+        """Start Numba, which takes a fresh process a quarter of a second."""
+        Alignment.of("M", np.zeros((0, 1), np.uint8), np.zeros(0, np.int64))
 
     def substitutions(
         self,

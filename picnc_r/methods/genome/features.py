@@ -21,7 +21,7 @@ from picnc_r.methods.genome.reference import Reference, genomic_features
 from picnc_r.methods.genome.variants import CodingVariants
 from picnc_r.methods.proteins.embedder import Embedder, FeatureBlock, ProteinChanges
 
-_RESIDUES_A_SHARD = 25_000
+_RESIDUES_A_SHARD, _RESIDUES_WITHOUT_A_MODEL = 25_000, 250_000
 
 
 @dataclass(frozen=True)
@@ -104,14 +104,15 @@ def compute_features(
     content.append(mutations.residues[1].tobytes())
     folder = scratch / f"{name}-{hashlib.sha256(b''.join(content)).hexdigest()[:10]}"
     folder.mkdir(exist_ok=True)
-    bounds = _shard_bounds(mutations)
+    size = _RESIDUES_A_SHARD if embedder.seconds(1, 1) else _RESIDUES_WITHOUT_A_MODEL
+    bounds = _shard_bounds(mutations, size)
     shards = [mutations[start:stop] for start, stop in itertools.pairwise(bounds)]
     if not shards:
         groups = feature_groups(embedder)
         blocks = [StoredBlock(name, group, (name,), False) for name, group in groups.items()]
         return FeatureStore(folder, bounds, blocks, list(groups))
-    for number, shard in enumerate(shards):
-        genomic = _save(reference.features(shard), folder, number, "genomic")
+    for number, features in enumerate(workers.streamed(reference.features, shards)):
+        genomic = _save(features, folder, number, "genomic")
     tasks = [(number, shard.protein_changes()) for number, shard in enumerate(shards)]
     embed = partial(_embed, embedder, folder, Workers(workers.cores))
     runs_in: RunsIn = "gpu" if embedder.device == "cuda" else "compiled"
@@ -130,10 +131,10 @@ def feature_groups(embedder: Embedder) -> dict[str, str]:
     return {name: block.group for block in blocks for name in block.names}
 
 
-def _shard_bounds(mutations: Mutations) -> np.ndarray:
-    """Whole proteins, as many as make a shard."""
+def _shard_bounds(mutations: Mutations, size: int) -> np.ndarray:
+    """Whole proteins, of about so many residues in all."""
     genes, first_row = np.unique(mutations.gene, return_index=True)
-    shard = np.cumsum(mutations.coding.column("protein_length")[genes]) // _RESIDUES_A_SHARD
+    shard = np.cumsum(mutations.coding.column("protein_length")[genes]) // size
     return np.append(first_row[np.diff(shard, prepend=-1) > 0], len(mutations))
 
 

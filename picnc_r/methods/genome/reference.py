@@ -1,8 +1,8 @@
 """A genome with its gene models and other annotations, ready to describe any coding change."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from picnc_r.core import log
 from picnc_r.core.cache import Workspace
 from picnc_r.core.options import File, Source
+from picnc_r.core.workers import ALL_CORES
 from picnc_r.io.site_scores import sift_layout
 from picnc_r.io.vcf import Vcf
 from picnc_r.methods.genome.annotations import (
@@ -41,6 +42,7 @@ class Reference:
     coding: Coding
     sift: Sift | None
     transposons: Transposons | None
+    kmer_counts: Callable[[], np.ndarray]
     keep_filtered: bool = False
 
     def variants(
@@ -50,10 +52,6 @@ class Reference:
             vcf, self.coding, keep_filtered=self.keep_filtered, snvs_alone=snvs_alone, choice=choice
         )
 
-    @cached_property
-    def _kmer_counts(self) -> np.ndarray:
-        return count_kmers(self.coding.genome)
-
     @property
     def absent_groups(self) -> list[str]:
         return [group for group in OPTIONAL_GROUPS if getattr(self, group) is None]
@@ -61,7 +59,7 @@ class Reference:
     def annotations(self, mutations: Mutations) -> dict[str, np.ndarray]:
         """gc, kmer and, where given, sift (NaN if unknown) and the transposon classes."""
         coordinates = self.coding.coordinates_of(mutations.site)
-        context = gc_and_kmer(self.coding.genome.bases(), self._kmer_counts, coordinates)
+        context = gc_and_kmer(self.coding.genome.bases(), self.kmer_counts(), coordinates)
         columns = {"gc": context[:, 0].astype(np.int64), "kmer": context[:, 1]}
         if self.sift:
             columns["sift"] = self.sift.of(mutations)
@@ -135,4 +133,5 @@ def read_reference(
     if scores is None and vcf and sift_layout(vcf):
         scores = load_sift(vcf, coding)
     elements = load_transposons(Path(transposons), bases) if transposons else None
-    return Reference(coding, scores, elements, keep_filtered)
+    kmer_counts = (vcf.workers if vcf else ALL_CORES).meanwhile(partial(count_kmers, coding.genome))
+    return Reference(coding, scores, elements, kmer_counts, keep_filtered)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import shutil
 import subprocess
-import zlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -12,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from isal import isal_zlib
 
 from picnc_r.core import log
 from picnc_r.core.cache import Workspace, cache_folder
@@ -94,8 +94,8 @@ def _seal(index: Path) -> bytes:
     seal = 0
     for file in sorted(set(index.iterdir()) - {index / "seal"}):
         with file.open("rb") as content:
-            while block := content.read(1 << 24):
-                seal = zlib.crc32(block, seal)
+            while block := content.read(1 << 20):
+                seal = isal_zlib.crc32(block, seal)
     return seal.to_bytes(4)
 
 

@@ -80,11 +80,12 @@ def gene_scores(ranked: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
     ranked : scored variants, highest `harm` first.
     counted : what `derived_harm` gives for them.
     """
+    counted = counted.loc[ranked.index]
     rows = ranked.assign(
         harmful=counted["alt"],
         lof=counted["alt"] & counted["lof"],
         harmful_in_reference=counted["ref"],
-    ).loc[ranked.index]
+    )
     genes = rows.groupby("gene", sort=False)
     best = rows.drop_duplicates("gene").set_index("gene").assign(hgvs_c=with_companions)
     best = best[["gene_name", "transcript", "chrom", "pos", "consequence", "hgvs_c", "hgvs_p"]]

@@ -183,7 +183,7 @@ def score(
     _warn_of_weak_evidence(model, bool(relatives), bool(conservation))
     calls = open_vcf(vcf) if vcf else None
     if calls and calls.is_large and not (candidates.region or network.evidence or further.best):
-        command_workers().start_processes(Scorer.__module__)
+        command_workers().start_processes(Scorer.warm_up)
     samples, is_paper = populations.samples(calls), follows_the_paper(model)
     reference = load_reference(inputs, calls, command_workspace(), is_paper=is_paper)
     coding = reference.coding

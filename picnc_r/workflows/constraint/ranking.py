@@ -20,6 +20,7 @@ from picnc_r.methods.ranking.load import outgroup_alleles
 from picnc_r.methods.ranking.ranks import best_rows, rank_alleles
 from picnc_r.runtime.command import command_line
 from picnc_r.runtime.results import Result
+from picnc_r.runtime.tasks import import_while_waiting
 from picnc_r.workflows.constraint.candidates import candidate_sections
 from picnc_r.workflows.constraint.evidence import conservation_columns, forest_evidence
 from picnc_r.workflows.constraint.figures import annotation_sections, pool_section, score_sections
@@ -83,6 +84,7 @@ def rank(
     sources: Sources, annotation: Annotation, choice: Choice, samples: Samples, shortlist: float
 ) -> Result:
     variants, is_paper = annotation.variants, follows_the_paper(sources.model)
+    import_while_waiting("matplotlib.backends.backend_svg", "matplotlib.figure", "jinja2", "pysam")
     columns, evidence = sources.columns(annotation, samples.outgroup)
     table = annotation.table.join(columns)
     if variants:

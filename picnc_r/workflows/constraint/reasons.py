@@ -8,6 +8,7 @@ from picnc_r.io.files import constant_text, joined_text
 from picnc_r.methods.genome.features import Annotation
 from picnc_r.methods.genome.reading_frame import IN_FRAME, SPLICE_SITES
 from picnc_r.methods.proteins.amino_acids import BLOSUM62, GAP, RESIDUE_NUMBER
+from picnc_r.runtime.tasks import command_workers
 
 _NUMBERS = ["gene_harm", "share_lost", "homologs", "same_as_ref", "same_as_alt", "ref_harm", "sift"]
 _NUMBERS += ["constraint", "esm_llr", "conserved", "restart", "splice_risk", "repeat_copies"]
@@ -71,7 +72,7 @@ def evidence_in_words(table: pd.DataFrame, annotation: Annotation, is_paper: boo
         (is_ref, "the reference's allele scores {}", value["ref_harm"].round(3)),
         *((words["phase"] == phase, text, words["linked_to"]) for phase, text in _PHASES.items()),
     ]
-    parts = (_clause(*clause) for clause in clauses if clause[0].any())
+    parts = command_workers().on_threads(lambda c: _clause(*c), [c for c in clauses if c[0].any()])
     # Each clause brings its own separator, since Arrow drops the rows in which all are missing.
     text = joined_text(pa.array([""] * len(table), pa.large_string()), *parts)
     return pc.utf8_rtrim(text, "; ").to_pandas().replace("", None)
