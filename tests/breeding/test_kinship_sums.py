@@ -61,7 +61,7 @@ def nearest_neighbours(calls, chrom, reach):
         distances = np.nan_to_num(np.abs(window[:, donors] - window[:, [i]]), nan=1).sum(axis=0)
         is_call = calls[marker, donors] == np.arange(3)[:, None]
         votes = (is_call & (distances == distances.min())).sum(axis=1)
-        filled[marker, i] = np.argmax(votes * 100 + is_call.sum(axis=1))
+        filled[marker, i] = np.argmax(votes * calls.shape[1] + is_call.sum(axis=1))
     return filled
 
 
@@ -76,6 +76,17 @@ def test_neighbours_vote_as_plainly_stated(seed, reach, size, two):
     found = imputer.of_panel().dosages(np.arange(90))
     voted = nearest_neighbours(np.rint(calls), chrom, reach)
     np.testing.assert_array_equal(found, np.where(np.isnan(calls), voted, calls))
+
+
+def test_hundreds_who_lack_one_call_vote_as_plainly_stated():
+    rng = np.random.default_rng(0)
+    calls = rng.choice([0, 1, 2, np.nan], (8, 1301), p=[0.2, 0.1, 0.2, 0.5]).astype(np.float32)
+    chrom, panel = np.full(8, "1"), Panel.of(calls.T)
+    panel = replace(panel, markers=panel.markers.assign(chrom=chrom, pos=np.arange(8) + 1))
+    imputer = Imputer(panel, "neighbours")
+    imputer.window = "adjacent"
+    found = imputer.of_panel().dosages(np.arange(8))
+    np.testing.assert_array_equal(found, nearest_neighbours(calls, chrom, 16))
 
 
 def mapped(seed=0, size=20, markers=600):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -340,3 +342,16 @@ def test_the_command_writes_what_the_function_returns(model, expected, tmp_path)
     written = pd.read_csv(tmp_path / "a/predictions.tsv", sep="\t")
     pd.testing.assert_frame_equal(written, expected, check_dtype=False)
     assert "Higher is taken as better for y" in (tmp_path / "a/report.html").read_text()
+
+
+@pytest.mark.parametrize("count", [1, len(NEW)])
+def test_the_report_shows_each_candidate_without_loading_matplotlib(count, tmp_path):
+    picnc_r.gblup(RECORDS, GENOTYPES[:FITTED], trait="y", out=tmp_path / "fit", **options())
+    NEW[:count].to_csv(tmp_path / "new.csv", index=False)
+    code = """import sys, picnc_r
+result = picnc_r.predict("fit", "new.csv", out="out", quiet=True)
+assert "matplotlib" not in sys.modules
+print(result.sections[0].drawing().count("h0"))
+print(len(result.figures["Best predicted candidates"].axes[0].collections[0].get_offsets()))"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert done.stdout.split() == [b"%d" % count] * 2, done.stderr

@@ -206,7 +206,10 @@ class Imputer:
             gapped = with_gaps(data, wanted)
             calls = PackedCalls(self._donors.data[rows[gapped]], self._donors.individuals)
             windows = self._windows(self.window, rows[gapped], calls)
-            data[gapped] = self._voted(whole, windows, calls, data[gapped], wanted)
+            if len(gapped) == len(rows):  # as among many candidates, where a copy would cost
+                self._voted(whole, windows, calls, data, wanted)
+            else:
+                data[gapped] = self._voted(whole, windows, calls, data[gapped], wanted)
             if takers.is_packed:
                 return data
             voted = PackedCalls(data, takers.individuals).dosages(rows - part.start)

@@ -8,6 +8,7 @@ from picnc_r.methods.genomic.products import count_bits
 _ONE, _LOW_BITS = np.uint64(1), np.uint64(0x5555555555555555)
 _GATHER = np.uint32(0x01041040)  # as a factor, it moves each of four bytes' call into the top byte
 _TAKERS_AT_ONCE = 512  # whose words stay in the cache
+_STRIDE = 32  # of a vectorised loop, which is slow over a remainder
 _HASHES, _SCRAMBLE, _FIELD = 1024, np.uint64(0x9E3779B97F4A7C15), 21
 
 
@@ -123,27 +124,23 @@ def _windows_of_takers(
 def _elected(
     own: np.ndarray, compared: np.ndarray, kinds: np.ndarray, ballots: np.ndarray, falls_back: bool
 ) -> np.ndarray:
-    """Each taker's new call. The inner loops run over the takers, and so in wide vectors."""
-    count = own.shape[1]
-    distances, votes = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    least = np.full(count, 1 << 15)
-    for j, ballot in enumerate(ballots):
+    """Each taker's new call."""
+    gaps, sizes = kinds & ~(kinds >> _ONE) & _LOW_BITS, ballots.sum()
+    distances, codes = np.empty(len(ballots), np.int64), np.ones(own.shape[1], np.uint8)
+    for i in range(len(codes)):
+        least, votes, is_empty = 0, 0, True
         for w in range(len(own)):
-            kind, word, used = kinds[w, j], own[w], compared[w]
-            gaps = kind & ~(kind >> _ONE) & _LOW_BITS
-            for i in range(count):
-                distances[i] += count_bits(((word[i] ^ kind) & ~(gaps << _ONE) | gaps) & used[i])
-        for i in range(count):
-            distance, best, sofar = distances[i], least[i], votes[i]
-            votes[i] = (sofar if distance >= best else 0) + (ballot if distance <= best else 0)
-            least[i], distances[i] = min(distance, best), 0
-    sizes, has_window, codes = ballots.sum(), np.full(count, falls_back), np.empty(count, np.uint8)
-    for used in compared:
-        for i in range(count):
-            has_window[i] |= used[i] != 0
-    for i in range(count):
-        code = _winner(votes[i], sizes)
-        codes[i] = code if has_window[i] else 1
+            word, used = own[w, i], compared[w, i]
+            if used or not w:
+                least, is_empty = 1 << 15, is_empty and not used
+                for j in range(len(ballots)):
+                    differs = (word ^ kinds[w, j]) & ~(gaps[w, j] << _ONE) | gaps[w, j]
+                    distances[j] = (distances[j] if w else 0) + count_bits(differs & used)
+                    least = min(least, distances[j])
+        for j in range(len(ballots)):
+            votes += ballots[j] if distances[j] == least else 0
+        if falls_back or not is_empty:
+            codes[i] = _winner(votes, sizes)
     return codes
 
 
@@ -182,7 +179,8 @@ def _kinds_of_donor(
             target, source, shift = bits[k // 32, place], donors[row], np.uint64(k % 32 * 2)
             for i in range(len(source)):
                 target[i] |= (np.uint64(source[i]) >> np.uint64(2 * place) & np.uint64(3)) << shift
-    kinds, ballots, found = np.empty((words, count), np.uint64), np.zeros(count, np.int64), 0
+    kinds, found = np.empty((words, count + _STRIDE), np.uint64), 0
+    ballots = np.zeros(count + _STRIDE, np.int64)
     last = np.full(_HASHES, -1, np.int32)  # a clash only lists a window twice
     for i in range(count):
         code = calls[i >> 2] >> 2 * (i & 3) & 3
@@ -197,7 +195,11 @@ def _kinds_of_donor(
             last[at] = found
             found += 1
         ballots[last[at]] += 1 << _FIELD * min(3 - code, 2)
-    return kinds[:, :found].copy(), ballots[:found]
+    # Copies of the first, which have no ballots, make up whole vectors.
+    padded = -(-found // _STRIDE) * _STRIDE
+    for w in range(words):
+        kinds[w, found:padded] = kinds[w, 0]
+    return kinds[:, :padded].copy(), ballots[:padded]
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
