@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache
+from threading import Thread
 from typing import Literal, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -77,9 +78,16 @@ class Workers:
         """Start a compiled loop on a spare core, if any. Call what is returned for its value."""
         if self.cores == 1:
             return cache(function)
-        thread = ThreadPoolExecutor(1)
-        future = thread.submit(copy_context().run, function)
-        thread.shutdown(wait=False)
+        future: Future[Value] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+        # An executor's thread would hold up the exit of a run that has failed.
+        Thread(target=copy_context().run, args=[work], daemon=True).start()
         return future.result
 
     @property

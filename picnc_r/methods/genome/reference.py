@@ -11,7 +11,7 @@ import pandas as pd
 from picnc_r.core import log
 from picnc_r.core.cache import Workspace
 from picnc_r.core.options import File, Source
-from picnc_r.core.workers import ALL_CORES
+from picnc_r.core.workers import Workers
 from picnc_r.io.site_scores import sift_layout
 from picnc_r.io.vcf import Vcf
 from picnc_r.methods.genome.annotations import (
@@ -133,5 +133,6 @@ def read_reference(
     if scores is None and vcf and sift_layout(vcf):
         scores = load_sift(vcf, coding)
     elements = load_transposons(Path(transposons), bases) if transposons else None
-    kmer_counts = (vcf.workers if vcf else ALL_CORES).meanwhile(partial(count_kmers, coding.genome))
+    workers = vcf.workers if vcf else Workers(1)  # they count while the VCF is read
+    kmer_counts = workers.meanwhile(partial(count_kmers, coding.genome))
     return Reference(coding, scores, elements, kmer_counts, keep_filtered)

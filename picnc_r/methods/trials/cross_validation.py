@@ -204,8 +204,8 @@ class CrossValidation:
         def simulated(scheme: str) -> Values:
             (fit, trials), first = self._simulated, int(np.argmax(about["scheme"] == scheme))
             folds = [fold for fold in self.folds if fold.scheme == scheme]
-            task = partial(_in_each_trial, fit, trials)
-            predicted = np.vstack(self._workers.run_tasks(task, folds, "Errors", seconds=0))
+            task, runs_in = partial(_in_each_trial, fit, trials), fits_run_in(FastReml(), fit.model)
+            predicted = np.vstack(self._workers.run_tasks(task, folds, "Errors", runs_in, 0))
             return lambda at: (trials[records[judged[at]]], predicted[judged[at] - first])
 
         hidden = hidden.take(judged).reset_index(drop=True)
