@@ -155,10 +155,12 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
     z <- as.matrix(each_z[[k]])
     sum(of_levels(k, a, b) * (crossprod(py %*% z) - crossprod(z, project(z, inverse)))) / 2
   }, entries$k, entries$row, entries$col))
-  squares <- mean_squares(py, slopes, project, c(score_by(inverse), 0), c(is_zero[entries$k], FALSE), any(is_curved))
-  # The full likelihood takes the fixed effects as known.
-  is_fixed <- seq_len(ncol(inverse)) <= ncol(x)
-  score <- score_by(inverse - (!reml) * inverse[, is_fixed] %*% solve(inverse[is_fixed, is_fixed], inverse[is_fixed, , drop = FALSE]))
+  score <- score_by(inverse)
+  squares <- mean_squares(py, slopes, project, c(score, 0), c(is_zero[entries$k], FALSE), any(is_curved))
+  if (!reml) { # the full likelihood takes the fixed effects as known
+    is_fixed <- seq_len(ncol(inverse)) <= ncol(x)
+    score <- score_by(inverse - inverse[, is_fixed] %*% solve(inverse[is_fixed, is_fixed], inverse[is_fixed, , drop = FALSE]))
+  }
   of_factors <- function(theta) unlist(lapply(seq_along(own), function(k) with(list(g = g_of(k)(theta[which(owner == k)])), g[lower.tri(g, diag = TRUE)])))
   bend <- boundary_bend(of_factors, score, c(unlist(own), sigma^2), c(unlist(units), sigma^2))
   spread <- inverse_among(crossprod(sloped, projected) / 2 + bend, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
