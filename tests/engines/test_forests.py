@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -150,3 +152,25 @@ def test_the_first_split_is_the_best_by_plain_numpy(seed, outputs, min_leaf):
     assert fall(left) == pytest.approx(best) == falls.sum()
     assert list(trees.feature[1:]) == [LEAF, LEAF]
     np.testing.assert_allclose(trees.value[1], y[left].mean(0))
+
+
+def test_ctrl_c_cannot_hang_ranger_and_r_still_works():
+    """With a tree for each thread, one thread always ends before ranger looks for an interrupt."""
+    code = """
+import os, signal, threading
+import numpy as np
+from picnc_r.core.workers import Workers
+from picnc_r.methods.forest.random_forest import *
+from r_bridge import session
+x = np.random.default_rng(1).normal(size=(15_000, 21))
+plan = ForestPlan(2, TreeRules(mtry=20, node_size=1), seed=1)
+batch = draw_batch(TrainingData.of_matrix(x[:, 1:], x[:, 0]), plan, range(2))
+session.require_package("ranger")
+threading.Timer(0.4, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    while True:
+        RangerForest(Workers(2)).grow(batch)
+except KeyboardInterrupt:
+    print(session.call("sqrt", x=9.0).value[0])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], timeout=60).strip() == b"3.0"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from picnc_r.methods.forest.splits import draw_rows, find_cuts, to_bins
 from picnc_r.methods.forest.trees import Grower, TreeRules, Trees
 from picnc_r.methods.resampling import generator
 from r_bridge.packages import ranger_forest
+from r_bridge.session import require_package
 
 # --- Random forests on either engine: rows are drawn here, and an engine grows trees on them.
 # Trees grow in batches that hold only the rows they drew, which bounds memory for any data size.
@@ -228,7 +230,8 @@ def trees_of(arrays: dict[str, np.ndarray]) -> Trees:
 def _fit(batch: Batch, workers: Workers, importance: bool) -> dict[str, Any]:
     data, rules = batch.data, batch.rules
     targets, classes = data.targets[batch.rows], pd.RangeIndex(data.classes)
-    return ranger_forest(
+    fit = partial(
+        ranger_forest,
         lambda rows: data.take(batch.rows[rows]),
         (len(batch.rows), data.width),
         pd.Categorical.from_codes(targets, classes) if data.classes else targets,
@@ -240,6 +243,10 @@ def _fit(batch: Batch, workers: Workers, importance: bool) -> dict[str, Any]:
         seed=int(batch.seeds[0]) % (2**31 - 1),
         threads=workers.cores,
     )
+    # ranger waits for ever if R is interrupted after one of its threads has ended. Off the main
+    # thread R hears of no Ctrl-C, but it must start on that thread, or it takes the signal over.
+    require_package("ranger")
+    return workers.meanwhile(fit)()
 
 
 # --- Choose the forest engine.
