@@ -41,6 +41,12 @@ def holds_zero(table, lower="lower", upper="upper"):
     return (table[lower] < 0) & (table[upper] > 0)
 
 
+def blup_coverage(design, fits, truths):
+    each = zip((fit.random_effects for fit in fits), truths, strict=True)
+    held = [np.abs(rows["estimate"] - own.ravel()) < 1.96 * rows["se"] for rows, own in each]
+    coverage("lmm", "BLUPs", design, held)
+
+
 def variance_limits(design, fits, truth):
     """`truth` names the first rows of `variances`."""
     for k, (what, true) in enumerate(truth.items()):
@@ -66,11 +72,13 @@ def main():
     null_p("lmm", "Any difference from a check, by Holm", design, holm)
     variance_limits(design, fits, {"the blocks": 1, "the whole plots": 1, "the residual": 1})
 
-    design, tables = "12 subjects with random slopes", [growth(rng)[0] for _ in range(SETS)]
+    design = "12 subjects with random slopes"
+    tables, effects = zip(*(growth(rng) for _ in range(SETS)), strict=True)
     fits = [lmm("y ~ time + (time | id)", table) for table in tables]
     coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
     truth = {"the intercepts": 1, "the slopes": 0.25, "their covariance": 0, "the residual": 1}
     variance_limits(design, fits, truth)
+    blup_coverage(design, fits, effects)
     for what, formula in (
         ("a covariance", "y ~ time + (time || id)"),
         ("a slope", "y ~ (time | id)"),
@@ -78,13 +86,9 @@ def main():
         p = [fit.anova(lmm(formula, t))["p"].iloc[1] for fit, t in zip(fits, tables, strict=True)]
         null_p("lmm", f"Likelihood ratio of {what}", design, p)
 
-    design, blups, fits = "40 related lines in 3 environments", [], []
-    for data, kinship, values in (relatives(rng) for _ in range(SETS)):
-        fit = lmm("y ~ env + (1 | rel(id, G))", data, {"G": kinship}, residual="env")
-        rows = fit.random_effects
-        blups.append(np.abs(rows["estimate"] - values) < 1.96 * rows["se"])
-        fits.append(fit)
-    coverage("lmm", "BLUPs", design, blups)
+    design, sets = "40 related lines in 3 environments", [relatives(rng) for _ in range(SETS)]
+    fits = [lmm("y ~ env + (1 | rel(id, G))", t, {"G": g}, residual="env") for t, g, _ in sets]
+    blup_coverage(design, fits, [values for *_, values in sets])
     null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
     variance_limits(design, fits, {"the lines": 1, "the least residual": 0.49})
 
@@ -93,6 +97,10 @@ def main():
     fits = [lmm("y ~ time + (time | id)", table) for table, _ in sets]
     coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
     variance_limits(design, fits, dict(zip(truth, [*sds**2, 0, 1], strict=True)))
-    each = zip((fit.random_effects for fit in fits), sets, strict=True)
-    blups = [np.abs(rows["estimate"] - own.ravel()) < 1.96 * rows["se"] for rows, (_, own) in each]
-    coverage("lmm", "BLUPs", design, blups)
+    blup_coverage(design, fits, [own for _, own in sets])
+
+    for groups, size, sd in ((3, 8, 1), (5, 4, 0.6), (12, 3, 0.5), (40, 2, 0.4), (20, 3, 0.2)):
+        id, effects = np.arange(groups).repeat(size), rng.normal(0, sd, (SETS, groups))
+        tables = ({"id": id, "y": own[id] + rng.normal(size=len(id))} for own in effects)
+        design = f"{groups} groups of {size}, whose SD is {sd} of the errors'"
+        blup_coverage(design, [lmm("y ~ 1 + (1 | id)", table) for table in tables], effects)

@@ -137,6 +137,7 @@ RUNS = {
     "lmm at numbers": lmm(
         "y ~ rep * shaded + x + (1 | id)", means="x", contrasts=["shaded", "rep"]
     ),
+    "lmm without a residual": lmm("y ~ rep + (0 + rep | id)"),
     "lmm of a mean": lmm("y ~ 1 + (1 | id)", means=(), contrasts=()),
     "validate": ("validate", {**evidence(), "percentiles": [50, 80]}),
     "classify": ("diallel classify", {"profiles": PROFILES, "samples": SAMPLES, "batch": "batch"}),

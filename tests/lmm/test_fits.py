@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r import PicncError, PicncWarning
 from picnc_r.methods.formula.lmm import lmm
-from picnc_r.methods.formula.variances import blups
+from picnc_r.methods.formula.variances import blups, covariance, raised
 from picnc_r.methods.mixed import inference, solvers
 from picnc_r.methods.mixed.engines import FastReml, RReml
 from picnc_r.methods.mixed.inference import Inference, error_from_parameters
+from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.reml import fit_at
 from tests.checkout import EXAMPLES
 from tests.lmm.test_grammar import simulated
@@ -130,12 +131,17 @@ def test_the_errors_of_blups_follow_their_definition(trial, random):
     inner = np.c_[np.ones(len(x)), data["x"]] if "x" in random else x
     z = np.einsum("rl,re->rle", data["id"].to_numpy()[:, None] == ids, inner).reshape(len(x), -1)
     prior = np.kron(k, g)
-    inverse = np.linalg.inv(z @ prior @ z.T + np.diag(data["se"] ** 2))
-    p = inverse - inverse @ x @ np.linalg.solve(x.T @ inverse @ x, x.T @ inverse)
-    np.testing.assert_allclose(rows["estimate"], prior @ z.T @ p @ data["y"], atol=1e-6)
-    terms = next(iter(fit.specification.components.values()))
+
+    def gain(prior):
+        inverse = np.linalg.inv(z @ prior @ z.T + np.diag(data["se"] ** 2))
+        p = inverse - inverse @ x @ np.linalg.solve(x.T @ inverse @ x, x.T @ inverse)
+        return prior @ z.T @ p
+
+    np.testing.assert_allclose(rows["estimate"], gain(prior) @ data["y"], atol=1e-6)
+    component, terms = next(iter(fit.specification.components.items()))
     (added,) = error_from_parameters(fit.fit, [partial(blups, terms=terms)])
-    errors = np.diag(prior - prior @ z.T @ p @ z @ prior)
+    prior = np.kron(k, covariance(raised(fit.fit, terms, Intervals(fit.fit)), component, terms))
+    errors = np.diag(prior - gain(prior) @ z @ prior)
     np.testing.assert_allclose(rows["se"] ** 2, errors + added.ravel(), atol=1e-6)
     if not fit.fit.at_boundary.any():  # against refits a little to either side of the estimates
         steps = 1e-4 * np.linalg.cholesky(fit.fit.covariance).T

@@ -1,4 +1,4 @@
-"""Random slopes in so few subjects that their correlation with the intercepts reaches 1."""
+"""So few subjects that a variance reaches zero, or the slopes' correlation reaches 1."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import picnc_r
+from picnc_r.methods.formula.lmm import lmm
 from tests.support import need_r
 
 pytestmark = pytest.mark.filterwarnings("ignore::picnc_r.PicncWarning")
@@ -40,3 +41,23 @@ def test_r_finds_the_same_errors_and_limits(seed, options):
     fit = picnc_r.lmm("y ~ time + (time | id)", growth(seed, 6), **options, quiet=True)
     assert fit.variances["at_boundary"][2]
     assert picnc_r.crosscheck(fit, quiet=True).passed
+
+
+def test_blups_cover_the_truth_though_their_variance_is_often_zero():
+    rng, subject, covered, zeros = np.random.default_rng(3), np.arange(10).repeat(3), [], 0
+    for effects in rng.normal(0, 0.5, (150, 10)):
+        data = pd.DataFrame({"id": subject, "y": effects[subject] + rng.normal(size=30)})
+        fit = lmm("y ~ 1 + (1 | id)", data)
+        rows, zeros = fit.random_effects, zeros + fit.variances["at_boundary"][0]
+        covered.append(np.abs(rows["estimate"] - effects) < 1.96 * rows["se"])
+    assert zeros > 15 and 0.91 < np.mean(covered) < 0.98
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_the_error_of_a_blup_does_not_depend_on_the_covariates_origin_or_unit(seed):
+    data = growth(seed, 6)
+    errors = [
+        lmm("y ~ time + (time | id)", table).random_effects.query("effect == 'time'")["se"]
+        for table in (data, data.assign(time=2000 - 10 * data["time"]))
+    ]
+    np.testing.assert_allclose(errors[0], 10 * errors[1], rtol=2e-3)

@@ -21,6 +21,7 @@ from picnc_r.methods.mixed.engines import reml_engine, suits_lme4
 from picnc_r.methods.mixed.equations import least_squares_residuals
 from picnc_r.methods.mixed.fit import Fit, independent_errors
 from picnc_r.methods.mixed.inference import FTest, Inference, t_table
+from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.model import Model
 from picnc_r.methods.mixed.reml import NoConvergenceError, best_start, maximum_likelihood
 from picnc_r.methods.mixed.reml import reml as maximised
@@ -262,11 +263,15 @@ class LmmFit:
     # --- The random effects.
 
     @cached_property
+    def _intervals(self) -> Intervals:
+        return Intervals(self.fit)
+
+    @cached_property
     def variances(self) -> pd.DataFrame:
         """The columns are `component effect other variance correlation se at_boundary lower upper`.
         A row with an `other` effect is a covariance. The limits are at 95%, and `se` is from the
         average information."""
-        return variances.variance_table(self.fit, self.specification)
+        return variances.variance_table(self.fit, self.specification, self._intervals)
 
     @property
     def covariances(self) -> dict[str, pd.DataFrame]:
@@ -282,7 +287,7 @@ class LmmFit:
     @cached_property
     def random_effects(self) -> pd.DataFrame:
         """The BLUPs, with the columns `component level effect estimate se`."""
-        return variances.blup_table(self.fit, self.specification)
+        return variances.blup_table(self.fit, self.specification, self._intervals)
 
     # --- Fitted and predicted values.
 

@@ -1,6 +1,7 @@
 """The random side of a fit as tables: variances and covariances, and the BLUPs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from picnc_r.methods.formula.random import Component
 from picnc_r.methods.formula.specification import Specification
 from picnc_r.methods.formula.variables import INTERCEPT
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.forms import Independent
+from picnc_r.methods.mixed.forms import Independent, Unstructured
 from picnc_r.methods.mixed.inference import error_from_parameters
 from picnc_r.methods.mixed.intervals import LIMITS, Intervals
 from picnc_r.methods.mixed.model import Term
@@ -27,11 +28,10 @@ def covariance(fit: Fit, component: Component, terms: Sequence[Term]) -> np.ndar
     return np.sum([term.covariance(own[term], component.inner.size) for term in terms], axis=0)
 
 
-def variance_table(fit: Fit, specification: Specification) -> pd.DataFrame:
+def variance_table(fit: Fit, specification: Specification, intervals: Intervals) -> pd.DataFrame:
     """A row for each variance, covariance and spatial correlation. `se` and the 95% limits are
     those of `variance` or, in a row that has none, of `correlation`. A parameter at its bound has
     no `se`."""
-    intervals = Intervals(fit)
     limits = np.full((len(fit.theta), 2), np.nan)
     kinds = np.array([each.kind for each in fit.model.parameters], str)
     limits[kinds != "loading"] = intervals.of_parameters().T
@@ -91,17 +91,46 @@ def blups(fit: Fit, terms: Sequence[Term]) -> np.ndarray:
     return values[:, :1] if terms[0].form.is_one_effect else values
 
 
-def blup_table(fit: Fit, specification: Specification) -> pd.DataFrame:
+def blup_table(fit: Fit, specification: Specification, intervals: Intervals) -> pd.DataFrame:
     """`se` allows for the errors of the fixed effects, and for those of the variances."""
     random = {c: terms for c, terms in specification.components.items() if not c.is_residual}
     if not random:
         return pd.DataFrame(columns=["component", "level", "effect", "estimate", "se"])
     added = error_from_parameters(fit, [partial(blups, terms=terms) for terms in random.values()])
+    solved = raised(fit, [term for terms in random.values() for term in terms], intervals).solved
     tables = [
-        _blup_rows(component, blups(fit, terms), fit.solved.effect_errors(terms) + more)
+        _blup_rows(component, blups(fit, terms), solved.effect_errors(terms) + more)
         for (component, terms), more in zip(random.items(), added, strict=True)
     ]
     return pd.concat(tables, ignore_index=True)
+
+
+def raised(fit: Fit, terms: Sequence[Term], intervals: Intervals) -> Fit:
+    """With these terms' variances off zero, where their BLUPs would pass for exact. A free G has
+    a variance along each principal axis, and those axes do not depend on how effects are coded."""
+    model, theta = fit.model, fit.theta.copy()
+    is_variance = np.array([each.kind == "variance" for each in model.parameters])
+    for term in terms:
+        span = model.spans[model.terms.index(term)]
+        own, errors, is_own = theta[span], intervals.axes[span], is_variance[span]
+        if isinstance(form := term.form, Unstructured):
+            root = np.asarray(np.linalg.qr(model.inner(term).dense() * fit.py[:, None], mode="r"))
+            entries, size = term.of_form(own), len(root)
+            slopes = form.slopes(term.of_form(fit.tangent[span]), size)
+            errors = root @ np.tensordot(errors[: len(entries)].T, slopes, 1) @ root.T
+            g = root @ form.covariance(entries, size) @ root.T
+            values, axes = np.linalg.eigh(g + np.tensordot(intervals.freed, errors, 1))
+            sizes = np.sqrt(_off_zero(values, np.einsum("aj,kab,bj->jk", axes, errors, axes)))
+            entries[:] = form.of_loadings(np.linalg.solve(root, axes * sizes))
+        else:
+            own[is_own] = _off_zero(own + errors @ intervals.freed, errors)[is_own]
+    return replace(fit, theta=theta)
+
+
+def _off_zero(free: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The peak of a variance's likelihood times its root (Chung and others 2013), if that
+    likelihood is normal about the `free` estimate. `errors` has its independent parts."""
+    return (free + np.sqrt(free**2 + 2 * (errors**2).sum(axis=1))) / 2
 
 
 def _blup_rows(component: Component, values: np.ndarray, errors: np.ndarray) -> pd.DataFrame:

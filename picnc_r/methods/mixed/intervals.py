@@ -50,27 +50,27 @@ class Intervals:
         sizes = np.sqrt(np.where(information.diagonal() > 1e-280, information.diagonal(), np.inf))
         values, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
         is_known = values > 1e-11 * values.max(initial=0)
-        # Parameters by their independent errors.
-        self._axes = axes[:, is_known] / np.sqrt(values[is_known]) / sizes[:, None]
-        self._freed = slopes.score @ self._axes
+        # Parameters by their independent errors, and the step along those to the free estimate.
+        self.axes = axes[:, is_known] / np.sqrt(values[is_known]) / sizes[:, None]
+        self.freed = slopes.score @ self.axes
 
     @cached_property
     def _all_bends(self) -> np.ndarray:
-        return self._information.bends(self._axes)
+        return self._information.bends(self.axes)
 
     def _strata(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each sum's error along some independent axes, and the matrix whose eigenvectors are its
         mean squares; then the step to the free estimate. Among many parameters, the axes are only
         those that these sums span."""
-        errors = sums[:, 1:] @ self._axes
-        if len(self._axes) <= _FEW_PARAMETERS:
-            return errors, np.tensordot(errors, self._all_bends, 1), self._freed
+        errors = sums[:, 1:] @ self.axes
+        if len(self.axes) <= _FEW_PARAMETERS:
+            return errors, np.tensordot(errors, self._all_bends, 1), self.freed
         span = np.linalg.qr(errors.T)[0]
-        bends = self._information.bends(self._axes @ span)
-        return errors @ span, np.tensordot(errors @ span, bends, 1), self._freed @ span
+        bends = self._information.bends(self.axes @ span)
+        return errors @ span, np.tensordot(errors @ span, bends, 1), self.freed @ span
 
     def of_covariances(self, sums: np.ndarray) -> np.ndarray:
-        if not sums.size or not self._axes.size:
+        if not sums.size or not self.axes.size:
             return np.full((2, len(sums)), np.nan)
         errors, bends, freed = map(np.stack, zip(*map(self._strata, sums[:, None]), strict=True))
         return sums[:, 0] + _SIDES * (_SIDES * _reach(errors[:, 0], bends[:, 0], freed)).clip(0)
@@ -81,7 +81,7 @@ class Intervals:
 
     def of_ratios(self, tops: np.ndarray, bottoms: np.ndarray, lowest: np.ndarray) -> np.ndarray:
         """Of shares or correlations, each between its `lowest` and 1."""
-        if not tops.size or not self._axes.size:
+        if not tops.size or not self.axes.size:
             return np.full((2, len(tops)), np.nan)
         strata = zip(*map(self._strata, np.stack([tops, bottoms], axis=1)), strict=True)
         (errors, bends, freed), top, bottom = map(np.stack, strata), tops[:, 0], bottoms[:, 0]

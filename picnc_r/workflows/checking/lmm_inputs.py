@@ -34,6 +34,8 @@ def of_lmm(run: Run) -> dict[str, Claim]:
         coding = coded.iloc[data.rows].rename(columns=str)
     residual = Parsed(*written, list(data.columns)).formula.residual
     scale = 1 / data[given["weights"]] if given["weights"] else np.ones(len(data))
+    if is_absorbed := found.has_trace and not any(c.is_residual for c in found.components):
+        scale = found.model.residual_scale
     asked = {name: _grid(found, given[name]) for name in ("means", "contrasts") if given[name]}
     new = None if given["new"] is None else whole_table(given["new"], data.frame, reading)
     return run.testimony(
@@ -46,7 +48,7 @@ def of_lmm(run: Run) -> dict[str, Claim]:
         components={key: _described(component) for key, component in components.items()},
         residual={
             "group": _groups(data, residual.column) if residual.kind == "by" else None,
-            "known": residual.kind == "known",
+            "known": residual.kind == "known" or is_absorbed,
             "scale": data[residual.column] ** 2.0 if residual.kind == "known" else scale,
         },
         reml=given["reml"],

@@ -92,6 +92,24 @@ from_parameters <- function(moved, spread) {
   2 * rowSums(slopes %*% spread * slopes)
 }
 
+# BLUPs have their errors at variances that are kept off zero (Chung and others 2013). Each column
+# of `sums` is a variance, with its gradient.
+off_zero <- function(squares, sums) {
+  errors <- crossprod(squares$axes, sums[-1, , drop = FALSE])
+  free <- sums[1, ] + drop(squares$freed %*% errors)
+  (free + sqrt(free^2 + 2 * colSums(errors^2))) / 2
+}
+
+# The like for a free G, along its principal axes; as a factor of it. `weighted` is Z times Py.
+factor_off_zero <- function(squares, sum_of, weighted) {
+  root <- chol(crossprod(weighted))
+  sums <- mapply(sum_of, pmin(row(root), col(root)), pmax(row(root), col(root)))
+  free <- matrix(c(1, squares$axes %*% squares$freed) %*% sums, nrow(root))
+  axes <- eigen(root %*% tcrossprod(free, root), symmetric = TRUE)$vectors
+  along <- sums %*% rbind(apply(crossprod(root, axes), 2, tcrossprod))
+  sweep(backsolve(root, axes), 2, sqrt(off_zero(squares, along)), "*")
+}
+
 blup_rows <- function(component, blups) {
   seen <- row(blups$value) > 0
   if (is.null(component$kinship) && is.null(component$places) && component$within) seen <- rowsum(component$x, component$level) > 0
@@ -122,12 +140,17 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   sigma <- stats::sigma(lmer)
   roots <- lapply(lme4::getME(lmer, "Tlist")[match(paste0("g", seq_along(components)), names(lme4::getME(lmer, "cnms")))], `*`, sigma)
   each_z <- lapply(components, function(one) Matrix::t(Matrix::KhatriRao(Matrix::fac2sparse(factor(one$level)), t(one$x))))
-  spreads <- Map(function(one, root) Matrix::kronecker(Matrix::Diagonal(length(unique(one$level))), root), components, roots)
   x <- lme4::getME(lmer, "X")
-  design <- do.call(cbind, c(list(x), Map(`%*%`, each_z, spreads)))
   precision <- weights / sigma^2
-  equations <- Matrix::crossprod(design, precision * design) + Matrix::Diagonal(x = rep(0:1, c(ncol(x), ncol(design) - ncol(x))))
-  inverse <- chol2inv(chol(as.matrix(equations)))
+  henderson <- function(roots) {
+    spreads <- Map(function(one, root) Matrix::kronecker(Matrix::Diagonal(length(unique(one$level))), root), components, roots)
+    design <- do.call(cbind, c(list(x), Map(`%*%`, each_z, spreads)))
+    equations <- Matrix::crossprod(design, precision * design) + Matrix::Diagonal(x = rep(0:1, c(ncol(x), ncol(design) - ncol(x))))
+    list(spreads = spreads, design = design, inverse = chol2inv(chol(as.matrix(equations))))
+  }
+  solved <- henderson(roots)
+  design <- solved$design
+  inverse <- solved$inverse
   project <- function(v, by = inverse) as.matrix(precision * (v - design %*% (by %*% as.matrix(Matrix::crossprod(design, precision * v)))))
   py <- drop(project(y))
 
@@ -164,16 +187,17 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   of_factors <- function(theta) unlist(lapply(seq_along(own), function(k) with(list(g = g_of(k)(theta[which(owner == k)])), g[lower.tri(g, diag = TRUE)])))
   bend <- boundary_bend(of_factors, score, c(unlist(own), sigma^2), c(unlist(units), sigma^2))
   spread <- inverse_among(crossprod(sloped, projected) / 2 + bend, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
+  sum_of <- function(k) function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
+  raised <- henderson(lapply(seq_along(own), function(k) factor_off_zero(squares, sum_of(k), components[[k]]$x * py)))
   variances <- stacked(list(
     each(seq_along(own), function(k) {
-      sum_of <- function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
-      covariance_entries(components[[k]], g_of(k), own[[k]], units[[k]], spread[which(owner == k), which(owner == k)], squares, sum_of)
+      covariance_entries(components[[k]], g_of(k), own[[k]], units[[k]], spread[which(owner == k), which(owner == k)], squares, sum_of(k))
     }),
     covariance_entries(residual_component(""), as.matrix, sigma^2, sigma^2, spread[ncol(spread), ncol(spread)], squares, function(a, b) c(sigma^2, 0 * score, 1))
   ))
   block <- rep(0:length(own), c(ncol(x), vapply(each_z, ncol, 0)))
   blups <- lapply(stats::setNames(seq_along(components), names(components)), function(k) {
-    errors <- Matrix::rowSums(spreads[[k]] %*% inverse[block == k, block == k] * spreads[[k]])
+    errors <- Matrix::rowSums(raised$spreads[[k]] %*% raised$inverse[block == k, block == k] * raised$spreads[[k]])
     value <- as.matrix(lme4::ranef(lmer, condVar = FALSE)[[paste0("g", k)]])
     one <- components[[k]]
     moved <- lapply(seq_len(ncol(sloped)), function(j) -rowsum(one$x * projected[, j], one$level) %*% tcrossprod(roots[[k]]))
@@ -230,24 +254,41 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
     ))
   })
   py_falls <- fit$p %*% do.call(cbind, slopes_times(fit, cbind(fit$py)))
-  blups <- lapply(stats::setNames(nm = names(Filter(function(one) isFALSE(one$is_residual), components))), function(k) {
+  random <- names(Filter(function(one) isFALSE(one$is_residual), components))
+  raised <- evaluated(linear$model, terms_off_zero(linear, squares, random))
+  blups <- lapply(stats::setNames(nm = random), function(k) {
     one <- components[[k]]
-    g <- g_of(k)(fit$theta)
     kernel <- if (is.function(among[[k]])) among[[k]](own_terms(k)[[1]]$rho) else among[[k]]
-    found <- lapply(seq_len(ncol(g)), function(j) predicted(fit, NULL, sweep(kernel[, one$level], 2, one$x %*% g[, j], "*"), diag(kernel) * g[j, j]))
+    found <- function(fit, what) {
+      g <- total(Filter(function(term) term$name == k, fit$terms), function(term) term$g)
+      sapply(seq_len(ncol(g)), function(j) predicted(fit, NULL, sweep(kernel[, one$level], 2, one$x %*% g[, j], "*"), diag(kernel) * g[j, j])[[what]])
+    }
     rho <- which(fit$model$kind == "correlation" & vapply(fit$terms, `[[`, "", "name")[fit$model$owner] == k)
     moved <- derivatives(function(theta) {
       py <- drop(fit$py - py_falls %*% (theta - fit$theta))
       at <- if (is.function(among[[k]])) among[[k]](theta[rho]) else among[[k]]
       at[, one$level] %*% (one$x * py) %*% g_of(k)(theta)
     }, fit$theta, 1e-6 * fit$model$unit)
-    list(value = sapply(found, `[[`, "value"), errors = sapply(found, `[[`, "errors") + from_parameters(moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
+    list(value = found(fit, "value"), errors = found(raised, "errors") + from_parameters(moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
   })
-  spread <- if (sum(!fit$at_bound) %in% 1:40 && length(fit$theta) > 1) observed_spread(fit) else fit$spread
+  spread <- if (sum(!fit$at_bound) %in% 1:40 && length(random)) observed_spread(fit) else fit$spread
   list(
     lmer = lmer, effects = fit$effects, loglik = fit$loglik, parameters = length(fit$theta), variances = variances, blups = blups,
     t_tests = function(contrasts) t_tests(widened(fit), contrasts, spread), f_test = function(contrasts) f_test(widened(fit), contrasts, spread)
   )
+}
+
+# The parameters, with those of the named terms off zero. The fit has each free G by its entries.
+terms_off_zero <- function(fit, squares, names) {
+  theta <- fit$theta
+  for (term in Filter(function(term) term$name %in% names, fit$terms)) {
+    own <- term$places[fit$model$kind[term$places] == "variance"]
+    if (length(own)) theta[own] <- off_zero(squares, rbind(fit$theta, diag(length(theta)))[, own, drop = FALSE])
+    if (term$form != "entries") next
+    sum_of <- function(a, b) with_gradient(fit, function(theta) term$parameters$g(theta[term$places])[a, b])
+    theta[term$places] <- tcrossprod(factor_off_zero(squares, sum_of, term$x * fit$py))[lower.tri(term$g, diag = TRUE)]
+  }
+  theta
 }
 
 # --- emmeans' means, and their differences. Each of `at` has values of the named `numbers`, and

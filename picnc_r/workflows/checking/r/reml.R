@@ -299,7 +299,7 @@ near_f <- function(rows) {
 # picnc takes the average information for a large model.
 usual_spread <- function(fit) {
   is_small <- length(fit$py) * length(fit$theta) <= 5000 && sum(!fit$at_bound) %in% 1:40
-  if (is_small && length(fit$theta) > 1) observed_spread(fit) else fit$spread
+  if (is_small && (length(fit$theta) > 1 || any(fit$model$known > 0))) observed_spread(fit) else fit$spread
 }
 
 covariance_rows <- function(covariance) {
