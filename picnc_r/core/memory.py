@@ -3,7 +3,9 @@
 import functools
 import os
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from picnc_r.core.errors import PicncError
 
@@ -35,3 +37,8 @@ def require_memory(needed: float, what: str, fewer: str = "individuals") -> None
 
 def slices(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def without_caches(instance: Any) -> dict[str, Any]:
+    """A dataclass' `__getstate__`. Factorisations are large, and some cannot be pickled."""
+    return {each.name: getattr(instance, each.name) for each in fields(instance)}

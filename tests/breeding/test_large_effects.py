@@ -86,6 +86,7 @@ def test_a_mendelian_trait_is_predicted_from_its_gene(engine):
     fit, found = predicted(records_of(DOSAGES[:, 8] - NOISE), large_effects=True, **options(engine))
     assert list(fit.tables["loci"]["marker"]) == ["m8"]
     np.testing.assert_allclose(found, DOSAGES[SEEN:, 8], atol=0.01)
+    assert fit.variances["upper"].isna().all()  # records without error bound nothing
 
 
 def test_scores_choose_between_markers_that_the_records_cannot_tell_apart():

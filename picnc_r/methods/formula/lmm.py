@@ -12,7 +12,7 @@ import pandas as pd
 
 from picnc_r.core import log
 from picnc_r.core.errors import PicncError, first_few
-from picnc_r.core.memory import require_memory
+from picnc_r.core.memory import require_memory, without_caches
 from picnc_r.core.options import Engine
 from picnc_r.methods.formula import variances
 from picnc_r.methods.formula.means import Adjustment, Means
@@ -92,8 +92,7 @@ class LmmFit:
     specification: Specification
     fit: Fit  # in the solvers' own terms
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"specification": self.specification, "fit": self.fit}
+    __getstate__ = without_caches
 
     def __repr__(self) -> str:
         return f"<Mixed model {self.formula}: {self.nobs:,} records, llf {self.llf:.3f}>"

@@ -8,7 +8,7 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 import pandas as pd
 
-from picnc_r.core.memory import require_memory
+from picnc_r.core.memory import require_memory, without_caches
 from picnc_r.methods.genomic.joint_model import (
     RESIDUAL,
     JointModel,
@@ -39,8 +39,7 @@ class JointFit:
         """By this `engine`. `reported` is as that takes it."""
         return cls(joint, engine.fit(joint.model.among_tested(), reported=reported))
 
-    def __getstate__(self) -> dict[str, object]:
-        return {"joint": self.joint, "whole": self.whole}
+    __getstate__ = without_caches
 
     @cached_property
     def by_individual(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,14 +1,14 @@
 """A fitted mixed model: its parameters, its BLUPs and their prediction-error variances."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from picnc_r.core.memory import slices
+from picnc_r.core.memory import slices, without_caches
 from picnc_r.methods.mixed.design import Design, sums
 from picnc_r.methods.mixed.equations import Equations, SolvedEquations
 from picnc_r.methods.mixed.forms import Unstructured
@@ -48,9 +48,7 @@ class Fit:
     from_r: dict[str, Any] = field(default_factory=dict)  # uncorrected, own_steps, fit
     is_reml: bool = True  # if not, `loglik` lacks its middle term
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Factorisations are made again when they are needed."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+    __getstate__ = without_caches
 
     def each_term(self) -> Iterator[tuple[Term, np.ndarray]]:
         return self.model.each_term(self.theta)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from picnc_r.core import log
 from picnc_r.core.errors import PicncError, first_few
+from picnc_r.core.memory import without_caches
 from picnc_r.methods.mixed.engines import FastReml, RemlEngine
 from picnc_r.methods.mixed.equations import (
     Equations,
@@ -45,6 +46,8 @@ class FieldFit:
     _of_genotypes: FixedEffects
     _of_mean: FixedEffects
     has_long_tail: bool = False  # a screen found too many outliers for them to be slips
+
+    __getstate__ = without_caches
 
     @property
     def random(self) -> Fit:

@@ -73,7 +73,13 @@ def variance_table(
     if not limits:
         return table
     ends = np.c_[limits.of_variances(list(common.values())), limits.own.of_parameters()]
+    ends[:, np.flatnonzero(table["component"].isin(_chosen(fit)))] = np.nan
     return table.join(pd.DataFrame(ends.T, columns=LIMITS))
+
+
+def _chosen(fit: Fit) -> list[str]:
+    """The terms that these very records picked, so that no limits of theirs are valid."""
+    return [t.name for t in fit.model.terms if Kernel.kinds.get(t.source, Kernel).is_chosen]
 
 
 def heritability_table(fit: Fit, limits: VarianceLimits | None = None) -> pd.DataFrame:

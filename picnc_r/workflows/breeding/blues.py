@@ -145,7 +145,7 @@ def _analysed(
     lower, upper = fit.variance_limits()
     if fit.plots.unlinked:
         means[UNLINKED] = fit.plots.unlinked_groups.astype(str)
-    return replace(fit), {  # a copy holds no factorisation, which could not leave a process
+    return fit, {
         "blues": means,
         "outliers": pd.DataFrame(_about(about, plots, outliers.index) | dict(outliers.items())),
         "environments": pd.DataFrame([{**environment, **design}]),

@@ -89,7 +89,7 @@ def _section(table: pd.DataFrame) -> Section:
             label = f"{best['chrom']} (kb)" if is_placed else "Markers of the set"
             axes.set(xlabel=label, ylabel="Probability", ylim=(0, 1.25 * best["probability"]))
             axes.ticklabel_format(axis="x", useOffset=False)
-            axes.locator_params(axis="x", nbins=4)
+            axes.locator_params(axis="x", nbins=4, integer=not is_placed, min_n_ticks=1)
 
     text = (
         "Each locus has a credible set: the fewest markers that together hold its cause with 95% "

@@ -240,6 +240,7 @@ limited_variances <- function(fit, squares) {
   }, c(0, 0))
   ends <- cbind(common, parameter_limits(fit, squares, in_all(fit)), if (fit$trial$known) NA)
   rows <- trial_variances(fit)
+  ends[, which(rows$component == "large")] <- NA # these records chose its markers
   with_ends(rows, ends, pmin(rows$within.variance, 5e-4 * mean(fit$model$squares)), has_factors(fit))
 }
 
