@@ -27,6 +27,9 @@ _FOR_CONDA = (
     "An R from conda needs that environment's Python, or its C++ library loaded first: "
     "export LD_PRELOAD=$CONDA_PREFIX/lib/libstdc++.so.6"
 )
+# By default R would load the .RData that its user left in this folder. And its first heap is smaller
+# than the package Matrix, so it would collect garbage all through loading that, and often after.
+_OPTIONS = "--quiet", "--no-save", "--no-restore", "--min-nsize=3M", "--min-vsize=128M"
 
 r_lock = threading.RLock()  # R is single-threaded
 
@@ -45,11 +48,8 @@ def start_r() -> Any:
         with _library_path_kept():
             from rpy2 import rinterface
 
-            # By default R would load the .RData that its user left in this folder.
             if not rinterface.embedded.isinitialized():
-                rinterface.embedded.set_initoptions(
-                    ("rpy2", "--quiet", "--no-save", "--no-restore")
-                )
+                rinterface.embedded.set_initoptions(("rpy2", *_OPTIONS))
             rinterface.initr(interactive=False, _c_stack_limit=-1)  # its limit is wrong on threads
     except Exception as error:
         remedy = _FOR_CONDA if "libstdc++" in str(error) else _FOR_A_MISMATCH

@@ -2,17 +2,18 @@
 
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from threading import Thread
 from typing import Literal, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -38,8 +39,14 @@ def blas_threads(count: int | None) -> Iterator[None]:
     if count:
         import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be limited)
 
-    with threadpool_limits(count) if count else nullcontext():
+    with _thread_pools(len(sys.modules)).limit(limits=count) if count else nullcontext():
         yield
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a small fit, so it is done again only after an import."""
+    return ThreadpoolController()
 
 
 def within_task() -> AbstractContextManager[None]:

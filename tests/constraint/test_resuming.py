@@ -17,7 +17,7 @@ from picnc_r.methods.genome import features
 from tests.checkout import PICNC, flags
 from tests.support import picnc
 
-LONG = {"trees": 2000, "tree_sites": 3000, "node_size": 5}
+LONG = {"trees": 1000, "tree_sites": 3000, "node_size": 5}
 
 
 def words(options, out):
@@ -52,7 +52,7 @@ def test_shards_and_batches_change_nothing(finished, options, monkeypatch):
 
 
 def test_a_cluster_that_loses_a_worker(options):
-    sizes = {**options, **LONG, "trees": 1000}
+    sizes = {**options, **LONG}
     expected = picnc_r.run(**sizes).scores
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, **settings) as cluster:

@@ -271,7 +271,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
     }, fit$theta, 1e-6 * fit$model$unit)
     list(value = found(fit, "value"), errors = found(raised, "errors") + from_parameters(moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
   })
-  spread <- if (sum(!fit$at_bound) %in% 1:40 && length(random)) observed_spread(fit) else fit$spread
+  spread <- if (sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else fit$spread
   list(
     lmer = lmer, effects = fit$effects, loglik = fit$loglik, parameters = length(fit$theta), variances = variances, blups = blups,
     t_tests = function(contrasts) t_tests(widened(fit), contrasts, spread), f_test = function(contrasts) f_test(widened(fit), contrasts, spread)
