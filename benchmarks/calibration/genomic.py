@@ -236,6 +236,32 @@ def known_errors(rng, size):
     }
 
 
+def descendants(rng, size, h2, genotyped, ploidy):
+    """Four generations, each from a few of the last, with unlinked genes. The second and third
+    have records, and the youngest share has markers."""
+    step, names = size // 4, np.array([f"L{k}" for k in range(size)])
+    genes = rng.random((size, ploidy, MARKERS)) < rng.uniform(0.2, 0.8, MARKERS)
+    parents = np.full((size, 2), -1)
+    for k in range(step, size):
+        parents[k] = (k // step - 1) * step + rng.choice(step // 3, 2, replace=False)
+        genes[k] = rng.permuted(genes[parents[k]], axis=1)[:, : ploidy // 2].reshape(ploidy, -1)
+    dosages, seen, typed = genes.sum(axis=1), slice(step, 3 * step), round(genotyped * size)
+    values = traits_of(rng, dosages - dosages.mean(axis=0), h2)
+    pedigree = pd.DataFrame(np.append(names, "0")[parents], columns=["mother", "father"])
+    given = {"pedigree": pedigree.assign(id=names)} if typed < size else {}
+    given |= {"genotypes": table_of(dosages)[size - typed :]} if typed else {}
+    records = records_of(rng, names[seen], values[seen], h2)
+    found = picnc_r.gblup(records, trait=NAMES, ploidy=ploidy, **given, **QUIET).predictions
+    who, trait = found["id"].str[1:].astype(int).to_numpy(), trait_numbers(found)
+    truth = pd.Series(values[who, trait], found.index)
+    misses = found["genetic_value"] - truth + truth.groupby(trait).transform("mean")
+    is_held = (misses.abs() <= 1.96 * found["se"]).groupby([found["observed"].isna(), trait]).mean()
+    return {
+        ("gblup", "Genetic value", coverage): is_held[False],
+        ("gblup", "Untested relative", coverage): is_held[True],
+    }
+
+
 def no_genes(rng, size):
     records = records_of(rng, [f"L{i}" for i in range(size)], np.zeros((size, TRAITS)), 0)
     fit = picnc_r.gblup(records, table_of(families(rng, size)[0]), trait=NAMES, **QUIET)
@@ -270,7 +296,13 @@ def useless_scores(rng, size):
 
 def main():
     warnings.simplefilter("ignore", picnc_r.PicncWarning)
-    for size, h2, missing in [(40, 0.3, 0), (200, 0.5, 0), (200, 0.5, 0.3)]:
+    for size, h2, missing in [
+        (40, 0.3, 0),
+        (40, 0.9, 0),
+        (80, 0.1, 0),
+        (200, 0.5, 0),
+        (200, 0.5, 0.3),
+    ]:
         gaps = f", {missing:.0%} of calls missing" if missing else ""
         tell(gathered(lines, size, h2, missing), f"{size} lines, h2 {h2}{gaps}")
     tell(gathered(hybrids, 60, 0.2), "60 hybrids, with dominance")
@@ -280,5 +312,9 @@ def main():
         tell(gathered(major_genes, size, crossovers, runs=10), f"{design}, `--large-effects`")
     tell(gathered(useful_scores, 80), "80 lines, learned weights")
     tell(gathered(known_errors, 40), "40 lines, `--se`")
+    kinships = {"a pedigree": 0, "single step": 0.5, "markers": 1}
+    for (size, h2), source, ploidy in product([(60, 0.3), (240, 0.6)], kinships, (2, 4)):
+        design = f"{size} descendants of ploidy {ploidy}, h2 {h2}, {source}"
+        tell(gathered(descendants, size, h2, kinships[source], ploidy), design)
     tell(gathered(no_genes, 40), "40 lines, no genetic variance")
     tell(gathered(useless_scores, 60, runs=15), "60 lines, three scores of noise")

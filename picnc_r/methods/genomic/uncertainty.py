@@ -20,6 +20,7 @@ from picnc_r.methods.mixed.model import Term
 
 _WELL_KNOWN = 0.3  # the error of log(genetic / residual variance); the average then adds under 2%
 _HERITABILITIES = (np.arange(200) + 0.5) / 200
+_FINE_STEPS = 10_000
 _HALF_CHI2 = 1.9207  # at 95%
 _MOST_TESTED, _MOST_TO_APPORTION, _MOST_WRITTEN_OUT = 3000, 1000, 1000
 
@@ -137,6 +138,8 @@ class HeritabilityCurve:
         """The 95% likelihood interval of the genetic share of a record's variance, with each kernel
         scaled by its `size`."""
         sizes = (size * Kernel.kinds[t.source].size(t.structure) for t, size in self.shape.items())
-        genetic, allowed = self._t * sum(sizes), self._loglik >= self._loglik.max() - _HALF_CHI2
-        shares = (genetic / (genetic + self._noise))[allowed]
+        genetic, steps = self._t * sum(sizes), np.arange(len(self._t))
+        between = np.linspace(0, steps[-1], _FINE_STEPS)  # whole steps would cut the interval short
+        allowed = np.interp(between, steps, self._loglik) >= self._loglik.max() - _HALF_CHI2
+        shares = np.interp(between, steps, genetic / (genetic + self._noise))[allowed]
         return 0.0 if allowed[0] else shares.min(), 1.0 if allowed[-1] else shares.max()

@@ -106,9 +106,10 @@ heritability_curve <- function(fit, terms = NULL) {
   loglik <- (colSums(log(shrink)) - if (fit$trial$known) squares else length(y) * log(squares)) / 2
   weight <- proportions(exp(loglik - max(loglik)))
   sized <- t * total(terms, function(term) mean(term$g) * size_of(term))
-  ends <- function(slack) range(c(0, (sized / (sized + noise))[2:199], 1)[loglik >= max(loglik) - stats::qchisq(0.95, 1) / 2 - slack])
+  finely <- function(values) stats::approx(values, n = 1e4)$y
+  ends <- function(slack) range(c(0, finely(sized / (sized + noise))[2:9999], 1)[finely(loglik) >= max(loglik) - stats::qchisq(0.95, 1) / 2 - slack])
   list(
-    terms = terms, mean = sum(weight * scale * t), interval = list(ends = ends(0), near = abs(ends(1e-3) - ends(-1e-3)) + 2e-3 * ends(0)),
+    terms = terms, mean = sum(weight * scale * t), interval = list(ends = ends(0), near = abs(ends(1e-3) - ends(-1e-3)) + 2e-3 * ends(0) + 2e-4),
     errors = function(shared, prior, value) {
       along <- shared %*% basis
       moved <- sweep(along %*% (y * shrink), 2, t, "*") - value
