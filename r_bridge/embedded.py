@@ -27,8 +27,8 @@ _FOR_CONDA = (
     "An R from conda needs that environment's Python, or its C++ library loaded first: "
     "export LD_PRELOAD=$CONDA_PREFIX/lib/libstdc++.so.6"
 )
-# By default R would load the .RData that its user left in this folder. And its first heap is smaller
-# than the package Matrix, so it would collect garbage all through loading that, and often after.
+# By default R would load the .RData that its user left in this folder. And its first heap is too
+# small for the package Matrix, so it would collect garbage all through loading that.
 _OPTIONS = "--quiet", "--no-save", "--no-restore", "--min-nsize=3M", "--min-vsize=128M"
 
 r_lock = threading.RLock()  # R is single-threaded

@@ -296,13 +296,8 @@ def useless_scores(rng, size):
 
 def main():
     warnings.simplefilter("ignore", picnc_r.PicncWarning)
-    for size, h2, missing in [
-        (40, 0.3, 0),
-        (40, 0.9, 0),
-        (80, 0.1, 0),
-        (200, 0.5, 0),
-        (200, 0.5, 0.3),
-    ]:
+    small = [(40, 0.3, 0), (40, 0.9, 0), (80, 0.1, 0)]
+    for size, h2, missing in [*small, (200, 0.5, 0), (200, 0.95, 0), (200, 0.5, 0.3)]:
         gaps = f", {missing:.0%} of calls missing" if missing else ""
         tell(gathered(lines, size, h2, missing), f"{size} lines, h2 {h2}{gaps}")
     tell(gathered(hybrids, 60, 0.2), "60 hybrids, with dominance")

@@ -15,6 +15,8 @@ from picnc_r.methods.mixed.model import Term
 from picnc_r.methods.mixed.solvers import likelihood_of
 from picnc_r.methods.mixed.structures import Structure
 
+_ROWS_AT_ONCE = 32
+
 
 class Slopes:
     """The derivatives dV of the records' covariance, at a fit's `tangent`.
@@ -84,16 +86,20 @@ class ExpectedInformation:
 
     def __init__(self, slopes: Slopes) -> None:
         self._each = slopes.times(slopes.projection.times(np.eye(len(slopes.fit.model))))
-        self.matrix = np.array([_traces(self._each, one) for one in self._each]) / 2
+        self.matrix = _traces(self._each, self._each) / 2
 
     def bends(self, axes: np.ndarray) -> np.ndarray:
         along = np.tensordot(axes.T, self._each, 1)
         found = np.empty((len(along),) * 3)
         for a, b in zip(*np.triu_indices(len(along)), strict=True):
-            found[a, b] = found[b, a] = _traces(along, along[a] @ along[b])
+            found[a, b] = found[b, a] = _traces(along, (along[a] @ along[b])[None])[:, 0]
         return found
 
 
-def _traces(each: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Of each matrix times the other."""
-    return each.reshape(len(each), -1) @ other.T.ravel()
+def _traces(each: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Of each matrix times each of the others, by a few rows at a time, which stay in the cache."""
+    found = np.zeros((len(each), len(others)))
+    for rows in slices(each.shape[1], _ROWS_AT_ONCE):
+        turned = others[:, :, rows].swapaxes(1, 2).reshape(len(others), -1)
+        found += each[:, rows].reshape(len(each), -1) @ turned.T
+    return found
