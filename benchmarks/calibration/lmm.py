@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from benchmarks.calibration import coverage, null_p
+from benchmarks.calibration import coverage, genomic, null_p, trials
 from picnc_r.methods.formula.lmm import lmm
 
 SETS = 1000
@@ -35,6 +35,13 @@ def relatives(rng):
     y = values[id] + rng.normal(size=120) * np.array([0.7, 1, 1.5])[env]
     data = pd.DataFrame({"id": np.array(names)[id], "env": np.array([*"abc"])[env], "y": y})
     return data, pd.DataFrame(markers @ markers.T / 49, names, names), values
+
+
+def environments(rng, lines, reps, g):
+    """Each line's effects in the environments have the covariance `g`."""
+    id, env = np.divmod(np.arange(lines * len(g)).repeat(reps), len(g))
+    own = rng.multivariate_normal(np.zeros(len(g)), g, lines)
+    return {"id": id, "env": env.astype(str), "y": own[id, env] + rng.normal(size=len(id))}, own
 
 
 def holds_zero(table, lower="lower", upper="upper"):
@@ -104,3 +111,30 @@ def main():
         tables = ({"id": id, "y": own[id] + rng.normal(size=len(id))} for own in effects)
         design = f"{groups} groups of {size}, whose SD is {sd} of the errors'"
         blup_coverage(design, [lmm("y ~ 1 + (1 | id)", table) for table in tables], effects)
+
+    for form, lines, reps, r in (("cs", 12, 2, 0.4), ("cs", 30, 1, 0.6), ("rr", 12, 2, 1)):
+        sds, written = np.linspace(0.5, 1.2, 4), f"{form}(0 + env | id{', 1' * (form == 'rr')})"
+        g = np.outer(sds, sds) * (r + (1 - r) * np.eye(4))
+        sets = [environments(rng, lines, reps, g) for _ in range(SETS // 2)]
+        fits = [lmm(f"y ~ env + {written}", table) for table, _ in sets]
+        design = f"{lines} lines x {reps} in 4 environments, `{form}`"
+        blup_coverage(design, fits, [own for _, own in sets])
+        variance_limits(design, fits, {"the least variance": sds[0] ** 2})
+
+    for h2 in (0.3, 0.8):
+        fits, truths, names = [], [], [f"L{k:02}" for k in range(50)]
+        for _ in range(SETS // 2):
+            codes = (dosages := genomic.families(rng, 50)[0]) - dosages.mean(axis=0)
+            truths.append(genomic.traits_of(rng, codes, h2)[:, 0])
+            table = {"id": names, "y": truths[-1] + rng.normal(0, (1 - h2) ** 0.5, 50)}
+            kinship = pd.DataFrame(codes @ codes.T, names, names)
+            fits.append(lmm("y ~ 1 + (1 | rel(id, G))", table, {"G": kinship}))
+        blup_coverage(f"50 related lines with a record each, h2 {h2}", fits, truths)
+
+    design = "60 lines x 2 in a patchy field"
+    plots = (trials.field(seed, **trials.FIELDS[design][0], genetic=0) for seed in range(SETS // 2))
+    fits = [lmm("y ~ id + ar1(row):ar1(col)", table) for table in plots]
+    coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects)[1:] for fit in fits])
+    null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
+    truth = {"the field": 1.5, "rho_row": 0.7, "rho_col": 0.7, "the nugget": 1}
+    variance_limits(design, fits, truth)

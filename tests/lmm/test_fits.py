@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r import PicncError, PicncWarning
 from picnc_r.methods.formula.lmm import lmm
-from picnc_r.methods.formula.variances import blups, covariance, raised
+from picnc_r.methods.formula.variances import Limits, blups, covariance, raised
 from picnc_r.methods.mixed import inference, solvers
 from picnc_r.methods.mixed.engines import FastReml, RReml
 from picnc_r.methods.mixed.inference import Inference, error_from_parameters
-from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.reml import fit_at
 from tests.checkout import EXAMPLES
 from tests.lmm.test_grammar import simulated
@@ -140,7 +139,8 @@ def test_the_errors_of_blups_follow_their_definition(trial, random):
     np.testing.assert_allclose(rows["estimate"], gain(prior) @ data["y"], atol=1e-6)
     component, terms = next(iter(fit.specification.components.items()))
     (added,) = error_from_parameters(fit.fit, [partial(blups, terms=terms)])
-    prior = np.kron(k, covariance(raised(fit.fit, terms, Intervals(fit.fit)), component, terms))
+    likely = raised(fit.fit, terms, Limits(fit.fit, fit.specification))
+    prior = np.kron(k, covariance(likely, component, terms))
     errors = np.diag(prior - gain(prior) @ z @ prior)
     np.testing.assert_allclose(rows["se"] ** 2, errors + added.ravel(), atol=1e-6)
     if not fit.fit.at_boundary.any():  # against refits a little to either side of the estimates

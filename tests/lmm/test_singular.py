@@ -61,3 +61,28 @@ def test_the_error_of_a_blup_does_not_depend_on_the_covariates_origin_or_unit(se
         for table in (data, data.assign(time=2000 - 10 * data["time"]))
     ]
     np.testing.assert_allclose(errors[0], 10 * errors[1], rtol=2e-3)
+
+
+def environments(seed):
+    """The lines hardly differ in the first environment."""
+    rng, (line, env) = np.random.default_rng(seed), np.divmod(np.arange(36).repeat(2), 3)
+    effects = (rng.normal(size=(12, 1)) + rng.normal(size=(12, 3))) * [0.2, 0.5, 0.8]
+    y = effects[line, env] + rng.normal(size=72)
+    return pd.DataFrame({"id": line, "env": np.array([*"abc"])[env], "y": y})
+
+
+def test_a_deviation_of_zero_leaves_an_upper_limit_and_errors_which_r_finds_too():
+    need_r("lmerTest")
+    fit = picnc_r.lmm("y ~ env + cs(0 + env | id)", environments(0), quiet=True)
+    assert fit.variances["variance"][0] < 1e-9 and fit.variances["upper"][0] > 0.08
+    assert fit.random_effects["se"].min() > 0.1
+    assert picnc_r.crosscheck(fit, quiet=True).passed
+
+
+def test_blups_have_errors_though_the_residual_variance_is_zero():
+    rng, names = np.random.default_rng(3), [f"L{k:02}" for k in range(30)]
+    codes = rng.normal(size=(30, 60)) / 60**0.5
+    table = {"id": names, "y": codes @ rng.normal(size=60) + rng.normal(0, 0.3, 30)}
+    centred = codes - codes.mean(axis=0)
+    fit = lmm("y ~ (1 | rel(id, G))", table, {"G": pd.DataFrame(centred @ centred.T, names, names)})
+    assert fit.variances["at_boundary"][1] and fit.random_effects["se"].min() > 0.2

@@ -21,7 +21,6 @@ from picnc_r.methods.mixed.engines import reml_engine, suits_lme4
 from picnc_r.methods.mixed.equations import least_squares_residuals
 from picnc_r.methods.mixed.fit import Fit, independent_errors
 from picnc_r.methods.mixed.inference import FTest, Inference, t_table
-from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.model import Model
 from picnc_r.methods.mixed.reml import NoConvergenceError, best_start, maximum_likelihood
 from picnc_r.methods.mixed.reml import reml as maximised
@@ -262,15 +261,15 @@ class LmmFit:
     # --- The random effects.
 
     @cached_property
-    def _intervals(self) -> Intervals:
-        return Intervals(self.fit)
+    def _limits(self) -> variances.Limits:
+        return variances.Limits(self.fit, self.specification)
 
     @cached_property
     def variances(self) -> pd.DataFrame:
         """The columns are `component effect other variance correlation se at_boundary lower upper`.
         A row with an `other` effect is a covariance. The limits are at 95%, and `se` is from the
         average information."""
-        return variances.variance_table(self.fit, self.specification, self._intervals)
+        return variances.variance_table(self.fit, self.specification, self._limits)
 
     @property
     def covariances(self) -> dict[str, pd.DataFrame]:
@@ -286,7 +285,7 @@ class LmmFit:
     @cached_property
     def random_effects(self) -> pd.DataFrame:
         """The BLUPs, with the columns `component level effect estimate se`."""
-        return variances.blup_table(self.fit, self.specification, self._intervals)
+        return variances.blup_table(self.fit, self.specification, self._limits)
 
     # --- Fitted and predicted values.
 

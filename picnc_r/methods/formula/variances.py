@@ -12,14 +12,45 @@ from picnc_r.methods.formula.random import Component
 from picnc_r.methods.formula.specification import Specification
 from picnc_r.methods.formula.variables import INTERCEPT
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.forms import Independent, Unstructured
+from picnc_r.methods.mixed.forms import Correlated, Independent, Unstructured
 from picnc_r.methods.mixed.inference import error_from_parameters
 from picnc_r.methods.mixed.intervals import LIMITS, Intervals
 from picnc_r.methods.mixed.model import Term
+from picnc_r.methods.mixed.reml import Bounds
 from picnc_r.methods.mixed.structures import Identity
 
 _MOST_PAIRED = 30  # effects; beyond that their covariances are only in `covariances`
 _COLUMNS = ["component", "effect", "other", "variance", "correlation", "se", "at_boundary"]
+_FEW_RECORDS = 3000  # with more, a variance that the slopes hide is too small to matter
+
+
+class Limits:
+    """Under `cs` and `rr` an effect's variance is a parameter's square, whose slope vanishes near
+    zero. So their limits also reach those of a `wider` model, where each has a variance besides."""
+
+    def __init__(self, fit: Fit, specification: Specification) -> None:
+        self._fit, self.own = fit, Intervals(fit)
+        self.lacking = [
+            (term, effect)
+            for component, (term, *others) in specification.components.items()
+            if (term.factors or isinstance(term.form, Correlated)) and not others
+            if component.inner.size <= _MOST_PAIRED and len(fit.model) <= _FEW_RECORDS
+            if not component.structure.correlations
+            for effect in np.eye(component.inner.size)
+        ]
+        self.wider = Intervals(fit, self.lacking) if self.lacking else None
+
+    def sum_of(self, terms: Sequence[Term], weights: np.ndarray) -> np.ndarray:
+        """As `Fit.sum_of`, and then against the further variances."""
+        more = [each @ weights @ each if term in terms else 0 for term, each in self.lacking]
+        return np.r_[self._fit.sum_of(dict.fromkeys(terms, weights)), more]
+
+    def of_entry(self, terms: Sequence[Term], picked: np.ndarray) -> tuple[float, float]:
+        limits = Intervals.of_variances if picked.trace() else Intervals.of_covariances
+        sums = self.sum_of(terms, picked)[None]
+        ends = limits(self.own, sums[:, : 1 + len(self._fit.theta)])
+        ends = np.r_[ends, limits(self.wider, sums)] if self.wider else ends
+        return ends.min(), ends.max()
 
 
 def covariance(fit: Fit, component: Component, terms: Sequence[Term]) -> np.ndarray:
@@ -28,17 +59,17 @@ def covariance(fit: Fit, component: Component, terms: Sequence[Term]) -> np.ndar
     return np.sum([term.covariance(own[term], component.inner.size) for term in terms], axis=0)
 
 
-def variance_table(fit: Fit, specification: Specification, intervals: Intervals) -> pd.DataFrame:
+def variance_table(fit: Fit, specification: Specification, limits: Limits) -> pd.DataFrame:
     """A row for each variance, covariance and spatial correlation. `se` and the 95% limits are
     those of `variance` or, in a row that has none, of `correlation`. A parameter at its bound has
     no `se`."""
-    limits = np.full((len(fit.theta), 2), np.nan)
+    ends = np.full((len(fit.theta), 2), np.nan)
     kinds = np.array([each.kind for each in fit.model.parameters], str)
-    limits[kinds != "loading"] = intervals.of_parameters().T
-    own = np.c_[np.sqrt(fit.covariance.diagonal().clip(0)), fit.at_boundary, limits]
+    ends[kinds != "loading"] = limits.own.of_parameters().T
+    own = np.c_[np.sqrt(fit.covariance.diagonal().clip(0)), fit.at_boundary, ends]
     rows: list[tuple[Any, ...]] = []
     for component, terms in specification.components.items():
-        rows += _rows(fit, intervals, component, terms)
+        rows += _rows(fit, limits, component, terms)
         span, names = (
             fit.model.spans[fit.model.terms.index(terms[0])],
             component.structure.correlations,
@@ -51,7 +82,7 @@ def variance_table(fit: Fit, specification: Specification, intervals: Intervals)
 
 
 def _rows(
-    fit: Fit, intervals: Intervals, component: Component, terms: Sequence[Term]
+    fit: Fit, limits: Limits, component: Component, terms: Sequence[Term]
 ) -> Iterator[tuple[Any, ...]]:
     g, names, size = covariance(fit, component, terms), component.effect_names, component.inner.size
     spans = dict(zip(fit.model.terms, fit.model.spans, strict=False))
@@ -72,9 +103,7 @@ def _rows(
         at_bound = held.all() or (a != b and is_singular)
         error = np.nan if held.all() else np.sqrt(max(gradient @ known @ gradient, 0))
         r = g[a, b] / np.sqrt(g[a, a] * g[b, b]) if a != b and g[a, a] * g[b, b] > 0 else np.nan
-        limits = intervals.of_variances if a == b else intervals.of_covariances
-        ends = limits(fit.sum_of(dict.fromkeys(terms, picked))[None])[:, 0]
-        other = "" if a == b else names[b]
+        other, ends = "" if a == b else names[b], limits.of_entry(terms, picked)
         yield component.name, names[a], other, g[a, b], r, error, at_bound, *ends
 
 
@@ -91,13 +120,13 @@ def blups(fit: Fit, terms: Sequence[Term]) -> np.ndarray:
     return values[:, :1] if terms[0].form.is_one_effect else values
 
 
-def blup_table(fit: Fit, specification: Specification, intervals: Intervals) -> pd.DataFrame:
+def blup_table(fit: Fit, specification: Specification, limits: Limits) -> pd.DataFrame:
     """`se` allows for the errors of the fixed effects, and for those of the variances."""
     random = {c: terms for c, terms in specification.components.items() if not c.is_residual}
     if not random:
         return pd.DataFrame(columns=["component", "level", "effect", "estimate", "se"])
     added = error_from_parameters(fit, [partial(blups, terms=terms) for terms in random.values()])
-    solved = raised(fit, [term for terms in random.values() for term in terms], intervals).solved
+    solved = raised(fit, [term for terms in random.values() for term in terms], limits).solved
     tables = [
         _blup_rows(component, blups(fit, terms), solved.effect_errors(terms) + more)
         for (component, terms), more in zip(random.items(), added, strict=True)
@@ -105,14 +134,20 @@ def blup_table(fit: Fit, specification: Specification, intervals: Intervals) -> 
     return pd.concat(tables, ignore_index=True)
 
 
-def raised(fit: Fit, terms: Sequence[Term], intervals: Intervals) -> Fit:
-    """With these terms' variances off zero, where their BLUPs would pass for exact. A free G has
-    a variance along each principal axis, and those axes do not depend on how effects are coded."""
-    model, theta = fit.model, fit.theta.copy()
-    is_variance = np.array([each.kind == "variance" for each in model.parameters])
+def raised(fit: Fit, terms: Sequence[Term], limits: Limits) -> Fit:
+    """With these terms' variances and the residual's off zero, where BLUPs would pass for exact.
+
+    A free G has a variance along each principal axis. Those do not depend on the effects' coding.
+    """
+    model, theta, intervals = fit.model, fit.theta.copy(), limits.own
+    kinds = np.array([each.kind for each in model.parameters])
+    units = Bounds.of(model).units  # however ill known, none gains more than the trait's variance
+    plain = _off_zero(theta + intervals.axes @ intervals.freed, intervals.axes)
+    plain = np.minimum(plain, theta + units)
+    theta[kinds == "residual"] = plain[kinds == "residual"]
     for term in terms:
         span = model.spans[model.terms.index(term)]
-        own, errors, is_own = theta[span], intervals.axes[span], is_variance[span]
+        own, errors = theta[span], intervals.axes[span]
         if isinstance(form := term.form, Unstructured):
             root = np.asarray(np.linalg.qr(model.inner(term).dense() * fit.py[:, None], mode="r"))
             entries, size = term.of_form(own), len(root)
@@ -122,15 +157,21 @@ def raised(fit: Fit, terms: Sequence[Term], intervals: Intervals) -> Fit:
             values, axes = np.linalg.eigh(g + np.tensordot(intervals.freed, errors, 1))
             sizes = np.sqrt(_off_zero(values, np.einsum("aj,kab,bj->jk", axes, errors, axes)))
             entries[:] = form.of_loadings(np.linalg.solve(root, axes * sizes))
+        elif isinstance(form, Correlated) and limits.wider and term in dict(limits.lacking):
+            deviations, wider = term.of_form(own)[:-1], limits.wider
+            sums = np.array([limits.sum_of([term], np.diag(e)) for e in np.eye(len(deviations))])
+            errors = sums[:, 1:] @ wider.axes
+            variances = _off_zero(sums[:, 0] + errors @ wider.freed, errors)
+            deviations[:] = np.minimum(variances**0.5, np.hypot(deviations, units[span][:-1]))
         else:
-            own[is_own] = _off_zero(own + errors @ intervals.freed, errors)[is_own]
+            np.copyto(own, plain[span], where=kinds[span] == "variance")
     return replace(fit, theta=theta)
 
 
 def _off_zero(free: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """The peak of a variance's likelihood times its root (Chung and others 2013), if that
+    """The peak of a variance's likelihood times the variance (Chung and others 2013), if that
     likelihood is normal about the `free` estimate. `errors` has its independent parts."""
-    return (free + np.sqrt(free**2 + 2 * (errors**2).sum(axis=1))) / 2
+    return (free + np.sqrt(free**2 + 4 * (errors**2).sum(axis=1))) / 2
 
 
 def _blup_rows(component: Component, values: np.ndarray, errors: np.ndarray) -> pd.DataFrame:

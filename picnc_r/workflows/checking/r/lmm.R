@@ -93,21 +93,21 @@ from_parameters <- function(moved, spread) {
 }
 
 # BLUPs have their errors at variances that are kept off zero (Chung and others 2013). Each column
-# of `sums` is a variance, with its gradient.
-off_zero <- function(squares, sums) {
+# of `sums` is a variance, with its gradient. None gains more than its `unit`, which explains all.
+off_zero <- function(squares, sums, unit = Inf) {
   errors <- crossprod(squares$axes, sums[-1, , drop = FALSE])
   free <- sums[1, ] + drop(squares$freed %*% errors)
-  (free + sqrt(free^2 + 2 * colSums(errors^2))) / 2
+  pmin((free + sqrt(free^2 + 4 * colSums(errors^2))) / 2, sums[1, ] + unit)
 }
 
 # The like for a free G, along its principal axes; as a factor of it. `weighted` is Z times Py.
-factor_off_zero <- function(squares, sum_of, weighted) {
+factor_off_zero <- function(squares, sum_of, weighted, unit = Inf) {
   root <- chol(crossprod(weighted))
   sums <- mapply(sum_of, pmin(row(root), col(root)), pmax(row(root), col(root)))
   free <- matrix(c(1, squares$axes %*% squares$freed) %*% sums, nrow(root))
   axes <- eigen(root %*% tcrossprod(free, root), symmetric = TRUE)$vectors
   along <- sums %*% rbind(apply(crossprod(root, axes), 2, tcrossprod))
-  sweep(backsolve(root, axes), 2, sqrt(off_zero(squares, along)), "*")
+  sweep(backsolve(root, axes), 2, sqrt(off_zero(squares, along, if (length(root) == 1) unit * c(root)^2 else Inf)), "*")
 }
 
 blup_rows <- function(component, blups) {
@@ -142,13 +142,13 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   each_z <- lapply(components, function(one) Matrix::t(Matrix::KhatriRao(Matrix::fac2sparse(factor(one$level)), t(one$x))))
   x <- lme4::getME(lmer, "X")
   precision <- weights / sigma^2
-  henderson <- function(roots) {
+  henderson <- function(roots, precision) {
     spreads <- Map(function(one, root) Matrix::kronecker(Matrix::Diagonal(length(unique(one$level))), root), components, roots)
     design <- do.call(cbind, c(list(x), Map(`%*%`, each_z, spreads)))
     equations <- Matrix::crossprod(design, precision * design) + Matrix::Diagonal(x = rep(0:1, c(ncol(x), ncol(design) - ncol(x))))
     list(spreads = spreads, design = design, inverse = chol2inv(chol(as.matrix(equations))))
   }
-  solved <- henderson(roots)
+  solved <- henderson(roots, precision)
   design <- solved$design
   inverse <- solved$inverse
   project <- function(v, by = inverse) as.matrix(precision * (v - design %*% (by %*% as.matrix(Matrix::crossprod(design, precision * v)))))
@@ -188,7 +188,9 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   bend <- boundary_bend(of_factors, score, c(unlist(own), sigma^2), c(unlist(units), sigma^2))
   spread <- inverse_among(crossprod(sloped, projected) / 2 + bend, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
   sum_of <- function(k) function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
-  raised <- henderson(lapply(seq_along(own), function(k) factor_off_zero(squares, sum_of(k), components[[k]]$x * py)))
+  all <- mean(stats::lm.fit(x, y)$residuals^2)
+  raised <- henderson(lapply(seq_along(own), function(k) factor_off_zero(squares, sum_of(k), components[[k]]$x * py, all / mean(components[[k]]$x^2))),
+                      weights / off_zero(squares, cbind(c(sigma^2, 0 * score, 1)), all))
   variances <- stacked(list(
     each(seq_along(own), function(k) {
       covariance_entries(components[[k]], g_of(k), own[[k]], units[[k]], spread[which(owner == k), which(owner == k)], squares, sum_of(k))
@@ -239,14 +241,18 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
   g_of <- function(k) function(theta) total(own_terms(k), function(term) term$parameters$g(theta[term$places]))
   linear <- by_entries(fit)
   fit$spread <- inverse_among(fit$information + linear$bend, !fit$at_bound, fit$model$unit)
-  squares <- dense_squares(linear)
-  variances <- each(names(components), function(k) {
+  lacking <- further_variances(linear, components)
+  squares <- c(dense_squares(linear), if (length(lacking)) list(wider = dense_squares(linear, lapply(lacking, `[[`, "dv"))))
+  sum_of <- function(k) function(a, b) {
     terms <- Filter(function(term) term$name == k, linear$terms)
-    sum_of <- function(a, b) with_gradient(linear, function(theta) total(terms, function(term) term$parameters$g(theta[term$places]))[a, b])
+    c(with_gradient(linear, function(theta) total(terms, function(term) term$parameters$g(theta[term$places]))[a, b]),
+      if (k != "errors") vapply(lacking, function(one) one$name == k && one$effect == a && a == b, TRUE))
+  }
+  variances <- each(names(components), function(k) {
     rho <- which(fit$model$kind == "correlation" & vapply(fit$terms, `[[`, "", "name")[fit$model$owner] == k)
     se <- ifelse(fit$at_bound[rho], NA, sqrt(diag(fit$spread)[rho]))
     stacked(list(
-      covariance_entries(components[[k]], g_of(k), fit$theta, fit$model$unit, fit$spread, squares, sum_of),
+      covariance_entries(components[[k]], g_of(k), fit$theta, fit$model$unit, fit$spread, squares, sum_of(k)),
       if (length(rho)) with_ends(
         allowing(frame(component = components[[k]]$name, effect = own_terms(k)[[1]]$correlations, other = "", correlation = fit$theta[rho], se), correlation = 1e-3, se = 1e-2 * se),
         vapply(rho, function(j) correlation_limits(squares, c(fit$theta[j], seq_along(fit$theta) == j)), c(0, 0)), 1e-3
@@ -255,7 +261,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
   })
   py_falls <- fit$p %*% do.call(cbind, slopes_times(fit, cbind(fit$py)))
   random <- names(Filter(function(one) isFALSE(one$is_residual), components))
-  raised <- evaluated(linear$model, terms_off_zero(linear, squares, random))
+  raised <- evaluated(linear$model, terms_off_zero(linear, squares, sum_of, c(random, "errors")))
   blups <- lapply(stats::setNames(nm = random), function(k) {
     one <- components[[k]]
     kernel <- if (is.function(among[[k]])) among[[k]](own_terms(k)[[1]]$rho) else among[[k]]
@@ -279,16 +285,30 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
 }
 
 # The parameters, with those of the named terms off zero. The fit has each free G by its entries.
-terms_off_zero <- function(fit, squares, names) {
+terms_off_zero <- function(fit, squares, sum_of, names) {
   theta <- fit$theta
   for (term in Filter(function(term) term$name %in% names, fit$terms)) {
     own <- term$places[fit$model$kind[term$places] == "variance"]
-    if (length(own)) theta[own] <- off_zero(squares, rbind(fit$theta, diag(length(theta)))[, own, drop = FALSE])
-    if (term$form != "entries") next
-    sum_of <- function(a, b) with_gradient(fit, function(theta) term$parameters$g(theta[term$places])[a, b])
-    theta[term$places] <- tcrossprod(factor_off_zero(squares, sum_of, term$x * fit$py))[lower.tri(term$g, diag = TRUE)]
+    if (length(own)) theta[own] <- off_zero(squares, rbind(fit$theta, diag(length(theta)))[, own, drop = FALSE], fit$model$unit[own])
+    if (term$form == "entries") {
+      root <- factor_off_zero(squares, function(a, b) sum_of(term$name)(a, b)[1:(1 + length(theta))], term$x * fit$py)
+      theta[term$places] <- tcrossprod(root)[lower.tri(term$g, diag = TRUE)]
+    } else if (term$form == "correlated" && has_further_variances(term)) {
+      effects <- seq_len(ncol(term$x))
+      theta[term$places[effects]] <- sqrt(off_zero(squares$wider, mapply(sum_of(term$name), effects, effects), term$parameters$unit[effects]^2))
+    }
   }
   theta
+}
+
+# Where variances are the squares of parameters, the limits also allow each effect a further one.
+has_further_variances <- function(term) term$form %in% c("correlated", "factors") && !length(term$rho) && ncol(term$x) <= 30 && nrow(term$x) <= 3000
+
+further_variances <- function(fit, components) {
+  terms <- Filter(function(term) has_further_variances(term) && length(components[[term$name]]$forms) == 1, fit$terms)
+  unlist(recursive = FALSE, lapply(terms, function(term) {
+    lapply(seq_len(ncol(term$x)), function(effect) list(name = term$name, effect = effect, dv = term$k * tcrossprod(term$x[, effect])))
+  }))
 }
 
 # --- emmeans' means, and their differences. Each of `at` has values of the named `numbers`, and
