@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r import PicncError, PicncWarning
 from picnc_r.methods.formula.lmm import lmm
-from picnc_r.methods.formula.variances import Limits, blups, covariance, raised
+from picnc_r.methods.formula.near_zero import Limits, raised
+from picnc_r.methods.formula.variances import blups, covariance
 from picnc_r.methods.mixed import inference, solvers
 from picnc_r.methods.mixed.engines import FastReml, RReml
 from picnc_r.methods.mixed.inference import Inference, error_from_parameters

@@ -1,4 +1,4 @@
-"""So few subjects that a variance reaches zero, or the slopes' correlation reaches 1."""
+"""So few records that a variance reaches zero, a correlation reaches 1, or a field fits noise."""
 
 import numpy as np
 import pandas as pd
@@ -86,3 +86,18 @@ def test_blups_have_errors_though_the_residual_variance_is_zero():
     centred = codes - codes.mean(axis=0)
     fit = lmm("y ~ (1 | rel(id, G))", table, {"G": pd.DataFrame(centred @ centred.T, names, names)})
     assert fit.variances["at_boundary"][1] and fit.random_effects["se"].min() > 0.2
+
+
+def test_a_field_does_not_make_up_differences_between_lines():
+    """Wald's F takes this field's fitted trend as known, and finds lines that are all alike."""
+    need_r("lmerTest")
+    rng, (row, col) = np.random.default_rng(13), np.divmod(np.arange(48), 6)
+    lags = np.abs(row[:, None] - row) + np.abs(col[:, None] - col)
+    y = np.linalg.cholesky(2 * 0.8**lags) @ rng.normal(size=48) + rng.normal(size=48)
+    lines = [f"L{k}" for k in rng.permutation(48) % 16]
+    plots = pd.DataFrame({"row": row, "col": col, "line": lines, "y": y})
+    run = picnc_r.lmm("y ~ line + ar1(row):ar1(col)", plots, quiet=True)
+    assert run.fit.inference.f_test(np.eye(16)[1:]).p < 0.02 < 0.1 < run.anova()["p"][0]
+    assert picnc_r.crosscheck(run, quiet=True).passed
+    apart = plots.assign(y=y + 3 * (plots["line"] < "L2"))
+    assert lmm("y ~ line + ar1(row):ar1(col)", apart).anova()["p"][0] < 0.02

@@ -15,7 +15,9 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.core.memory import require_memory, without_caches
 from picnc_r.core.options import Engine
 from picnc_r.methods.formula import variances
+from picnc_r.methods.formula.field_tests import under_hypothesis
 from picnc_r.methods.formula.means import Adjustment, Means
+from picnc_r.methods.formula.near_zero import Limits
 from picnc_r.methods.formula.specification import Specification, specify
 from picnc_r.methods.mixed.engines import reml_engine, suits_lme4
 from picnc_r.methods.mixed.equations import least_squares_residuals
@@ -201,7 +203,12 @@ class LmmFit:
         rows = self._on_params(contrasts)
         if np.linalg.matrix_rank(rows / np.abs(rows).max(axis=0).clip(1e-300)) < len(rows):
             raise PicncError("Some of these contrasts follow from the others. Leave those out.")
-        return self.inference.f_test(rows)
+        return self._f_test(rows)
+
+    def _f_test(self, contrasts: np.ndarray) -> FTest:
+        wald, random = self.inference.f_test(contrasts), self.specification.components
+        has_field = any(c.structure.correlations and not c.is_residual for c in random)
+        return under_hypothesis(self.fit, contrasts, wald) if has_field else wald
 
     def anova(self, *others: "LmmFit") -> pd.DataFrame:
         """Type III tests of the fixed terms, with the columns `term df den_df F p`.
@@ -212,9 +219,7 @@ class LmmFit:
             return compare(self, *others)
         each = self.specification.fixed.hypotheses().items()
         untestable = FTest(0, np.nan, np.nan, np.nan)
-        rows = [
-            (":".join(t), *(self.inference.f_test(c) if len(c) else untestable)) for t, c in each
-        ]
+        rows = [(":".join(t), *(self._f_test(c) if len(c) else untestable)) for t, c in each]
         table = pd.DataFrame(rows, columns=["term", *FTest._fields])
         return table.astype({"term": "str", **FTest.__annotations__})
 
@@ -261,8 +266,8 @@ class LmmFit:
     # --- The random effects.
 
     @cached_property
-    def _limits(self) -> variances.Limits:
-        return variances.Limits(self.fit, self.specification)
+    def _limits(self) -> Limits:
+        return Limits(self.fit, self.specification)
 
     @cached_property
     def variances(self) -> pd.DataFrame:

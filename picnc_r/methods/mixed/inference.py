@@ -144,7 +144,7 @@ class Inference:
         variances, axes = np.linalg.eigh(self.covariance(contrasts))
         apart = axes.T @ contrasts
         den_df = _pooled(self.freedom(variances, self.gradients(apart)))
-        return _f_test(self._wald(contrasts), len(contrasts), den_df)
+        return f_test_of(self._wald(contrasts), len(contrasts), den_df)
 
     def _wald(self, contrasts: np.ndarray) -> float:
         estimates = contrasts @ self.fit.effects
@@ -169,8 +169,8 @@ class Inference:
         waves = np.sin(np.arange(1.0, _SAMPLED_CONTRASTS * len(tested) + 1) ** 2)
         den_df = self.f_test(contrasts(waves.reshape(_SAMPLED_CONTRASTS, -1))).den_df
         if self.fit.model.is_sparse:
-            return _f_test(self._rise_without(columns, equal), len(tested), den_df)
-        return _f_test(self._wald(contrasts(np.eye(len(tested)))), len(tested), den_df)
+            return f_test_of(self._rise_without(columns, equal), len(tested), den_df)
+        return f_test_of(self._wald(contrasts(np.eye(len(tested)))), len(tested), den_df)
 
     def _rise_without(self, columns: np.ndarray, equal: bool) -> float:
         """Wald's statistic is the rise of y'Py under the hypothesis, which needs no covariance."""
@@ -239,7 +239,7 @@ def _pooled(freedom: np.ndarray) -> float:
     return 2.0 if freedom.min() <= 2 else float(2 + 1 / np.mean(1 / (freedom - 2)))
 
 
-def _f_test(wald: float, df: int, den_df: float) -> FTest:
+def f_test_of(wald: float, df: int, den_df: float) -> FTest:
     from scipy.special import chdtrc, fdtrc
 
     wald = max(wald, 0.0)

@@ -278,10 +278,24 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
     list(value = found(fit, "value"), errors = found(raised, "errors") + from_parameters(moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
   })
   spread <- if (sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else fit$spread
+  has_field <- any(vapply(components[random], function(one) !is.null(one$places), TRUE))
+  tested <- function(contrasts) {
+    wald <- f_test(widened(fit), contrasts, spread)
+    if (has_field && length(y) <= 2000 && wald$den_df >= 10 && nrow(contrasts) < ncol(contrasts)) under_hypothesis(fit$model, contrasts, fit$theta) else wald
+  }
   list(
     lmer = lmer, effects = fit$effects, loglik = fit$loglik, parameters = length(fit$theta), variances = variances, blups = blups,
-    t_tests = function(contrasts) t_tests(widened(fit), contrasts, spread), f_test = function(contrasts) f_test(widened(fit), contrasts, spread)
+    t_tests = function(contrasts) t_tests(widened(fit), contrasts, spread), f_test = tested
   )
+}
+
+# Beside a field with a nugget, F takes the covariance that REML finds under the hypothesis.
+under_hypothesis <- function(model, contrasts, start) {
+  null <- fit_dense(dense_model(model$y, model$x %*% MASS::Null(t(contrasts)), model$terms, model$known), list(start))
+  den_df <- length(model$y) - ncol(model$x)
+  left <- stats::lm.fit(null$model$x, model$y)$residuals
+  ratio <- (sum(null$py * left) / sum(evaluated(model, null$theta)$py * left) - 1) * den_df / nrow(contrasts)
+  near_f(frame(df = nrow(contrasts), den_df, F = ratio, p = stats::pf(ratio, nrow(contrasts), den_df, lower.tail = FALSE)))
 }
 
 # The parameters, with those of the named terms off zero. The fit has each free G by its entries.

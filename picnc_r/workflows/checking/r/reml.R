@@ -156,7 +156,7 @@ starting_points <- function(model) {
   })
 }
 
-fit_dense <- function(model) {
+fit_dense <- function(model, starts = starting_points(model)) {
   if (!length(model$kind)) return(at_parameters(model, numeric()))
   last <- NULL
   at <- function(theta) {
@@ -170,7 +170,7 @@ fit_dense <- function(model) {
                   scale = 1 / model$unit, lower = model$lower, upper = model$upper,
                   control = list(iter.max = 400, eval.max = 800, rel.tol = 1e-11))
   }
-  peaks <- lapply(starting_points(model), climb, curve)
+  peaks <- lapply(starts, climb, curve)
   best <- peaks[[which.min(vapply(peaks, `[[`, 0, "objective"))]]
   # The average information is a poor guide where loadings vanish.
   if (any(model$kind == "loading")) best <- climb(best$par, NULL)
