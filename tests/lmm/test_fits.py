@@ -340,3 +340,14 @@ def test_a_variance_for_each_single_record_takes_the_residuals_place(oats):
 def test_two_results_of_the_command_give_a_likelihood_ratio_test(oats):
     plain, blocked = (picnc_r.lmm(each, oats, quiet=True) for each in ("yield ~ gen + rep", ALPHA))
     pd.testing.assert_frame_equal(plain.anova(blocked), plain.fit.anova(blocked.fit))
+
+
+def test_blups_do_not_depend_on_the_order_of_the_terms(trial):
+    data, terms = trial[0].drop_duplicates(["id", "env"]), ["(1 | id:env)", "(1 | rel(id, K):env)"]
+    one, other = (
+        lmm("y ~ env + " + " + ".join(each), data, {"K": trial[1]["K"]}, residual="known(se)")
+        .random_effects.set_index(["component", "level"])[["estimate", "se"]]
+        .sort_index()
+        for each in (terms, terms[::-1])
+    )
+    pd.testing.assert_frame_equal(one, other, atol=1e-5)

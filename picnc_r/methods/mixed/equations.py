@@ -106,13 +106,12 @@ class Equations:
         record that does not exist, another of the individual's equations stands in."""
         model, everyone = self.model, np.arange(len(self.model.terms[0].structure))
         records = np.flatnonzero(model.env == env)
-        found: list[np.ndarray] = []
-        for block in self.blocks:
+        found = [block.columns(everyone, np.full((len(everyone), 1), env)) for block in self.blocks]
+        stand_in = next(c for b, c in zip(self.blocks, found, strict=True) if not b.by_record)
+        for block, columns in zip(self.blocks, found, strict=True):
             if block.by_record:
-                found.append(found[0][:, :1].copy())
-                found[-1][model.individual[records], 0] = block.start + records
-            else:
-                found.append(block.columns(everyone, np.full((len(everyone), 1), env)))
+                columns[:, 0] = stand_in[:, 0]
+                columns[model.individual[records], 0] = block.start + records
         return np.hstack(found)
 
     def projection(self, theta: np.ndarray) -> "SolvedEquations":

@@ -73,7 +73,10 @@ class Inference:
         length, falls = 1e-2 if is_floored else 3e-4, []  # in standard errors
         steps = np.where(is_high, -length, length) / np.sqrt(curves)
         for step in np.diag(steps)[free]:
-            near, far = (likelihood.evaluate(fit.theta + k * step).score for k in (1, 2))
+            try:
+                near, far = (likelihood.evaluate(fit.theta + k * step).score for k in (1, 2))
+            except np.linalg.LinAlgError:  # V has too few digits to be moved
+                return np.nan_to_num(fit.covariance)
             falls.append(((3 * point.score - 4 * near + far) * steps / 2)[free])
         values, vectors = np.linalg.eigh((np.array(falls) + np.transpose(falls)) / 2)
         kept = values > 1e-14

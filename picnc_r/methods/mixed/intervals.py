@@ -45,7 +45,9 @@ class Intervals:
         kind = ExpectedInformation if is_curved and is_small else AverageInformation
         self._information = kind(slopes)
         information = self._information.matrix
-        if _has_no_error(whole) or not (information.diagonal() >= 0).all():  # it has no digits
+        # Records without error leave it no digits. Only its floor then holds the residual up.
+        presses = (slopes.score[: len(whole.theta)] * whole.theta)[whole.model.spans[-1]]
+        if (presses < -0.4).any() or not (information.diagonal() >= 0).all():
             information = np.zeros_like(information)
         sizes = np.sqrt(np.where(information.diagonal() > 1e-280, information.diagonal(), np.inf))
         values, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
@@ -111,14 +113,6 @@ class Intervals:
         reach = (self.of_covariances(sums[is_rho]) - r) / (1 - r**2)
         found[:, is_rho] = np.tanh(np.arctanh(r) + reach)
         return found[:, kept]
-
-
-def _has_no_error(fit: Fit) -> bool:
-    """At a peak y'Py equals its degrees of freedom. It is far less if only a floor holds the
-    residual variance up, as for a trait that one marker explains."""
-    model = fit.model
-    squares = fit.py @ (model.y - model.fixed.times(fit.effects))
-    return model.residual != "known" and bool(squares < (len(model) - model.fixed.size) / 10)
 
 
 def _reach(errors: np.ndarray, bends: np.ndarray, freed: np.ndarray) -> np.ndarray:

@@ -358,8 +358,9 @@ def finished(
     sizes = np.where(bounds.bent, bounds.units, theta.clip(bounds.units / 100))
     units, covariance = np.outer(sizes, sizes)[free], np.full_like(point.information, np.nan)
     if units.size:
-        scaled = bounds.information(point)[free] * units
-        covariance[free] = np.linalg.pinv(scaled, 1e-11, hermitian=True) * units
+        values, axes = np.linalg.eigh(bounds.information(point)[free] * units)
+        is_known = values > 1e-11 * values.max()  # rounding can leave others far below zero
+        covariance[free] = (axes[:, is_known] / values[is_known]) @ axes[:, is_known].T * units
     py, effects = point.py + point.py_slopes @ step, point.effects + point.effect_slopes @ step
     loglik = float(point.loglik + step @ point.score / 2)
     return Fit(
