@@ -6,17 +6,23 @@ PIP := RPY2_CFFI_MODE=ABI $(BIN)/pip install --quiet --constraint constraints.tx
 ONE_THREAD := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 
-.PHONY: demo test site bench bytecode stubs weights install system
+.PHONY: demo test lint r-check site bench bytecode stubs weights install system
 
 demo: install
 	$(BIN)/picnc demo picnc-demo --overwrite
 
-test: .venv/for-tests bytecode site
+# The first two checks each use one core, and pytest uses all.
+test: .venv/for-tests bytecode
+	$(MAKE) --jobs 2 lint r-check
+	$(ONE_THREAD) $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+lint: site
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(ONE_THREAD) $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+r-check: .venv/for-tests
 	sh tools/check-r-package.sh
 
 site: .venv/for-tests
