@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from picnc_r.methods.mixed.design import Design
-from picnc_r.methods.mixed.equations import least_squares_residuals
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.inference import FTest, f_test_of
 from picnc_r.methods.mixed.reml import NoConvergenceError, reml
@@ -22,13 +21,21 @@ _FEWEST_FREEDOM = 10  # a term of whole plots has fewer, and their variance woul
 
 def under_hypothesis(fit: Fit, contrasts: np.ndarray, wald: FTest) -> FTest:
     """That these contrasts are zero. `wald` is their usual test, which stands where it is sound."""
-    from scipy.linalg import null_space
+    from scipy.linalg import solve_triangular
 
-    model, kept = fit.model, null_space(contrasts)
-    if len(model) > _FEW_RECORDS or not wald.den_df >= _FEWEST_FREEDOM or not kept.size:
+    model = fit.model
+    if len(model) > _FEW_RECORDS or not wald.den_df >= _FEWEST_FREEDOM:
         return wald
-    reduced = replace(model, fixed=Design.of_matrix(model.fixed.times(kept)))
-    residuals = least_squares_residuals(reduced, model.y[:, None])[:, 0]
+    # Orthonormal columns, and records without the untested effects, keep the digits in any units.
+    basis, triangle = np.linalg.qr(model.fixed.dense())
+    axes, root = np.linalg.qr(solve_triangular(triangle, contrasts.T, trans="T"), "complete")
+    tested, kept = np.hsplit(basis @ axes, [len(contrasts)])
+    if not kept.size:
+        return wald
+    y = tested @ np.linalg.solve(root[: len(contrasts)].T, contrasts @ fit.effects)
+    y += model.y - model.fixed.times(fit.effects)
+    residuals = y - kept @ (kept.T @ y)
+    reduced = replace(model, y=residuals, fixed=Design.of_matrix(kept))
     with suppress(NoConvergenceError):
         null = reml(reduced, start=fit.theta, residuals=residuals)
         left = residuals @ solver_of(model).projection(null.theta).times(residuals[:, None])[:, 0]
