@@ -1,10 +1,10 @@
 """Errors of prediction that allow for the genetic variance being only an estimate.
 
 The usual error takes it as known. In a small trial its 95% intervals then cover 70 to 90%, and have
-no width at all where the estimate is zero. So the squared error is averaged over the heritabilities
-that the data allow, each weighed by its REML likelihood (Harville and Carriquiry 1992). How far the
-prediction moves among them counts twice, as in Prasad and Rao (1990), since an average of the usual
-error falls short of it by as much.
+no width at all where the estimate is zero. So the squared error is averaged over the variances that
+the data allow (Harville and Carriquiry 1992), with flat priors on the genetic and the residual
+standard deviation (Gelman 2006). How far the prediction moves among them counts twice, as in Prasad
+and Rao (1990), since an average of the usual error falls short of it by as much.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.model import Term
 
 _WELL_KNOWN = 0.3  # the error of log(genetic / residual variance); the average then adds under 2%
-_HERITABILITIES = (np.arange(200) + 0.5) / 200
+_ANGLES = (np.arange(200) + 0.5) / 200 * np.pi / 2
 _FINE_STEPS = 10_000
 _HALF_CHI2 = 1.9207  # at 95%
 _MOST_TESTED, _MOST_TO_APPORTION, _MOST_WRITTEN_OUT = 3000, 1000, 1000
@@ -52,9 +52,9 @@ class HeritabilityCurve:
     """The fit's likelihood as all its main genetic variances are multiplied by t.
 
     The records' covariance is s (V0 + t ZKZ'). K sums the main terms in their fitted proportions,
-    or is the first alone if all are zero. V0 is the rest, and s is profiled out unless the errors
-    are known. With G for the variance that K gives the subjects, and E for V0's mean diagonal over
-    the records that an individual has, t G / (t G + E) takes 200 even steps from 0 to 1.
+    or is the first alone if all are zero. V0 is the rest, and s is 1 if the errors are known.
+    With G for the variance that K gives the subjects, and E for V0's mean diagonal over the records
+    that an individual has, the angle whose tangent is the root of t G / E takes 200 even steps.
 
     Args:
         fit: One that `is_uncertain`.
@@ -76,8 +76,7 @@ class HeritabilityCurve:
             term.structure.spread * term.variances(own, model.envs).mean()
             for term, own in rest.each_term()
         )
-        odds = _HERITABILITIES / (1 - _HERITABILITIES)
-        self._t = t = odds * self._noise * len(tested) / len(model) / genetic
+        self._t = t = np.tan(_ANGLES) ** 2 * self._noise * len(tested) / len(model) / genetic
 
         # With K = FF' and F'Z'P0 ZF = U diag(values) U', each t costs only a division.
         z, y = Design.of_factor(place, len(tested)), model.y - model.fixed.times(fit.effects)
@@ -97,13 +96,14 @@ class HeritabilityCurve:
         )
         squares, freedom = y @ py[:, 0] - self._gains @ self._scores**2, len(y) - model.fixed.size
         is_known = model.residual == "known"
-        self._scales = np.ones(len(t)) if is_known else squares / freedom
+        self._scales = np.ones(len(t)) if is_known else squares / max(freedom - 4, 1)  # mean s
         fitted = squares if is_known else freedom * np.log(squares)
         self._loglik = -(np.log(growth).sum(axis=1) + fitted) / 2
 
     @property
     def _weights(self) -> np.ndarray:
-        weights = np.exp(self._loglik - self._loglik.max())
+        """A step of the angle sweeps an area of the two deviations that grows as their squares."""
+        weights = np.exp(self._loglik - self._loglik.max()) * self._scales / np.cos(_ANGLES) ** 2
         return weights / weights.sum()
 
     @property

@@ -81,7 +81,7 @@ overall_contrasts <- function(fit, rows_of, doubt, terms = overall_terms(fit)) {
   allowing(rows, genetic_value = nearness(fit), se = nearness(fit) + 3e-3 * rows$se, reliability = 3 * nearness(fit) / sqrt(mean(fit$model$squares)))
 }
 
-# In a small trial the errors are averaged over 200 heritabilities, each weighed by its likelihood.
+# In a small trial the errors are averaged over 200 heritabilities, with flat priors on both deviations.
 # The main genetic terms keep their proportions, and are multiplied by t.
 heritability_curve <- function(fit, terms = NULL) {
   if (is.null(terms)) {
@@ -98,13 +98,13 @@ heritability_curve <- function(fit, terms = NULL) {
   axes <- eigen(crossprod(whitened, among(terms) %*% whitened), symmetric = TRUE)
   basis <- whitened %*% axes$vectors
   y <- drop(crossprod(basis, fit$model$y))
-  h <- (1:200 - 0.5) / 200
+  h <- sinpi((1:200 - 0.5) / 400)^2
   t <- h / (1 - h) * noise * mean(!duplicated(fit$records$who)) / genetic
   shrink <- 1 / (1 + outer(pmax(axes$values, 0), t))
   squares <- colSums(y^2 * shrink)
-  scale <- if (fit$trial$known) 1 else squares / length(y)
+  scale <- if (fit$trial$known) 1 else squares / max(length(y) - 4, 1)
   loglik <- (colSums(log(shrink)) - if (fit$trial$known) squares else length(y) * log(squares)) / 2
-  weight <- proportions(exp(loglik - max(loglik)))
+  weight <- proportions(exp(loglik - max(loglik)) * scale / (1 - h))
   sized <- t * total(terms, function(term) mean(term$g) * size_of(term))
   finely <- function(values) stats::approx(values, n = 1e4)$y
   ends <- function(slack) range(c(0, finely(sized / (sized + noise))[2:9999], 1)[finely(loglik) >= max(loglik) - stats::qchisq(0.95, 1) / 2 - slack])
