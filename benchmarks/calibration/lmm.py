@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from benchmarks.calibration import coverage, genomic, null_p, trials
 from picnc_r.methods.formula.lmm import lmm
 
 SETS = 1000
+ONE_WAY = (3, 8, 1), (5, 4, 0.6), (12, 3, 0.5), (40, 2, 0.4), (20, 3, 0.2), (3, 5, 3)
 
 
 def split_plot(rng):
@@ -106,7 +108,7 @@ def main():
     variance_limits(design, fits, dict(zip(truth, [*sds**2, 0, 1], strict=True)))
     blup_coverage(design, fits, [own for _, own in sets])
 
-    for groups, size, sd in ((3, 8, 1), (5, 4, 0.6), (12, 3, 0.5), (40, 2, 0.4), (20, 3, 0.2)):
+    for groups, size, sd in ONE_WAY:
         id, effects = np.arange(groups).repeat(size), rng.normal(0, sd, (SETS, groups))
         tables = ({"id": id, "y": own[id] + rng.normal(size=len(id))} for own in effects)
         design = f"{groups} groups of {size}, whose SD is {sd} of the errors'"
@@ -131,10 +133,16 @@ def main():
             fits.append(lmm("y ~ 1 + (1 | rel(id, G))", table, {"G": kinship}))
         blup_coverage(f"50 related lines with a record each, h2 {h2}", fits, truths)
 
-    design = "60 lines x 2 in a patchy field"
-    plots = (trials.field(seed, **trials.FIELDS[design][0], genetic=0) for seed in range(SETS // 2))
-    fits = [lmm("y ~ id + ar1(row):ar1(col)", table) for table in plots]
-    coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects)[1:] for fit in fits])
-    null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
-    truth = {"the field": 1.5, "rho_row": 0.7, "rho_col": 0.7, "the nugget": 1}
-    variance_limits(design, fits, truth)
+    fields()
+
+
+def fields():
+    for lines, variance, rho in ((60, 1.5, 0.7), (30, 1.5, 0.7), (40, 1, 0.9), (50, 1, 0.4)):
+        design = f"{lines} lines x 2 in a field with correlations of {rho}"
+        trend = partial(trials.patches, variance=variance, rho=rho)
+        plots = (trials.field(seed, lines, 2, 10, 0, trend=trend) for seed in range(SETS // 3))
+        fits = [lmm("y ~ id + ar1(row):ar1(col)", table) for table in plots]
+        coverage("lmm", "Fixed effects", design, [holds_zero(f.fixed_effects)[1:] for f in fits])
+        null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
+        truth = {"the field": variance, "rho_row": rho, "rho_col": rho, "the nugget": 1}
+        variance_limits(design, fits, truth)

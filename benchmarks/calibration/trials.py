@@ -48,9 +48,9 @@ def edges(rng, row, col):
     return -4 * ((2 * row / row.max() - 1) ** 2 + (2 * col / col.max() - 1) ** 2)
 
 
-def patches(rng, row, col):
+def patches(rng, row, col, variance=1.5, rho=0.7):
     lags = sum(np.abs(axis[:, None] - axis) for axis in (row, col))
-    return np.linalg.cholesky(1.5 * 0.7**lags) @ rng.normal(size=len(row))
+    return np.linalg.cholesky(variance * rho**lags) @ rng.normal(size=len(row))
 
 
 LATTICE = {"design": "rep", "blocks": "block"}

@@ -19,7 +19,7 @@ from picnc_r.methods.genomic.uncertainty import HeritabilityCurve, is_uncertain
 from picnc_r.methods.mixed.engines import FastReml
 from picnc_r.methods.trials.environments import simulated_records
 from picnc_r.methods.trials.estimation import TrialEngine
-from picnc_r.methods.trials.variances import VarianceLimits, heritability_table, variance_table
+from picnc_r.methods.trials.variances import heritability_table, variance_limits, variance_table
 
 
 def report(command, design, tables, truth):
@@ -49,7 +49,7 @@ def refitted(command, design, result, theta, count):
             model, list(model.each_term(theta)), model.residual_variances(theta), rng
         )
         again = TrialEngine(FastReml()).fit(replace(model, y=y))
-        found.append(tabulated(again, VarianceLimits(again)))
+        found.append(tabulated(again, variance_limits(again)))
     true = tabulated(replace(fit, theta=theta, at_boundary=theta == 0))
     report(command, design, found, dict(zip(true["name"], true["value"], strict=True)))
 
@@ -103,7 +103,7 @@ def joint(count=500):
             fit = JointFit.of(JointModel([replace(m, y=own) for m, own in each]), FastReml())
             pairs, own = fit.correlations(), fit.of_trait(0)
             pairs["name"] = pairs["component"] + " correlation"
-            found.append(pd.concat([pairs, tabulated(own, VarianceLimits(own))]))
+            found.append(pd.concat([pairs, tabulated(own, variance_limits(own))]))
         true = tabulated(replace(own, theta=np.ones(2), at_boundary=np.zeros(2, bool)))
         truth = dict(zip(true["name"], true["value"], strict=True))
         report(

@@ -148,15 +148,16 @@ def test_a_small_trials_errors_are_averaged_over_its_heritabilities(noise):
     y = records["y"].to_numpy() + np.random.default_rng(4).normal(0, noise, 40)
     found = picnc_r.gblup(records.assign(y=y), genotypes, trait="y", **options()).predictions
     k, rows = vanraden(genotypes.iloc[:, 1:].to_numpy()), []
-    for h2 in (np.arange(200) + 0.5) / 200:
-        g = h2 / (1 - h2) * k / k.diagonal().mean()
-        loglik, _, p = dense_reml(y, np.ones((40, 1)), [g + np.eye(40)], [1])
-        squares = y @ p @ y
-        errors = (
-            squares / 39 * (g - g @ p @ g).diagonal()
-            + 2 * (g @ p @ y - found["genetic_value"]) ** 2
-        )
-        rows.append([loglik + squares / 2 - 39 / 2 * np.log(squares), *errors])
+    # The two standard deviations are summed over in polar coordinates, with no prior.
+    for angle in (np.arange(200) + 0.5) / 400 * np.pi:
+        g = np.sin(angle) ** 2 * k / k.diagonal().mean()
+        v = g + np.cos(angle) ** 2 * np.eye(40)
+        loglik, _, p = dense_reml(y, np.ones((40, 1)), [v], [1])
+        squares, moved = y @ p @ y, g @ p @ y - found["genetic_value"].to_numpy()
+        usual = (g - g @ p @ g).diagonal()
+        for radius in np.sqrt(squares / 39) * np.geomspace(0.3, 5, 60):
+            scaled = loglik + squares / 2 * (1 - radius**-2) - 39 * np.log(radius)
+            rows.append(np.r_[scaled + 2 * np.log(radius), radius**2 * usual + 2 * moved**2])
     loglik, errors = np.split(np.array(rows), [1], axis=1)
     expected = np.average(errors, axis=0, weights=np.exp(loglik - loglik.max())[:, 0])
     np.testing.assert_allclose(found["se"] ** 2, expected, rtol=1e-6)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r import PicncError, PicncWarning
 from picnc_r.methods.formula.lmm import lmm
-from picnc_r.methods.formula.near_zero import Limits, raised
+from picnc_r.methods.formula.near_zero import intervals_of, raised
 from picnc_r.methods.formula.variances import blups, covariance
 from picnc_r.methods.mixed import inference, solvers
 from picnc_r.methods.mixed.engines import FastReml, RReml
@@ -140,7 +140,7 @@ def test_the_errors_of_blups_follow_their_definition(trial, random):
     np.testing.assert_allclose(rows["estimate"], gain(prior) @ data["y"], atol=1e-6)
     component, terms = next(iter(fit.specification.components.items()))
     (added,) = error_from_parameters(fit.fit, [partial(blups, terms=terms)])
-    likely = raised(fit.fit, terms, Limits(fit.fit, fit.specification))
+    likely = raised(fit.fit, terms, intervals_of(fit.fit, fit.specification))
     prior = np.kron(k, covariance(likely, component, terms))
     errors = np.diag(prior - gain(prior) @ z @ prior)
     np.testing.assert_allclose(rows["se"] ** 2, errors + added.ravel(), atol=1e-6)

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import picnc_r
 from picnc_r.methods.formula.lmm import lmm
+from tests.breeding.helpers import dense_reml
 from tests.support import need_r
 
 pytestmark = pytest.mark.filterwarnings("ignore::picnc_r.PicncWarning")
@@ -53,6 +54,14 @@ def test_blups_cover_the_truth_though_their_variance_is_often_zero():
     assert zeros > 15 and 0.91 < np.mean(covered) < 0.98
 
 
+def test_blups_of_three_groups_have_the_width_of_students_t():
+    """With exact group means, what is unknown is their mean, on two degrees of freedom."""
+    means, noise = np.array([-30.0, 0, 30]), np.tile([-0.1, 0.1], 3)
+    fit = lmm("y ~ 1 + (1 | id)", {"id": np.arange(3).repeat(2), "y": means.repeat(2) + noise})
+    reach = stats.t.ppf(0.975, 2) * stats.sem(means)
+    np.testing.assert_allclose(1.96 * fit.random_effects["se"], reach, rtol=2e-3)
+
+
 @pytest.mark.parametrize("seed", [1, 2, 4])
 def test_the_error_of_a_blup_does_not_depend_on_the_covariates_origin_or_unit(seed):
     data = growth(seed, 6)
@@ -86,6 +95,27 @@ def test_blups_have_errors_though_the_residual_variance_is_zero():
     centred = codes - codes.mean(axis=0)
     fit = lmm("y ~ (1 | rel(id, G))", table, {"G": pd.DataFrame(centred @ centred.T, names, names)})
     assert fit.variances["at_boundary"][1] and fit.random_effects["se"].min() > 0.2
+
+
+def test_a_small_fields_limits_are_where_its_profile_likelihood_has_fallen_enough():
+    rng, (row, col) = np.random.default_rng(2), np.divmod(np.arange(120), 10)
+    rows, cols = (np.abs(each[:, None] - each) for each in (row, col))
+    y = np.linalg.cholesky(2 * 0.6 ** (rows + cols)) @ rng.normal(size=120) + rng.normal(size=120)
+    table = lmm("y ~ 1 + ar1(row):ar1(col)", {"row": row, "col": col, "y": y}).variances
+    best = table["variance"].fillna(table["correlation"]).to_numpy()
+    bounds = [(1e-6, 50), (-0.999, 0.999), (-0.999, 0.999), (1e-6, 50)]
+
+    def deviance(theta):
+        field = theta[1] ** rows * theta[2] ** cols
+        return -2 * dense_reml(y, np.ones((120, 1)), [field, np.eye(120)], theta[[0, 3]])[0]
+
+    falls = []
+    for (k, _), limit in table[["lower", "upper"]].stack().items():
+        held = [(limit, limit) if j == k else own for j, own in enumerate(bounds)]
+        if bounds[k][0] < limit < bounds[k][1]:
+            falls.append(optimize.minimize(deviance, best, bounds=held).fun - deviance(best))
+    assert len(falls) >= 6
+    np.testing.assert_allclose(falls, stats.chi2.ppf(0.95, 1), atol=0.05)
 
 
 def test_a_field_does_not_make_up_differences_between_lines():

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from picnc_r.methods.formula.near_zero import Limits, raised
+from picnc_r.methods.formula.near_zero import raised
 from picnc_r.methods.formula.random import Component
 from picnc_r.methods.formula.specification import Specification
 from picnc_r.methods.formula.variables import INTERCEPT
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.forms import Independent
 from picnc_r.methods.mixed.inference import error_from_parameters
-from picnc_r.methods.mixed.intervals import LIMITS
+from picnc_r.methods.mixed.intervals import LIMITS, Intervals
 from picnc_r.methods.mixed.model import Term
 from picnc_r.methods.mixed.structures import Identity
 
@@ -28,17 +28,17 @@ def covariance(fit: Fit, component: Component, terms: Sequence[Term]) -> np.ndar
     return np.sum([term.covariance(own[term], component.inner.size) for term in terms], axis=0)
 
 
-def variance_table(fit: Fit, specification: Specification, limits: Limits) -> pd.DataFrame:
+def variance_table(fit: Fit, specification: Specification, limits: Intervals) -> pd.DataFrame:
     """A row for each variance, covariance and spatial correlation. `se` and the 95% limits are
     those of `variance` or, in a row that has none, of `correlation`. A parameter at its bound has
     no `se`."""
     ends = np.full((len(fit.theta), 2), np.nan)
     kinds = np.array([each.kind for each in fit.model.parameters], str)
-    ends[kinds != "loading"] = limits.own.of_parameters().T
+    ends[kinds != "loading"] = limits.of_parameters().T
     own = np.c_[np.sqrt(fit.covariance.diagonal().clip(0)), fit.at_boundary, ends]
     rows: list[tuple[Any, ...]] = []
     for component, terms in specification.components.items():
-        rows += _rows(fit, limits, component, terms)
+        rows += _rows(fit, limits, ends, component, terms)
         span, names = (
             fit.model.spans[fit.model.terms.index(terms[0])],
             component.structure.correlations,
@@ -51,7 +51,11 @@ def variance_table(fit: Fit, specification: Specification, limits: Limits) -> pd
 
 
 def _rows(
-    fit: Fit, limits: Limits, component: Component, terms: Sequence[Term]
+    fit: Fit,
+    limits: Intervals,
+    of_parameters: np.ndarray,
+    component: Component,
+    terms: Sequence[Term],
 ) -> Iterator[tuple[Any, ...]]:
     g, names, size = covariance(fit, component, terms), component.effect_names, component.inner.size
     spans = dict(zip(fit.model.terms, fit.model.spans, strict=False))
@@ -72,7 +76,12 @@ def _rows(
         at_bound = held.all() or (a != b and is_singular)
         error = np.nan if held.all() else np.sqrt(max(gradient @ known @ gradient, 0))
         r = g[a, b] / np.sqrt(g[a, a] * g[b, b]) if a != b and g[a, a] * g[b, b] > 0 else np.nan
-        other, ends = "" if a == b else names[b], limits.of_entry(terms, picked)
+        if component.structure.correlations:  # each variance of a field is a parameter
+            ends = of_parameters[gradient.argmax()]
+        else:
+            of_entry = limits.of_variances if a == b else limits.of_covariances
+            ends = of_entry(limits.sum_of(terms, picked)[None])[:, 0]
+        other = "" if a == b else names[b]
         yield component.name, names[a], other, g[a, b], r, error, at_bound, *ends
 
 
@@ -89,7 +98,7 @@ def blups(fit: Fit, terms: Sequence[Term]) -> np.ndarray:
     return values[:, :1] if terms[0].form.is_one_effect else values
 
 
-def blup_table(fit: Fit, specification: Specification, limits: Limits) -> pd.DataFrame:
+def blup_table(fit: Fit, specification: Specification, limits: Intervals) -> pd.DataFrame:
     """`se` allows for the errors of the fixed effects, and for those of the variances."""
     random = {c: terms for c, terms in specification.components.items() if not c.is_residual}
     if not random:

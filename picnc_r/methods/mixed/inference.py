@@ -245,6 +245,6 @@ def _pooled(freedom: np.ndarray) -> float:
 def f_test_of(wald: float, df: int, den_df: float) -> FTest:
     from scipy.special import chdtrc, fdtrc
 
-    wald = max(wald, 0.0)
-    p = chdtrc(df, wald) if den_df > 1e9 else fdtrc(df, den_df, wald / df)
-    return FTest(df, den_df, wald / df, float(p))
+    ratio = max(wald, 0.0) / max(df, 1)  # an aliased term has no df
+    p = chdtrc(df, ratio * df) if den_df > 1e9 else fdtrc(df, den_df, ratio)
+    return FTest(df, den_df, ratio, float(p))

@@ -15,17 +15,18 @@ from picnc_r.methods.mixed.model import Term
 from picnc_r.methods.mixed.solvers import likelihood_of
 from picnc_r.methods.mixed.structures import Structure
 
+Lacking = Sequence[tuple[Term, np.ndarray]]  # common factors, each as a term and its loadings
 _ROWS_AT_ONCE = 32
 
 
 class Slopes:
     """The derivatives dV of the records' covariance, at a fit's `tangent`.
 
-    After the fit's parameters comes the variance of each `lacking` factor, a term with loadings.
-    `score` is zero except where a bound holds a parameter.
+    After the fit's parameters comes the variance of each `lacking` factor. `score` is zero
+    except where a bound holds a parameter.
     """
 
-    def __init__(self, fit: Fit, lacking: Sequence[tuple[Term, np.ndarray]]) -> None:
+    def __init__(self, fit: Fit, lacking: Lacking) -> None:
         self.fit, self.projection, self._lacking, model = fit, fit.projection(), [], fit.model
         for term, loadings in lacking:
             values = model.inner(term).times(loadings)[:, None]

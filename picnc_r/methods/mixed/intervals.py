@@ -1,101 +1,53 @@
-"""95% limits of variances and covariances, and of their ratios.
+"""95% limits of variances and covariances, and of their ratios."""
 
-A variance's standard error grows with its estimate, so a low estimate looks too sure, and one of
-zero has no error at all. In a balanced trial the estimate is a difference of mean squares, whose
-own chi-square limits combine into its limits (Ting and others 1990). Any other model has the like
-of those: the independent axes along which a change of the estimate changes the information. The
-limits of a ratio are the r at which top - r bottom is just told from zero (Fieller 1954).
-
-As in an analysis of variance, the limits are set about an estimate that no bound holds, which is
-one Newton step from the fit's. They are then cut to the bounds, and made to include the fit's own.
-"""
-
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.information import AverageInformation, ExpectedInformation, Slopes
+from picnc_r.methods.mixed.information import Lacking
+from picnc_r.methods.mixed.mean_squares import MeanSquares
 from picnc_r.methods.mixed.model import Term
+from picnc_r.methods.mixed.profiles import profile_limits
 
 LIMITS = ["lower", "upper"]
-_TAIL = 0.025
-_SIDES = np.array([[-1], [1]])
-_FEW_PARAMETERS = 16
-_MOST_WORK = 1.2e10  # of the expected information: parameters times records cubed
-_HALVINGS = 16
+_FEW_PLOTS = 600  # with more, a field's likelihood is regular enough for its mean squares
 
 
 class Intervals:
-    """Its methods take sums as `Fit.sum_of` gives them, and return a row of lower limits and a row
-    of upper ones.
+    """Its methods take sums as `sum_of` gives them, and return a row of lower limits and a row of
+    upper ones.
 
     Args:
         fit: The fitted model.
-        lacking: Common factors that it might also have, each as a term and loadings. Their
-            variances, now zero, follow the fit's parameters in a sum's gradient.
+        lacking: Common factors that it might also have, which the slopes at its estimate hide. The
+            limits of sums then also reach those of a `wider` model, which has them.
     """
 
-    def __init__(self, fit: Fit, lacking: Sequence[tuple[Term, np.ndarray]] = ()) -> None:
-        self._fit, whole, slopes = fit, fit.whole, Slopes(fit.whole, lacking)
-        # The records say little of a singular G, and too much of the factors fitted to them.
-        is_curved = whole.loadings or (whole.tangent != whole.theta).any()
-        is_small = len(whole.theta) * len(whole.model) ** 3 <= _MOST_WORK
-        kind = ExpectedInformation if is_curved and is_small else AverageInformation
-        self._information = kind(slopes)
-        information = self._information.matrix
-        # Records without error leave it no digits. Only its floor then holds the residual up.
-        presses = (slopes.score[: len(whole.theta)] * whole.theta)[whole.model.spans[-1]]
-        if (presses < -0.4).any() or not (information.diagonal() >= 0).all():
-            information = np.zeros_like(information)
-        sizes = np.sqrt(np.where(information.diagonal() > 1e-280, information.diagonal(), np.inf))
-        values, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
-        is_known = values > 1e-11 * values.max(initial=0)
-        # Parameters by their independent errors, and the step along those to the free estimate.
-        self.axes = axes[:, is_known] / np.sqrt(values[is_known]) / sizes[:, None]
-        self.freed = slopes.score @ self.axes
+    def __init__(self, fit: Fit, lacking: Lacking = ()) -> None:
+        self._fit, self.lacking, self.own = fit, lacking, MeanSquares(fit)
+        self.wider = MeanSquares(fit, lacking) if lacking else None
 
-    @cached_property
-    def _all_bends(self) -> np.ndarray:
-        return self._information.bends(self.axes)
+    def sum_of(self, terms: Sequence[Term], weights: np.ndarray) -> np.ndarray:
+        """As `Fit.sum_of`, and then against the variances of the lacking factors."""
+        more = [each @ weights @ each if term in terms else 0 for term, each in self.lacking]
+        return np.r_[self._fit.sum_of(dict.fromkeys(terms, weights)), more]
 
-    def _strata(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each sum's error along some independent axes, and the matrix whose eigenvectors are its
-        mean squares; then the step to the free estimate. Among many parameters, the axes are only
-        those that these sums span."""
-        errors = sums[:, 1:] @ self.axes
-        if len(self.axes) <= _FEW_PARAMETERS:
-            return errors, np.tensordot(errors, self._all_bends, 1), self.freed
-        span = np.linalg.qr(errors.T)[0]
-        bends = self._information.bends(self.axes @ span)
-        return errors @ span, np.tensordot(errors @ span, bends, 1), self.freed @ span
+    def _widest(self, limits: Callable[..., np.ndarray], *sums: np.ndarray) -> np.ndarray:
+        own = limits(self.own, *(each[:, : 1 + len(self.own.axes)] for each in sums))
+        wider = limits(self.wider, *sums) if self.wider else own
+        return np.array([np.fmin(own[0], wider[0]), np.fmax(own[1], wider[1])])
 
     def of_covariances(self, sums: np.ndarray) -> np.ndarray:
-        if not sums.size or not self.axes.size:
-            return np.full((2, len(sums)), np.nan)
-        errors, bends, freed = map(np.stack, zip(*map(self._strata, sums[:, None]), strict=True))
-        return sums[:, 0] + _SIDES * (_SIDES * _reach(errors[:, 0], bends[:, 0], freed)).clip(0)
+        return self._widest(MeanSquares.of_covariances, sums)
 
     def of_variances(self, sums: np.ndarray) -> np.ndarray:
-        """They stop at zero, unless the estimate is a negative covariance between environments."""
-        return self.of_covariances(sums).clip(np.where(sums[:, 0] < 0, -np.inf, 0))
+        return _above_zero(self.of_covariances(sums), sums[:, 0])
 
     def of_ratios(self, tops: np.ndarray, bottoms: np.ndarray, lowest: np.ndarray) -> np.ndarray:
         """Of shares or correlations, each between its `lowest` and 1."""
-        if not tops.size or not self.axes.size:
-            return np.full((2, len(tops)), np.nan)
-        strata = zip(*map(self._strata, np.stack([tops, bottoms], axis=1)), strict=True)
-        (errors, bends, freed), top, bottom = map(np.stack, strata), tops[:, 0], bottoms[:, 0]
-        inner = np.tile(top / np.where(bottom > 0, bottom, 1), (2, 1))
-        outer = np.array([lowest, np.ones(len(tops))])
-        for _ in range(_HALVINGS):
-            r = (inner + outer) / 2
-            own = errors[:, 0] - r[..., None] * errors[:, 1]
-            reach = _reach(own, bends[:, 0] - r[..., None, None] * bends[:, 1], freed)
-            is_allowed = _SIDES * (top - r * bottom + reach) > 0
-            inner, outer = np.where(is_allowed, r, inner), np.where(is_allowed, outer, r)
-        return np.where(bottom > 0, outer, np.nan)
+        return self._widest(partial(MeanSquares.of_ratios, lowest=lowest), tops, bottoms)
 
     def of_correlations(self, sums: np.ndarray) -> np.ndarray:
         """Each has three sums: a covariance, and the two variances."""
@@ -104,32 +56,28 @@ class Intervals:
         return self.of_ratios(both, (a / ratio + b * ratio) / 2, np.full(len(sums), -1))
 
     def of_parameters(self) -> np.ndarray:
-        """In the order of `Fit.components`. A field's correlations reach on Fisher's scale."""
+        """In the order of `Fit.components`. Correlations reach on Fisher's scale."""
         fit, kinds = self._fit, np.array([each.kind for each in self._fit.model.parameters], str)
         is_rho, kept = kinds == "correlation", kinds != "loading"
         sums = np.c_[fit.theta * (is_rho | ~fit.at_boundary), fit.in_whole]
         found, r = np.empty((2, len(kinds))), fit.theta[is_rho].clip(-0.9999, 0.9999)
-        found[:, kept & ~is_rho] = self.of_variances(sums[kept & ~is_rho])
-        reach = (self.of_covariances(sums[is_rho]) - r) / (1 - r**2)
-        found[:, is_rho] = np.tanh(np.arctanh(r) + reach)
+        found[:, kept] = self.own.of_covariances(sums[kept])
+        found[:, is_rho] = np.tanh(np.arctanh(r) + (found[:, is_rho] - r) / (1 - r**2))
+        found[:, ~is_rho] = _above_zero(found, sums[:, 0])[:, ~is_rho]
+        if (places := _of_small_fields(fit)) and self.own.axes.size:
+            found[:, places] = profile_limits(fit, places)
         return found[:, kept]
 
 
-def _reach(errors: np.ndarray, bends: np.ndarray, freed: np.ndarray) -> np.ndarray:
-    """From each estimate to its two limits. It is what some mean squares add, less what others
-    take away, and each part is taken as one chi-square with its variance and skewness."""
-    from scipy.special import chdtri
+def _above_zero(limits: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+    """They stop at zero, unless the estimate is a negative covariance between environments."""
+    return limits.clip(np.where(estimates < 0, -np.inf, 0))
 
-    slopes, strata = np.linalg.eigh(bends)
-    errors, freed = (np.einsum("...a,...as->...s", each, strata) for each in (errors, freed))
-    parts = np.stack([slopes < 0, slopes >= 0], axis=-1)
-    variances, thirds, shifts = (
-        np.einsum("...s,...sp->...p", each, parts)
-        for each in (errors**2, errors**2 * slopes, errors * freed)
-    )
-    slopes = thirds / variances.clip(1e-300)
-    freedom = (8 * variances / (slopes**2).clip(1e-300 + variances / 1e6)).clip(1)
-    sizes = (np.sqrt(variances * freedom / 2) + _SIDES.T * shifts).clip(0)
-    quantiles = chdtri(freedom, np.where(_SIDES == _SIDES.T, 1 - _TAIL, _TAIL)[:, None])
-    reach = np.linalg.norm(sizes * (freedom / quantiles - 1), axis=-1)
-    return shifts.sum(axis=-1) + _SIDES * reach
+
+def _of_small_fields(fit: Fit) -> list[int]:
+    """The places of their parameters and of their nugget's."""
+    model = fit.model
+    spans = [s for t, s in zip(model.terms, model.spans, strict=False) if t.structure.correlations]
+    if not spans or len(model) > _FEW_PLOTS:
+        return []
+    return [k for span in (*spans, model.spans[-1]) for k in range(span.start, span.stop)]

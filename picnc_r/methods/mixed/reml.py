@@ -81,13 +81,19 @@ def _is_small(model: Model) -> bool:
     return model.is_sparse or max(tested) <= _FEW_INDIVIDUALS
 
 
-def _best_of(
-    likelihood: Likelihood, bounds: "Bounds", starts: Sequence[np.ndarray]
-) -> np.ndarray | None:
+def peaks(likelihood: Likelihood, bounds: "Bounds", starts: Sequence[np.ndarray]) -> list[Point]:
+    """Roughly where each start leads."""
     found = []
     for start in starts:
         with suppress(NoConvergenceError, np.linalg.LinAlgError):
             found.append(maximise(likelihood, bounds, start, 1e-3)[0])
+    return found
+
+
+def _best_of(
+    likelihood: Likelihood, bounds: "Bounds", starts: Sequence[np.ndarray]
+) -> np.ndarray | None:
+    found = peaks(likelihood, bounds, starts)
     return max(found, key=lambda point: point.loglik).theta if found else None
 
 
@@ -96,17 +102,22 @@ def best_start(model: Model, residuals: np.ndarray) -> np.ndarray | None:
 
     A small model's correlations may give it several peaks, so each is climbed part of the way.
     """
-    places = np.flatnonzero([parameter.kind == "correlation" for parameter in model.parameters])
-    if not len(places) or len(model) > _FEW_RECORDS:
+    if len(model) > _FEW_RECORDS or all(each.kind != "correlation" for each in model.parameters):
         return moment_estimates(model, residuals)
     bounds = Bounds.of(model, residuals)
+    return _best_of(likelihood_of(model), bounds, correlation_starts(model, bounds))
+
+
+def correlation_starts(model: Model, bounds: "Bounds") -> list[np.ndarray]:
+    """The usual start, and others with high or negative correlations."""
+    places = np.flatnonzero([parameter.kind == "correlation" for parameter in model.parameters])
     starts = [starting_values(model, bounds)]
     for k, pair in enumerate(_CORRELATIONS[: 2 * len(places)]):
         shares, start = np.resize(pair, len(places)), starting_values(model, bounds, k % _STARTS)
         limits = np.where(shares > 0, bounds.highest[places], -bounds.lowest[places])
         start[places] = shares * limits
         starts.append(start)
-    return _best_of(likelihood_of(model), bounds, starts)
+    return starts
 
 
 def fit_at(model: Model, theta: np.ndarray) -> Fit:

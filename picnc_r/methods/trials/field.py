@@ -19,7 +19,7 @@ from picnc_r.methods.mixed.equations import (
 )
 from picnc_r.methods.mixed.fit import Estimates, Fit
 from picnc_r.methods.mixed.frame import Written
-from picnc_r.methods.mixed.inference import FTest, Inference
+from picnc_r.methods.mixed.inference import FTest, Inference, f_test_of
 from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.model import Model, Term
 from picnc_r.methods.mixed.reml import RESIDUAL_FLOOR, NoConvergenceError, fit_at, least_squares
@@ -161,7 +161,7 @@ class FieldFit:
     def _beside_aliases(self, term: str, test: FTest) -> FTest:
         """Without a term, the columns that it had aliased count again."""
         df, squares = self._without(term, self.fixed.theta)
-        return _f_test(squares - self.fixed.solved.sum_of_squares, df, test.den_df)
+        return f_test_of(squares - self.fixed.solved.sum_of_squares, df, test.den_df)
 
     def _genotypes_in_a_trend(self) -> FTest:
         """AR1 takes some of a smooth field's noise for trend, which makes Wald's F too large. So
@@ -170,7 +170,7 @@ class FieldFit:
         theta[-1] += self.genetic_variance
         left = Equations(self.fixed.model).projection(theta).sum_of_squares
         df, squares = self._without(self.plots.id_column, theta)
-        return _f_test((squares - left) / left * self.freedom, df, self.freedom)
+        return f_test_of((squares - left) / left * self.freedom, df, self.freedom)
 
     @property
     def fitted(self) -> np.ndarray:
@@ -284,13 +284,6 @@ class FieldFit:
         """The `components` behind the BLUEs."""
         known = self._known
         return [(name, v * known, se * known, at) for name, v, se, at in components(self.fixed)]
-
-
-def _f_test(rise: float, df: int, den_df: float) -> FTest:
-    from scipy.special import fdtrc
-
-    ratio = max(rise, 0) / max(df, 1)
-    return FTest(df, den_df, ratio, float(fdtrc(df, den_df, ratio)))
 
 
 def _errors(fit: Fit) -> np.ndarray:

@@ -1,8 +1,7 @@
 """Variance components, and the heritabilities and genetic correlations that are made of them."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
@@ -16,29 +15,10 @@ from picnc_r.methods.mixed.model import Term
 _VARIANCE, _COVARIANCE = 0, 1
 
 
-class VarianceLimits:
-    """The 95% limits of a fit's sums of variances, and of their ratios.
-
-    Where markers and `line` both have common factors, either might hold the other's. The slopes at
-    the estimate hardly show that, so these limits also reach those of a model that lets them.
-    """
-
-    def __init__(self, fit: Fit) -> None:
-        self._fit, self.own, lacking = fit, Intervals(fit), _exchanges(fit)
-        self._wider = Intervals(fit, lacking) if lacking else None
-
-    def of_variances(self, sums: Sequence[np.ndarray]) -> np.ndarray:
-        return self._widest(Intervals.of_variances, sums)
-
-    def of_ratios(
-        self, tops: Sequence[np.ndarray], bottoms: Sequence[np.ndarray], lowest: np.ndarray
-    ) -> np.ndarray:
-        return self._widest(partial(Intervals.of_ratios, lowest=lowest), tops, bottoms)
-
-    def _widest(self, limits: Callable[..., np.ndarray], *sums: Sequence[np.ndarray]) -> np.ndarray:
-        own = limits(self.own, *(_in_whole(self._fit, each) for each in sums))
-        wider = limits(self._wider, *map(np.array, sums)) if self._wider else own
-        return np.array([np.fmin(own[0], wider[0]), np.fmax(own[1], wider[1])])
+def variance_limits(fit: Fit) -> Intervals:
+    """Where markers and `line` both have common factors, either might hold the other's. The slopes
+    at the estimate hardly show that, so these limits allow for it."""
+    return Intervals(fit, _exchanges(fit))
 
 
 def _exchanges(fit: Fit) -> list[tuple[Term, np.ndarray]]:
@@ -52,7 +32,7 @@ def _exchanges(fit: Fit) -> list[tuple[Term, np.ndarray]]:
 
 
 def variance_table(
-    fit: Fit, envs: Sequence[str] | pd.Index = (), limits: VarianceLimits | None = None
+    fit: Fit, envs: Sequence[str] | pd.Index = (), limits: Intervals | None = None
 ) -> pd.DataFrame:
     """`component variance se at_boundary`, with a row for each variance.
 
@@ -72,7 +52,7 @@ def variance_table(
     table = pd.DataFrame(rows, columns=["component", "variance", "se", "at_boundary"])
     if not limits:
         return table
-    ends = np.c_[limits.of_variances(list(common.values())), limits.own.of_parameters()]
+    ends = np.c_[limits.of_variances(_in_whole(fit, list(common.values()))), limits.of_parameters()]
     ends[:, np.flatnonzero(table["component"].isin(_chosen(fit)))] = np.nan
     return table.join(pd.DataFrame(ends.T, columns=LIMITS))
 
@@ -82,7 +62,7 @@ def _chosen(fit: Fit) -> list[str]:
     return [t.name for t in fit.model.terms if Kernel.kinds.get(t.source, Kernel).is_chosen]
 
 
-def heritability_table(fit: Fit, limits: VarianceLimits | None = None) -> pd.DataFrame:
+def heritability_table(fit: Fit, limits: Intervals | None = None) -> pd.DataFrame:
     """`parameter value se scaled scaled_se`: shares of one record's variance (Falconer and Mackay
     1996) and correlations between environments, with errors by the delta method. With the fit's
     `limits`, `lower upper` are those of `scaled`.
@@ -120,14 +100,15 @@ def heritability_table(fit: Fit, limits: VarianceLimits | None = None) -> pd.Dat
             lowest.append(-1.0 if is_signed or tops[-1][0] < 0 else 0.0)
     table = pd.DataFrame(rows, columns=["parameter", "value", "se", "scaled", "scaled_se"])
     if limits:
-        table[LIMITS] = limits.of_ratios(tops, bottoms, np.array(lowest)).T
+        ends = limits.of_ratios(_in_whole(fit, tops), _in_whole(fit, bottoms), np.array(lowest))
+        table[LIMITS] = ends.T
     return table
 
 
 def _in_whole(fit: Fit, sums: Sequence[np.ndarray]) -> np.ndarray:
     size = 1 + len(fit.theta)
-    rows = np.reshape([each[:size] for each in sums], (len(sums), size))
-    return np.c_[rows[:, 0], rows[:, 1:] @ fit.in_whole]
+    rows = np.array(sums) if sums else np.empty((0, size))
+    return np.c_[rows[:, 0], rows[:, 1:size] @ fit.in_whole, rows[:, size:]]
 
 
 def _moments(fit: Fit) -> dict[Term | None, np.ndarray]:

@@ -17,7 +17,7 @@ from picnc_r.methods.genomic.study import LINE, Analysis, Study
 from picnc_r.methods.mixed.engines import RemlEngine, reml_engine
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.trials import terms
-from picnc_r.methods.trials.variances import VarianceLimits, heritability_table, variance_table
+from picnc_r.methods.trials.variances import heritability_table, variance_limits, variance_table
 from picnc_r.runtime.tasks import command_workers
 from picnc_r.workflows.breeding import model_report
 from picnc_r.workflows.breeding.blues import BETTER
@@ -91,7 +91,7 @@ def _tables(
     analysis: Analysis, fit: Fit, alone: Fit, reduced: Mapping[str, Fit], with_covariance: bool
 ) -> dict[str, pd.DataFrame]:
     _warn_of_ties(analysis, fit)
-    fixed, limits, models = terms.FixedTerms(analysis, fit), VarianceLimits(fit), []
+    fixed, limits, models = terms.FixedTerms(analysis, fit), variance_limits(fit), []
     for name, each in ({"full": alone} | {f"without {t}": f for t, f in reduced.items()}).items():
         models.append(variance_table(each, analysis.envs).assign(loglik=each.llf, aic=each.aic))
         models[-1].insert(0, "model", name)

@@ -100,8 +100,10 @@ field_fits <- function(trial, choices) {
   known <- if (df == 0) NA else 1 - isTRUE(fixed$is_exact)
   variances <- components(fixed)
   source <- if (borrows) fit else fixed
-  ends <- if (isTRUE(known > 0)) parameter_limits(source, dense_squares(source))[, match(variances$component, components(source)$component), drop = FALSE]
+  places <- match(variances$component, components(source)$component)
+  ends <- if (isTRUE(known > 0)) parameter_limits(source, dense_squares(source))[, places, drop = FALSE]
   variances <- with_ends(variances, if (is.null(ends)) matrix(known, 2, nrow(variances)) else ends, variances$within.variance)
+  if (!is.null(ends)) variances <- with_profiles(variances, source, places)
   variances[c("variance", "se")] <- variances[c("variance", "se")] * known
   c(trial, list(genotypes = genotypes, of_genotypes = of_genotypes, of_mean = of_mean, candidates = candidates, spatial = spatial,
                 random = fit, fixed = fixed, borrows = borrows, df = df, known = known, variances = variances, missed = missed))

@@ -126,6 +126,53 @@ with_ends <- function(rows, ends, near, has_factors = FALSE) {
   allowing(frame(rows, lower = ends[1, ], upper = ends[2, ]), lower = near[1, ], upper = near[2, ])
 }
 
+# The parameters of a small field, and of its nugget, have the limits of their profile likelihood.
+# `rows` are the fit's parameters `places`.
+with_profiles <- function(rows, fit, places) {
+  owner <- fit$model$owner
+  is_field <- vapply(fit$terms, function(term) length(term$correlations) > 0, TRUE)
+  if (!any(is_field) || length(fit$py) > 600) return(rows)
+  for (j in which(vapply(fit$terms, function(term) isTRUE(term$floored), TRUE)[owner[places]])) {
+    for (end in c("lower", "upper")) rows[j, paste0(c("", "within."), end)] <- profile_limit(fit, places[j], end)
+  }
+  rows
+}
+
+# The limit, and how far it is in doubt. Each start follows one peak outwards, and a run may have
+# found any of them.
+profile_limit <- function(fit, k, end) {
+  model <- fit$model
+  is_rho <- model$kind[k] == "correlation"
+  side <- if (end == "upper") 1 else -1
+  size <- 0.03 * model$unit[k]
+  place <- function(value) side * if (is_rho) atanh(value) else asinh(value / size)
+  value <- function(x) side * if (is_rho) tanh(x) else size * sinh(x)
+  last <- place(min(model[[end]][k], 10 * max(fit$theta[k], model$unit[k])))
+  edge <- function(x, start) {
+    excess <- function(x) {
+      model$lower[k] <- model$upper[k] <- start[k] <- value(x)
+      held <- fit_dense(model, list(start), 1e-6)
+      found <- sqrt(2 * max(fit$loglik - held$loglik, 0)) - stats::qnorm(0.975)
+      if (found < 0) start <<- held$theta
+      found
+    }
+    below <- excess(x)
+    while (below < 0 && x < last) {
+      further <- min(x + 0.7, last)
+      above <- excess(further)
+      if (above > 0) return(stats::uniroot(excess, c(x, further), f.lower = below, f.upper = above, tol = 4e-3)$root)
+      x <- further
+      below <- above
+    }
+    x
+  }
+  nearest <- edge(place(fit$theta[k]), fit$theta)
+  farthest <- Reduce(edge, starting_points(model), nearest)
+  if (farthest >= last && !is_rho && side > 0) return(c(Inf, if (nearest < last) Inf else 0))
+  ends <- value(c(nearest - 0.02, farthest + 0.02))
+  c(mean(ends), abs(diff(ends)) / 2)
+}
+
 # In the order of `components`. `widened` turns a sum into one of the parameters of `squares`.
 parameter_limits <- function(fit, squares, widened = identity) {
   vapply(which(fit$model$kind != "loading"), function(k) {

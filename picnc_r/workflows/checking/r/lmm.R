@@ -93,21 +93,23 @@ from_parameters <- function(moved, spread) {
 }
 
 # BLUPs have their errors at variances that are kept off zero (Chung and others 2013). Each column
-# of `sums` is a variance, with its gradient. None gains more than its `unit`, which explains all.
-off_zero <- function(squares, sums, unit = Inf) {
+# of `sums` is a variance, with its gradient. None gains more than its `unit`, which explains all,
+# but for what Student's t asks of one from few `levels`.
+off_zero <- function(squares, sums, unit = Inf, levels = Inf) {
   errors <- crossprod(squares$axes, sums[-1, , drop = FALSE])
   free <- sums[1, ] + drop(squares$freed %*% errors)
-  pmin((free + sqrt(free^2 + 4 * colSums(errors^2))) / 2, sums[1, ] + unit)
+  pmin((free + sqrt(free^2 + 4 * colSums(errors^2))) / 2, sums[1, ] + unit) +
+    pmax(sums[1, ], 0) * ((stats::qt(0.975, levels - 1) / stats::qnorm(0.975))^2 - (1 + sqrt(1 + 8 / (levels - 1))) / 2)
 }
 
 # The like for a free G, along its principal axes; as a factor of it. `weighted` is Z times Py.
-factor_off_zero <- function(squares, sum_of, weighted, unit = Inf) {
+factor_off_zero <- function(squares, sum_of, weighted, levels, unit = Inf) {
   root <- chol(crossprod(weighted))
   sums <- mapply(sum_of, pmin(row(root), col(root)), pmax(row(root), col(root)))
   free <- matrix(c(1, squares$axes %*% squares$freed) %*% sums, nrow(root))
   axes <- eigen(root %*% tcrossprod(free, root), symmetric = TRUE)$vectors
   along <- sums %*% rbind(apply(crossprod(root, axes), 2, tcrossprod))
-  sweep(backsolve(root, axes), 2, sqrt(off_zero(squares, along, if (length(root) == 1) unit * c(root)^2 else Inf)), "*")
+  sweep(backsolve(root, axes), 2, sqrt(off_zero(squares, along, if (length(root) == 1) unit * c(root)^2 else Inf, levels)), "*")
 }
 
 blup_rows <- function(component, blups) {
@@ -189,7 +191,7 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   spread <- inverse_among(crossprod(sloped, projected) / 2 + bend, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
   sum_of <- function(k) function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
   all <- mean(stats::lm.fit(x, y)$residuals^2)
-  raised <- henderson(lapply(seq_along(own), function(k) factor_off_zero(squares, sum_of(k), components[[k]]$x * py, all / mean(components[[k]]$x^2))),
+  raised <- henderson(lapply(seq_along(own), function(k) factor_off_zero(squares, sum_of(k), components[[k]]$x * py, length(unique(components[[k]]$level)), all / mean(components[[k]]$x^2))),
                       weights / off_zero(squares, cbind(c(sigma^2, 0 * score, 1)), all))
   variances <- stacked(list(
     each(seq_along(own), function(k) {
@@ -251,17 +253,18 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
   variances <- each(names(components), function(k) {
     rho <- which(fit$model$kind == "correlation" & vapply(fit$terms, `[[`, "", "name")[fit$model$owner] == k)
     se <- ifelse(fit$at_bound[rho], NA, sqrt(diag(fit$spread)[rho]))
-    stacked(list(
+    rows <- stacked(list(
       covariance_entries(components[[k]], g_of(k), fit$theta, fit$model$unit, fit$spread, squares, sum_of(k)),
       if (length(rho)) with_ends(
         allowing(frame(component = components[[k]]$name, effect = own_terms(k)[[1]]$correlations, other = "", correlation = fit$theta[rho], se), correlation = 1e-3, se = 1e-2 * se),
         vapply(rho, function(j) correlation_limits(squares, c(fit$theta[j], seq_along(fit$theta) == j)), c(0, 0)), 1e-3
       )
     ))
+    with_profiles(rows, fit, which(vapply(fit$terms, `[[`, "", "name")[fit$model$owner] == k))
   })
   py_falls <- fit$p %*% do.call(cbind, slopes_times(fit, cbind(fit$py)))
   random <- names(Filter(function(one) isFALSE(one$is_residual), components))
-  raised <- evaluated(linear$model, terms_off_zero(linear, squares, sum_of, c(random, "errors")))
+  raised <- evaluated(linear$model, terms_off_zero(linear, squares, sum_of, c(lapply(components[random], function(one) length(unique(one$level))), errors = Inf)))
   blups <- lapply(stats::setNames(nm = random), function(k) {
     one <- components[[k]]
     kernel <- if (is.function(among[[k]])) among[[k]](own_terms(k)[[1]]$rho) else among[[k]]
@@ -298,18 +301,19 @@ under_hypothesis <- function(model, contrasts, start) {
   near_f(frame(df = nrow(contrasts), den_df, F = ratio, p = stats::pf(ratio, nrow(contrasts), den_df, lower.tail = FALSE)))
 }
 
-# The parameters, with those of the named terms off zero. The fit has each free G by its entries.
-terms_off_zero <- function(fit, squares, sum_of, names) {
+# The parameters, off zero for the terms whose `levels` are counted. The fit has each free G by its entries.
+terms_off_zero <- function(fit, squares, sum_of, levels) {
   theta <- fit$theta
-  for (term in Filter(function(term) term$name %in% names, fit$terms)) {
+  for (term in Filter(function(term) term$name %in% names(levels), fit$terms)) {
+    count <- levels[[term$name]]
     own <- term$places[fit$model$kind[term$places] == "variance"]
-    if (length(own)) theta[own] <- off_zero(squares, rbind(fit$theta, diag(length(theta)))[, own, drop = FALSE], fit$model$unit[own])
+    if (length(own)) theta[own] <- off_zero(squares, rbind(fit$theta, diag(length(theta)))[, own, drop = FALSE], fit$model$unit[own], count)
     if (term$form == "entries") {
-      root <- factor_off_zero(squares, function(a, b) sum_of(term$name)(a, b)[1:(1 + length(theta))], term$x * fit$py)
+      root <- factor_off_zero(squares, function(a, b) sum_of(term$name)(a, b)[1:(1 + length(theta))], term$x * fit$py, count)
       theta[term$places] <- tcrossprod(root)[lower.tri(term$g, diag = TRUE)]
     } else if (term$form == "correlated" && has_further_variances(term)) {
       effects <- seq_len(ncol(term$x))
-      theta[term$places[effects]] <- sqrt(off_zero(squares$wider, mapply(sum_of(term$name), effects, effects), term$parameters$unit[effects]^2))
+      theta[term$places[effects]] <- sqrt(off_zero(squares$wider, mapply(sum_of(term$name), effects, effects), term$parameters$unit[effects]^2, count))
     }
   }
   theta

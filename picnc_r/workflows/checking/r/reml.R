@@ -156,7 +156,7 @@ starting_points <- function(model) {
   })
 }
 
-fit_dense <- function(model, starts = starting_points(model)) {
+fit_dense <- function(model, starts = starting_points(model), tolerance = 1e-11) {
   if (!length(model$kind)) return(at_parameters(model, numeric()))
   last <- NULL
   at <- function(theta) {
@@ -168,7 +168,7 @@ fit_dense <- function(model, starts = starting_points(model)) {
   climb <- function(start, hessian) {
     stats::nlminb(start, function(theta) at(theta)$objective, function(theta) pull(theta) - at(theta)$score, hessian,
                   scale = 1 / model$unit, lower = model$lower, upper = model$upper,
-                  control = list(iter.max = 400, eval.max = 800, rel.tol = 1e-11))
+                  control = list(iter.max = 400, eval.max = 800, rel.tol = tolerance))
   }
   peaks <- lapply(starts, climb, curve)
   best <- peaks[[which.min(vapply(peaks, `[[`, 0, "objective"))]]
