@@ -133,7 +133,27 @@ def main():
             fits.append(lmm("y ~ 1 + (1 | rel(id, G))", table, {"G": kinship}))
         blup_coverage(f"50 related lines with a record each, h2 {h2}", fits, truths)
 
+    few_units()
     fields()
+
+
+def few_units():
+    """Where Satterthwaite's method has least to go on."""
+    rng, fits, design = np.random.default_rng(2), [], "6 studies with known errors"
+    for se in rng.uniform(0.2, 1, (SETS, 6)):
+        y = rng.normal(0, np.hypot(se, 0.5))
+        table = {"id": range(6), "x": rng.normal(size=6), "se": se, "y": y}
+        fits.append(lmm("y ~ x + (1 | id)", table, residual="known(se)"))
+    coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
+    null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
+
+    unit, time = np.divmod(np.arange(48), 4)
+    table = pd.DataFrame({"unit": unit, "time": time.astype(str), "arm": (unit % 2).astype(str)})
+    each = (table.assign(y=rng.normal(size=12)[unit] + rng.normal(size=48)) for _ in range(SETS))
+    fits = [lmm("y ~ time * arm", own, residual="us(time | unit)") for own in each]
+    design = "12 units at 4 times, with any covariance"
+    coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
+    null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
 
 
 def fields():

@@ -70,6 +70,10 @@ FIELDS = {
         {"lines": 60, "reps": 2, "width": 10, "trend": patches},
         GRID,
     ),
+    "30 lines x 2, patchy, `--spatial ar1-nugget`": (
+        {"lines": 30, "reps": 2, "width": 6, "trend": patches},
+        GRID | {"spatial": "ar1-nugget"},
+    ),
     "100 single plots and 20 of checks, patchy": (
         {"lines": 100, "reps": 1, "width": 10, "trend": patches, "checks": 20},
         GRID,

@@ -120,6 +120,7 @@ def blues(count=500):
         "6 lines in 3 complete blocks": {"residual": 1},
         "20 lines in a lattice of 2 replicates": {"block": 1, "residual": 1},
         "60 lines x 2 in a patchy field": field,
+        "30 lines x 2, patchy, `--spatial ar1-nugget`": field,
         "100 single plots and 20 of checks, patchy": field,
     }.items():
         layout, model = trials.FIELDS[design]

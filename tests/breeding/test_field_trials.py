@@ -255,18 +255,26 @@ def test_a_trend_does_not_move_all_the_means_together():
     result = blues(table, design="rep", **FIELD)
     assert result.environments["spatial"].iloc[0] == "ar1-nugget"
     np.testing.assert_allclose(result.blues[["blue", "blup"]].mean(), table["y"].mean())
-    v, rho_row, rho_col, nugget = result.variances["variance"]
     apart = [np.abs(np.subtract.outer(*[table[axis].to_numpy()] * 2)) for axis in FIELD]
-    trend = v * rho_row ** apart[0] * rho_col ** apart[1]
     x = np.c_[pd.get_dummies(table["id"]), table["rep"] - 0.5].astype(float)
-    weights = np.linalg.inv(trend + nugget * np.eye(120))
-    gls = np.linalg.solve(x.T @ weights @ x, x.T @ weights)
-    rows = gls[:60] + trend.mean(axis=0) @ weights @ (np.eye(120) - x @ gls)
-    errors = (rows - 1 / 120) @ trend @ (rows - 1 / 120).T + nugget * rows @ rows.T
-    expected = np.c_[rows @ table["y"].to_numpy(), errors.diagonal() ** 0.5]
-    np.testing.assert_allclose(result.blues[["blue", "se"]], expected, rtol=1e-6)
+
+    def at(v, rho_row, rho_col, nugget):
+        trend = v * rho_row ** apart[0] * rho_col ** apart[1]
+        weights = np.linalg.inv(trend + nugget * np.eye(120))
+        gls = np.linalg.solve(x.T @ weights @ x, x.T @ weights)
+        rows = gls[:60] + trend.mean(axis=0) @ weights @ (np.eye(120) - x @ gls)
+        errors = (rows - 1 / 120) @ trend @ (rows - 1 / 120).T + nugget * rows @ rows.T
+        return rows @ table["y"].to_numpy(), errors
+
+    (fit,), theta = result.fits.values(), result.variances["variance"].to_numpy()
+    steps, (means, errors) = np.diag(1e-5 * theta), at(*theta)
+    slopes = np.transpose([at(*theta + s)[0] - at(*theta - s)[0] for s in steps]) / (2e-5 * theta)
+    errors += 2 * slopes @ np.nan_to_num(fit.fixed.covariance) @ slopes.T
+    np.testing.assert_allclose(result.blues["blue"], means, rtol=1e-6)
+    # Both sides take their slopes from short steps.
+    np.testing.assert_allclose(result.blues["se"], errors.diagonal() ** 0.5, rtol=1e-5)
     stored = result.fixed_covariance.query("row <= 60")["covariance"]
-    np.testing.assert_allclose(stored, errors[np.tril_indices(60)], atol=1e-6)
+    np.testing.assert_allclose(stored, errors[np.tril_indices(60)], atol=1e-5)
 
 
 @pytest.mark.parametrize("design", [["rep"], ["rep:row", "rep:col"]], ids=["plain", "aliased"])

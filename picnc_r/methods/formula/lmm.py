@@ -107,9 +107,14 @@ class LmmFit:
         """lme4's own object, or nlminb's, where R fitted the model."""
         return self.fit.from_r.get("fit")
 
+    @property
+    def _has_field_and_nugget(self) -> bool:
+        random = self.specification.components
+        return any(c.structure.correlations and not c.is_residual for c in random)
+
     @cached_property
     def inference(self) -> Inference:
-        return Inference(self.fit, observed=True)
+        return Inference(self.fit, observed=True, widened=self._has_field_and_nugget)
 
     # --- The likelihood.
 
@@ -206,9 +211,8 @@ class LmmFit:
         return self._f_test(rows)
 
     def _f_test(self, contrasts: np.ndarray) -> FTest:
-        wald, random = self.inference.f_test(contrasts), self.specification.components
-        has_field = any(c.structure.correlations and not c.is_residual for c in random)
-        return under_hypothesis(self.fit, contrasts, wald) if has_field else wald
+        wald = self.inference.f_test(contrasts)
+        return under_hypothesis(self.fit, contrasts, wald) if self._has_field_and_nugget else wald
 
     def anova(self, *others: "LmmFit") -> pd.DataFrame:
         """Type III tests of the fixed terms, with the columns `term df den_df F p`.

@@ -48,12 +48,15 @@ class Inference:
         observed: Whether the variance parameters' covariance comes from the observed information,
             as in lmerTest, or from the fit's average information, which costs nothing and differs
             little in a large model. By default a small model takes the first.
+        widened: Whether the errors of those parameters add to the fixed effects' own, as in Kenward
+            and Roger (1997). With loadings, which are many and unsure, they always do.
     """
 
-    def __init__(self, fit: Fit, observed: bool | None = None) -> None:
+    def __init__(self, fit: Fit, observed: bool | None = None, widened: bool = False) -> None:
         is_cheap = len(fit.model) * len(fit.theta) <= _CHEAP
         self.fit, self._projection = fit, fit.projection()
         self._observed = is_cheap if observed is None else observed
+        self._widened = widened or fit.loadings > 0
 
     @cached_property
     def parameter_covariance(self) -> np.ndarray:
@@ -90,9 +93,8 @@ class Inference:
 
     @cached_property
     def _shifts(self) -> np.ndarray:
-        """Loadings are many and unsure, so their errors add to those of the fixed effects, as in
-        Kenward and Roger (1997). This has the effects by those errors."""
-        if not self.fit.loadings:
+        """The fixed effects by the parameters' errors."""
+        if not self._widened:
             return np.empty((self.fit.model.fixed.size, 0))
         return np.column_stack(list(Nearby.of(self.fit).shifts(lambda fit: fit.effects)))
 

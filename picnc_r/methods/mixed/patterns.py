@@ -25,7 +25,7 @@ class _DenseFactor:
         matrix = np.zeros((rows[-1] + 1,) * 2)
         matrix[rows, columns] = values
         root = np.linalg.cholesky(matrix)
-        self.pivots, self._whitening = root.diagonal() ** 2, np.linalg.inv(root)
+        self.pivots, self._whitening = root.diagonal() ** 2, _inverse_of_lower(root)
         self._entries = rows, columns
 
     def solve(self, columns: np.ndarray) -> np.ndarray:
@@ -33,6 +33,17 @@ class _DenseFactor:
 
     def inverse_entries(self) -> np.ndarray:
         return (self._whitening.T @ self._whitening)[self._entries]
+
+
+def _inverse_of_lower(root: np.ndarray) -> np.ndarray:
+    """By halves, since NumPy's inverse does not know a triangle, and SciPy is slow to load."""
+    if (half := len(root) // 2) < 20:
+        return np.linalg.inv(root)
+    found, top, bottom = np.zeros_like(root), slice(half), slice(half, None)
+    for part in (top, bottom):
+        found[part, part] = _inverse_of_lower(root[part, part])
+    found[bottom, top] = -found[bottom, bottom] @ root[bottom, top] @ found[top, top]
+    return found
 
 
 class Pattern:

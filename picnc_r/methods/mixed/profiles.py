@@ -16,15 +16,15 @@ from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.reml import (
     Bounds,
     NoConvergenceError,
-    correlation_starts,
     maximise,
     peaks,
 )
 from picnc_r.methods.mixed.solvers import Likelihood, MaximumLikelihood, likelihood_of
 
 _ROOT = 1.959964  # of twice the fall in the likelihood
+_SMOOTH = 0.99
 _LONGEST_STEP, _MOST_STEPS = 1.0, 40
-_NEAR_PEAK = 4e-3  # the squared length of a fit's last step, in standard errors
+_NEAR_PEAK = 2e-2  # the squared length of a fit's last step, in standard errors
 _SMALL, _ENDLESS = 0.03, 10  # of the variance that would alone explain the trait
 
 
@@ -34,7 +34,12 @@ def profile_limits(fit: Fit, places: Sequence[int]) -> np.ndarray:
     model, found = fit.model, np.full((2, len(places)), np.nan)
     likelihood = likelihood_of(model) if fit.is_reml else MaximumLikelihood(model)
     bounds, allowed = Bounds.of(model), [fit.theta]
-    for peak in peaks(likelihood, bounds, correlation_starts(model, bounds)):
+    # A field that is all but flat needs a large variance, and no other start leads to that peak.
+    smooth = np.where(bounds.bent, bounds.start, bounds.units)
+    for term, span in zip(model.terms, model.spans, strict=False):
+        if term.structure.correlations:
+            smooth[span] = np.where(bounds.bent[span], _SMOOTH, _ENDLESS / 2 * bounds.units[span])
+    for peak in peaks(likelihood, bounds, [bounds.start, smooth]):
         is_new = (np.abs(peak.theta - allowed) > bounds.units / 10).any(axis=1).all()
         if is_new and 2 * (fit.loglik - peak.loglik) < _ROOT**2:
             allowed.append(peak.theta)

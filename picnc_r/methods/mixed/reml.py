@@ -102,22 +102,17 @@ def best_start(model: Model, residuals: np.ndarray) -> np.ndarray | None:
 
     A small model's correlations may give it several peaks, so each is climbed part of the way.
     """
-    if len(model) > _FEW_RECORDS or all(each.kind != "correlation" for each in model.parameters):
+    places = np.flatnonzero([parameter.kind == "correlation" for parameter in model.parameters])
+    if not len(places) or len(model) > _FEW_RECORDS:
         return moment_estimates(model, residuals)
     bounds = Bounds.of(model, residuals)
-    return _best_of(likelihood_of(model), bounds, correlation_starts(model, bounds))
-
-
-def correlation_starts(model: Model, bounds: "Bounds") -> list[np.ndarray]:
-    """The usual start, and others with high or negative correlations."""
-    places = np.flatnonzero([parameter.kind == "correlation" for parameter in model.parameters])
     starts = [starting_values(model, bounds)]
     for k, pair in enumerate(_CORRELATIONS[: 2 * len(places)]):
         shares, start = np.resize(pair, len(places)), starting_values(model, bounds, k % _STARTS)
         limits = np.where(shares > 0, bounds.highest[places], -bounds.lowest[places])
         start[places] = shares * limits
         starts.append(start)
-    return starts
+    return _best_of(likelihood_of(model), bounds, starts)
 
 
 def fit_at(model: Model, theta: np.ndarray) -> Fit:
@@ -264,7 +259,7 @@ def _best_step(
             step[first], held[first] = wall[first], True
             continue
         step = step + move
-        inward = (score - curve @ step) * np.where(step <= low, 1, -1) * held
+        inward = (score - curve @ step) * np.where(step <= low, 1, -1) * (held & (low < high))
         if inward.max() <= 1e-12:
             break
         held[inward.argmax()] = False

@@ -19,7 +19,7 @@ from picnc_r.methods.mixed.equations import (
 )
 from picnc_r.methods.mixed.fit import Estimates, Fit
 from picnc_r.methods.mixed.frame import Written
-from picnc_r.methods.mixed.inference import FTest, Inference, f_test_of
+from picnc_r.methods.mixed.inference import FTest, Inference, Nearby, f_test_of
 from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.model import Model, Term
 from picnc_r.methods.mixed.reml import RESIDUAL_FLOOR, NoConvergenceError, fit_at, least_squares
@@ -89,13 +89,30 @@ class FieldFit:
         return weights
 
     @cached_property
+    def _shifts(self) -> np.ndarray:
+        """BLUEs by the errors of the variances, which matter where a trend may be mere noise."""
+        model, fixed = self.fixed.model, self._of_genotypes
+        if self.spatial != "ar1-nugget" or not model.terms:
+            return np.empty((len(fixed.places), 0))
+
+        def means(fit: Fit) -> np.ndarray:
+            trend = fit.effects_of(model.terms[-1])[model.levels(model.terms[-1])].mean()
+            return np.append(fit.effects, 0)[fixed.places] + fixed.average @ fit.effects + trend
+
+        return np.column_stack(list(Nearby(self.fixed).shifts(means)))
+
+    @cached_property
     def blues(self) -> Estimates:
         """The genotypes' adjusted means."""
         level = self._level(self.fixed, self._of_genotypes)
         found, genotype = self.fixed.fixed_effects(self._of_genotypes.places, level), self._codes
         missed = _unlinked_effects(self.plots, self.random).relative_errors
         added = np.bincount(genotype, missed) / np.bincount(genotype)
-        return Estimates(found.values, found.errors + added, found.relative_errors + added)
+        own, relative = (
+            (each**2).sum(axis=1) + added
+            for each in (self._shifts, self._shifts - self._shifts.mean(axis=0))
+        )
+        return Estimates(found.values, found.errors + own, found.relative_errors + relative)
 
     @cached_property
     def _inference(self) -> Inference:
@@ -136,6 +153,7 @@ class FieldFit:
         rows = 1.0 * (np.r_[fixed.places, self._adjustments][:, None] == np.arange(len(level)))
         rows[:count] += level
         found = rows @ self.fixed.solved.factor.solve(rows.T)
+        found[:count, :count] += self._shifts @ self._shifts.T
         found[range(count), range(count)] = self.blues.errors
         return found * self._known
 

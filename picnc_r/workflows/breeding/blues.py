@@ -32,7 +32,7 @@ Protocol = Annotated[
     Literal["default", "paper"], "the best-supported analysis, or the trial paper's"
 ]
 UNLINKED, BETTER = "unlinked_group", "better"  # columns that `met` reads
-_SECONDS_A_PLOT = 1e-4
+_SECONDS_A_PLOT, _SECONDS_A_FIELD = 1e-4, 0.2
 _ON_OWN_SCALE = {  # values, and the errors of the first
     "blues": (("blue", "blup"), ("se", "se_relative")),
     "environments": (("mean", "min", "max"), ("sd", "sed")),
@@ -85,10 +85,9 @@ def blues(
             f"The paper fits {' and '.join(steps.design)}, both as ``design``, and nothing else. "
             "This run fits what was named."
         )
-    engine, seconds = (
-        _engine(common, trials, field),
-        sum(len(t[2]) for t in trials) * _SECONDS_A_PLOT,
-    )
+    fields = sum(plots.places.size > 0 for *_, plots in trials) if field.spatial != "none" else 0
+    seconds = sum(len(plots) for *_, plots in trials) * _SECONDS_A_PLOT + fields * _SECONDS_A_FIELD
+    engine = _engine(common, trials, fields > 0)
     analyse = partial(_analysed, book.plots, field.spatial, engine, steps)
     runs_in = sparse_fits_run_in(engine)
     done = command_workers().run_tasks(analyse, trials, "Environments", runs_in, seconds)
@@ -110,8 +109,7 @@ def blues(
     return BluesResult(means_summary(tables, signs), tables, sections, objects={"fits": fits})
 
 
-def _engine(common: Common, trials: Sequence[Trial], field: FieldOptions) -> RemlEngine:
-    is_spatial = field.spatial != "none" and any(plots.places.size for *_, plots in trials)
+def _engine(common: Common, trials: Sequence[Trial], is_spatial: bool) -> RemlEngine:
     largest = max((plots for *_, plots in trials), key=len)
     size = len(largest), len(largest.genotypes[1])
     reason = "lme4 takes longer to load than these fits take; ``engine=r`` uses it"

@@ -80,6 +80,9 @@ def _compared(name: str, table: pd.DataFrame, claim: Claim) -> Iterator[dict[str
         where = f"{worst.get('of')}, {str(worst['quantity']).removeprefix(f'{name}: ')}"
         found = [worst | {"quantity": f"{name}: all {len(found):,} columns", "of": where}]
     yield from found
+    for column in checked:
+        if count := np.isinf(witness.get(f"{_WITHIN}{column}", 0)).sum():
+            yield from _unchecked(name, [f"{column}, in {count:,} rows"])
 
 
 def row_labels(table: pd.DataFrame, keys: Sequence[str]) -> pd.Index:

@@ -156,7 +156,15 @@ level_effects <- function(fit, term, levels) {
 beside_the_field <- function(fit, rows, spatial, with_field = rep(TRUE, nrow(rows))) {
   field <- Find(function(term) isTRUE(term$is_field), fit$terms)
   if (spatial != "ar1-nugget" || is.null(field)) return(predicted(fit, rows, NULL, matrix(0, nrow(rows), nrow(rows))))
-  predicted(fit, rows, with_field %o% colMeans(field$own * field$k), tcrossprod(with_field) * mean(field$own * field$k))
+  at <- function(fit) {
+    trend <- with(Find(function(term) isTRUE(term$is_field), fit$terms), own * k)
+    predicted(fit, rows, with_field %o% colMeans(trend), tcrossprod(with_field) * mean(trend))
+  }
+  found <- at(fit)
+  if (nrow(rows) == 1) return(found)
+  # The errors of the variances add to those of the genotypes' means (Kackar and Harville 1984).
+  slopes <- with_field * do.call(cbind, derivatives(function(theta) at(evaluated(fit$model, theta))$value, fit$theta, 5e-7 * fit$model$unit))
+  replace(found, "errors", list(found$errors + 2 * slopes %*% tcrossprod(fit$spread, slopes)))
 }
 
 independent_errors <- function(fit) {

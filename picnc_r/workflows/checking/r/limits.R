@@ -127,19 +127,27 @@ with_ends <- function(rows, ends, near, has_factors = FALSE) {
 }
 
 # The parameters of a small field, and of its nugget, have the limits of their profile likelihood.
-# `rows` are the fit's parameters `places`.
+# `rows` are the fit's parameters `places`. Among several peaks, two searches may follow different
+# ones, so those limits are not compared.
 with_profiles <- function(rows, fit, places) {
-  owner <- fit$model$owner
-  is_field <- vapply(fit$terms, function(term) length(term$correlations) > 0, TRUE)
-  if (!any(is_field) || length(fit$py) > 600) return(rows)
-  for (j in which(vapply(fit$terms, function(term) isTRUE(term$floored), TRUE)[owner[places]])) {
-    for (end in c("lower", "upper")) rows[j, paste0(c("", "within."), end)] <- profile_limit(fit, places[j], end)
-  }
+  own <- which(vapply(fit$terms, function(term) isTRUE(term$floored), TRUE)[fit$model$owner[places]])
+  if (!length(own) || !length(gathered(fit$terms, "correlations")) || length(fit$py) > 600) return(rows)
+  if (has_rival_peak(fit)) return(replace(rows, c("within.lower", "within.upper"), lapply(rows[c("within.lower", "within.upper")], replace, own, Inf)))
+  for (j in own) for (end in c("lower", "upper")) rows[j, paste0(c("", "within."), end)] <- profile_limit(fit, places[j], end)
   rows
 }
 
-# The limit, and how far it is in doubt. Each start follows one peak outwards, and a run may have
-# found any of them.
+has_rival_peak <- function(fit) {
+  is_rho <- fit$model$kind == "correlation"
+  is_field <- fit$model$owner %in% fit$model$owner[is_rho]
+  any(apply(expand.grid(rep(list(c(-0.8, 0.4, 0.99)), 2)), 1, function(rho) {
+    start <- fit$model$unit * if (min(rho) > 0.9) ifelse(is_field, 5, 1) else 0.3
+    peak <- fit_dense(fit$model, list(replace(start, is_rho, rep_len(rho, sum(is_rho)))), 1e-7)
+    fit$loglik - peak$loglik < 4 && any(abs(peak$theta - fit$theta) > fit$model$unit / 10)
+  }))
+}
+
+# The limit, and its tolerance. A variance that may be ten times the trait's has no upper limit.
 profile_limit <- function(fit, k, end) {
   model <- fit$model
   is_rho <- model$kind[k] == "correlation"
@@ -147,30 +155,21 @@ profile_limit <- function(fit, k, end) {
   size <- 0.03 * model$unit[k]
   place <- function(value) side * if (is_rho) atanh(value) else asinh(value / size)
   value <- function(x) side * if (is_rho) tanh(x) else size * sinh(x)
-  last <- place(min(model[[end]][k], 10 * max(fit$theta[k], model$unit[k])))
-  edge <- function(x, start) {
-    excess <- function(x) {
-      model$lower[k] <- model$upper[k] <- start[k] <- value(x)
-      held <- fit_dense(model, list(start), 1e-6)
-      found <- sqrt(2 * max(fit$loglik - held$loglik, 0)) - stats::qnorm(0.975)
-      if (found < 0) start <<- held$theta
-      found
-    }
-    below <- excess(x)
-    while (below < 0 && x < last) {
-      further <- min(x + 0.7, last)
-      above <- excess(further)
-      if (above > 0) return(stats::uniroot(excess, c(x, further), f.lower = below, f.upper = above, tol = 4e-3)$root)
-      x <- further
-      below <- above
-    }
-    x
+  start <- fit$theta
+  excess <- function(x) {
+    model$lower[k] <- model$upper[k] <- start[k] <- value(x)
+    held <- fit_dense(model, list(start), 1e-6)
+    found <- sqrt(2 * max(fit$loglik - held$loglik, 0)) - stats::qnorm(0.975)
+    if (found < 0) start <<- held$theta
+    found
   }
-  nearest <- edge(place(fit$theta[k]), fit$theta)
-  farthest <- Reduce(edge, starting_points(model), nearest)
-  if (farthest >= last && !is_rho && side > 0) return(c(Inf, if (nearest < last) Inf else 0))
-  ends <- value(c(nearest - 0.02, farthest + 0.02))
-  c(mean(ends), abs(diff(ends)) / 2)
+  x <- place(fit$theta[k])
+  last <- place(min(model[[end]][k], 10 * max(fit$theta[k], model$unit[k])))
+  while (x < last && excess(min(x + 0.5, last)) < 0) x <- min(x + 0.5, last)
+  if (x >= last && !is_rho && side > 0) return(c(Inf, 0))
+  if (x >= last) return(c(value(x), 1e-3 * model$unit[k]))
+  x <- stats::uniroot(excess, c(x, min(x + 0.5, last)), tol = 4e-3, extendInt = "upX")$root
+  c(value(x), abs(value(x + max(0.03, 1e-3 / abs(excess(x - 0.1)))) - value(x)))
 }
 
 # In the order of `components`. `widened` turns a sum into one of the parameters of `squares`.

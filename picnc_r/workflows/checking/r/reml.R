@@ -254,9 +254,9 @@ freedom <- function(fit, contrasts, spread) {
   2 * rowSums(contrasts %*% fit$covariance * contrasts)^2 / colSums(gradients * spread %*% gradients)
 }
 
-# With common factors, the parameters' errors add to those of the fixed effects (Kenward and Roger 1997).
-widened <- function(fit) {
-  if (!any(vapply(fit$terms, function(term) term$form == "factors", TRUE))) return(fit)
+# With common factors or a field, the parameters' errors add to those of the fixed effects (Kenward and Roger 1997).
+widened <- function(fit, has_field = FALSE) {
+  if (!has_field && !any(vapply(fit$terms, function(term) term$form == "factors", TRUE))) return(fit)
   slopes <- fit$weights %*% do.call(cbind, slopes_times(fit, cbind(fit$py)))
   replace(fit, "covariance", list(fit$covariance + 2 * slopes %*% tcrossprod(fit$spread, slopes)))
 }
