@@ -131,3 +131,27 @@ def test_a_field_does_not_make_up_differences_between_lines():
     assert picnc_r.crosscheck(run, quiet=True).passed
     apart = plots.assign(y=y + 3 * (plots["line"] < "L2"))
     assert lmm("y ~ line + ar1(row):ar1(col)", apart).anova()["p"][0] < 0.02
+
+
+def test_the_f_of_repeated_measures_is_about_as_strict_as_hotellings():
+    need_r("lmerTest")
+    rng, (unit, time) = np.random.default_rng(1), np.divmod(np.arange(44), 4)
+    y = rng.normal(size=11)[unit] + rng.normal(size=44) + 0.2 * time
+    table = pd.DataFrame({"unit": unit, "time": [f"t{k}" for k in time], "y": y})
+    run = picnc_r.lmm("y ~ time", table, residual="us(time | unit)", quiet=True)
+    steps = np.diff(y.reshape(11, 4))
+    squared = 11 * steps.mean(axis=0) @ np.linalg.solve(np.cov(steps.T), steps.mean(axis=0))
+    test, exact = run.anova().iloc[0], stats.f.sf(squared * 8 / 30, 3, 8)
+    assert test["F"] == pytest.approx(squared / 3) and test["den_df"] == pytest.approx(5, 1e-3)
+    assert stats.f.sf(squared / 3, 3, 10) < exact / 1.5 and exact < test["p"] < 1.5 * exact
+    assert picnc_r.crosscheck(run, quiet=True).passed
+
+
+def test_studies_that_agree_are_still_tested_by_students_t():
+    need_r("lmerTest")
+    table = pd.DataFrame({"id": [*"abcde"], "se": [1, 1, 2, 1, 3], "y": [1.0, 1.2, 0.7, 0.9, 1.1]})
+    run = picnc_r.lmm("y ~ 1 + (1 | id)", table, residual="known(se)", quiet=True)
+    assert run.variances["at_boundary"][0] and run.fixed_effects["df"][0] == 4
+    (errors,) = run.fit.cov_params_errors()  # from which emmeans takes its own
+    assert 2 * (run.cov_params().to_numpy() / errors) ** 2 == pytest.approx(4)
+    assert picnc_r.crosscheck(run, quiet=True).passed

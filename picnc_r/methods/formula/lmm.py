@@ -164,6 +164,8 @@ class LmmFit:
     def cov_params_errors(self) -> np.ndarray:
         """Matrices A, such that the estimated variance of k'params has the variance sum (k'Ak)^2.
         They give any contrast's degrees of freedom."""
+        if np.isfinite(df := self.inference.freedom_at_bounds):
+            return np.sqrt(2 / df) * self.cov_params().to_numpy()[None]
         errors = independent_errors(self.inference.parameter_covariance)
         return np.tensordot(errors, self.inference.covariance_slopes(self._coefficients), 1)
 
@@ -211,6 +213,9 @@ class LmmFit:
         return self._f_test(rows)
 
     def _f_test(self, contrasts: np.ndarray) -> FTest:
+        has_field = any(c.structure.correlations for c in self.specification.components)
+        if self.specification.has_trace and not has_field:  # the residuals of a unit covary
+            return self.inference.hotelling_test(contrasts)
         wald = self.inference.f_test(contrasts)
         return under_hypothesis(self.fit, contrasts, wald) if self._has_field_and_nugget else wald
 

@@ -36,21 +36,22 @@ def raised(fit: Fit, terms: Sequence[Term], limits: Intervals) -> Fit:
     model, theta, squares = fit.model, fit.theta.copy(), limits.own
     kinds = np.array([each.kind for each in model.parameters])
     units = Bounds.of(model).units  # however ill known, none gains more than the trait's variance
-    plain = np.minimum(_off_zero(theta, squares.axes, squares), theta + units)
-    theta[kinds == "residual"] = plain[kinds == "residual"]
+    plain = _off_zero(theta, squares.axes, squares)
+    np.copyto(theta, np.minimum(plain, theta + units), where=kinds == "residual")
     for term in terms:
         span, tail = model.spans[model.terms.index(term)], _tail(len(np.unique(model.levels(term))))
-        own = theta[span]
+        own, size = theta[span], term.structure.spread / term.structure.diagonal.mean()
         if isinstance(term.form, Unstructured):
             term.of_form(own)[:] = term.form.of_loadings(_along_axes(fit, term, squares, tail))
         elif isinstance(term.form, Correlated) and limits.wider and term in dict(limits.lacking):
             deviations, wider = term.of_form(own)[:-1], limits.wider
             sums = np.array([limits.sum_of([term], np.diag(e)) for e in np.eye(len(deviations))])
             variances = _off_zero(sums[:, 0], sums[:, 1:] @ wider.axes, wider)
-            most = sums[:, 0] + units[span][: len(sums)] ** 2
+            most = sums[:, 0] + size * units[span][: len(sums)] ** 2
             deviations[:] = np.sqrt(np.minimum(variances, most) + tail * sums[:, 0])
         else:
-            np.copyto(own, plain[span] + tail * own, where=kinds[span] == "variance")
+            variances = np.minimum(plain[span], own + size * units[span])
+            np.copyto(own, variances + tail * own, where=kinds[span] == "variance")
     return replace(fit, theta=theta)
 
 

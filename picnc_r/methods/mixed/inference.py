@@ -126,12 +126,19 @@ class Inference:
         weights = np.hstack([self._projection.weights(contrasts[part].T) for part in parts])
         return np.concatenate([weights.T @ sloped for _, sloped in self._sloped(contrasts)], axis=2)
 
+    @property
+    def freedom_at_bounds(self) -> float:
+        """Beside known errors every variance may be at its bound, and so pass for known too. The
+        tests then have the records' own degrees of freedom, as in a meta-analysis."""
+        model = self.fit.model
+        is_held = model.residual == "known" and model.terms and self.fit.at_boundary.all()
+        return max(len(model) - model.fixed.size, 1) if is_held else np.inf
+
     def freedom(self, variances: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """Of estimates with these variances, whose gradients are parameters by estimates."""
         spread = np.einsum("kc,kc->c", self.parameter_covariance @ gradients, gradients)
-        return np.divide(
-            2 * variances**2, spread, out=np.full(len(spread), np.inf), where=spread > 0
-        )
+        found = np.full(len(spread), self.freedom_at_bounds, float)
+        return np.divide(2 * variances**2, spread, out=found, where=spread > 0)
 
     def gradients(self, contrasts: np.ndarray) -> np.ndarray:
         """Parameters by contrasts: the derivatives of their variances."""
@@ -149,6 +156,16 @@ class Inference:
         variances, axes = np.linalg.eigh(self.covariance(contrasts))
         apart = axes.T @ contrasts
         den_df = _pooled(self.freedom(variances, self.gradients(apart)))
+        return f_test_of(self._wald(contrasts), len(contrasts), den_df)
+
+    def hotelling_test(self, contrasts: np.ndarray) -> FTest:
+        """As `f_test`, where the contrasts' covariances are estimated as freely as their variances.
+        F then has the mean that Kenward and Roger (1997) give it, as Hotelling's T squared does."""
+        variances, axes = np.linalg.eigh(self.covariance(contrasts))
+        slopes = self.covariance_slopes((axes / np.sqrt(variances)).T @ contrasts)
+        slopes = slopes.reshape(len(slopes), -1)
+        spread = np.vdot(self.parameter_covariance, slopes @ slopes.T)
+        den_df = 2 * len(contrasts) / spread if spread > 0 else np.inf
         return f_test_of(self._wald(contrasts), len(contrasts), den_df)
 
     def _wald(self, contrasts: np.ndarray) -> float:

@@ -90,16 +90,17 @@ class FieldFit:
 
     @cached_property
     def _shifts(self) -> np.ndarray:
-        """BLUEs by the errors of the variances, which matter where a trend may be mere noise."""
+        """The `coefficients` by the variances' errors, which matter where a trend may be noise."""
         model, fixed = self.fixed.model, self._of_genotypes
         if self.spatial != "ar1-nugget" or not model.terms:
-            return np.empty((len(fixed.places), 0))
+            return np.empty((len(fixed.places) + len(self._adjustments), 0))
 
-        def means(fit: Fit) -> np.ndarray:
+        def estimates(fit: Fit) -> np.ndarray:
             trend = fit.effects_of(model.terms[-1])[model.levels(model.terms[-1])].mean()
-            return np.append(fit.effects, 0)[fixed.places] + fixed.average @ fit.effects + trend
+            means = np.append(fit.effects, 0)[fixed.places] + fixed.average @ fit.effects + trend
+            return np.r_[means, fit.effects[self._adjustments]]
 
-        return np.column_stack(list(Nearby(self.fixed).shifts(means)))
+        return np.column_stack(list(Nearby.of(self.fixed).shifts(estimates)))
 
     @cached_property
     def blues(self) -> Estimates:
@@ -108,17 +109,15 @@ class FieldFit:
         found, genotype = self.fixed.fixed_effects(self._of_genotypes.places, level), self._codes
         missed = _unlinked_effects(self.plots, self.random).relative_errors
         added = np.bincount(genotype, missed) / np.bincount(genotype)
-        own, relative = (
-            (each**2).sum(axis=1) + added
-            for each in (self._shifts, self._shifts - self._shifts.mean(axis=0))
-        )
+        shifts = self._shifts[: len(added)]
+        own, relative = (added + (s**2).sum(axis=1) for s in (shifts, shifts - shifts.mean(axis=0)))
         return Estimates(found.values, found.errors + own, found.relative_errors + relative)
 
     @cached_property
     def _inference(self) -> Inference:
         """The observed information needs a clear peak, which a field and its nugget may lack."""
         is_plain = self.spatial == "none" and not self.borrows_variances
-        return Inference(self.fixed, observed=None if is_plain else False)
+        return Inference(self.fixed, None if is_plain else False, self.spatial == "ar1-nugget")
 
     @cached_property
     def _adjustments(self) -> np.ndarray:
@@ -130,7 +129,8 @@ class FieldFit:
         difference from its first, then the slopes. What is not tested has the residual's `df`."""
         fixed, names, others = self._of_genotypes, self.plots.genotypes[1], self._adjustments
         rest = self.fixed.fixed_effects(others, np.zeros(len(fixed.kept))) if len(others) else None
-        parts = [self.blues, rest] if rest else [self.blues]
+        added = (self._shifts[len(names) :] ** 2).sum(axis=1)
+        parts = [self.blues, replace(rest, errors=rest.errors + added)] if rest else [self.blues]
         terms = np.repeat(list(fixed.terms), list(map(len, fixed.terms.values())))
         table = {
             "effect": [*(f"{terms[0]} {name}" for name in names), *fixed.names[others]],
@@ -152,8 +152,7 @@ class FieldFit:
         level = self._level(self.fixed, fixed)
         rows = 1.0 * (np.r_[fixed.places, self._adjustments][:, None] == np.arange(len(level)))
         rows[:count] += level
-        found = rows @ self.fixed.solved.factor.solve(rows.T)
-        found[:count, :count] += self._shifts @ self._shifts.T
+        found = rows @ self.fixed.solved.factor.solve(rows.T) + self._shifts @ self._shifts.T
         found[range(count), range(count)] = self.blues.errors
         return found * self._known
 

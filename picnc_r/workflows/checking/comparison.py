@@ -81,7 +81,8 @@ def _compared(name: str, table: pd.DataFrame, claim: Claim) -> Iterator[dict[str
         found = [worst | {"quantity": f"{name}: all {len(found):,} columns", "of": where}]
     yield from found
     for column in checked:
-        if count := np.isinf(witness.get(f"{_WITHIN}{column}", 0)).sum():
+        is_free = np.asarray(witness.get(f"{_WITHIN}{column}", 0)) == np.inf
+        if count := (is_free & run[column].notna().to_numpy()).sum():
             yield from _unchecked(name, [f"{column}, in {count:,} rows"])
 
 

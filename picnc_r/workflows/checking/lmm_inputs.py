@@ -49,6 +49,7 @@ def of_lmm(run: Run) -> dict[str, Claim]:
         residual={
             "group": _groups(data, residual.column) if residual.kind == "by" else None,
             "known": residual.kind == "known" or is_absorbed,
+            "has_trace": found.has_trace,
             "scale": data[residual.column] ** 2.0 if residual.kind == "known" else scale,
         },
         reml=given["reml"],

@@ -162,8 +162,8 @@ beside_the_field <- function(fit, rows, spatial, with_field = rep(TRUE, nrow(row
   }
   found <- at(fit)
   if (nrow(rows) == 1) return(found)
-  # The errors of the variances add to those of the genotypes' means (Kackar and Harville 1984).
-  slopes <- with_field * do.call(cbind, derivatives(function(theta) at(evaluated(fit$model, theta))$value, fit$theta, 5e-7 * fit$model$unit))
+  # The errors of the variances add to those of the estimates (Kackar and Harville 1984).
+  slopes <- do.call(cbind, derivatives(function(theta) at(evaluated(fit$model, theta))$value, fit$theta, 5e-7 * fit$model$unit))
   replace(found, "errors", list(found$errors + 2 * slopes %*% tcrossprod(fit$spread, slopes)))
 }
 
@@ -242,6 +242,7 @@ fixed_tables <- function(field, blues, stated) {
   tables <- list(fixed_effects = rows, fixed_covariance = covariance_rows(errors))
   if (!isTRUE(field$known > 0)) return(tables)
   spread <- if (field$borrows || field$spatial != "none") fit$spread else usual_spread(fit)
+  fit <- widened(fit, field$spatial == "ar1-nugget")
   tables$anova <- each(names(design$parts), function(name) {
     others <- do.call(cbind, c(list(1 + 0 * fit$py), design$parts[names(design$parts) != name]))
     own <- unit[design$term == name, , drop = FALSE]
@@ -249,9 +250,11 @@ fixed_tables <- function(field, blues, stated) {
     if (!nrow(own) || qr(others)$rank == ncol(unit)) return(NULL)
     test <- f_test(fit, own, spread)
     # Without a term, the columns that it had aliased count again.
-    test$df <- ncol(unit) - qr(others)$rank
-    reduced <- evaluated(replace(fit$model, "x", list(full_rank(others))), fit$theta)
-    test$F <- sum((reduced$py - fit$py) * (fit$model$y - mean(fit$model$y))) / test$df
+    if (sum(vapply(design$parts, ncol, 0)) > ncol(unit) || test$df > 100) {
+      test$df <- ncol(unit) - qr(others)$rank
+      reduced <- evaluated(replace(fit$model, "x", list(full_rank(others))), fit$theta)
+      test$F <- sum((reduced$py - fit$py) * (fit$model$y - mean(fit$model$y))) / test$df
+    }
     of_genotypes <- Find(function(term) term$name == name, field$random$terms)
     if (name == field$id_column && field$spatial == "ar1-nugget" && !is.null(of_genotypes)) {
       # Beside a trend, the covariance is as if the genotypes were noise, and its scale is estimated anew.

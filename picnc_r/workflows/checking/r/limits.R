@@ -127,49 +127,58 @@ with_ends <- function(rows, ends, near, has_factors = FALSE) {
 }
 
 # The parameters of a small field, and of its nugget, have the limits of their profile likelihood.
-# `rows` are the fit's parameters `places`. Among several peaks, two searches may follow different
-# ones, so those limits are not compared.
+# `rows` are the fit's parameters `places`.
 with_profiles <- function(rows, fit, places) {
   own <- which(vapply(fit$terms, function(term) isTRUE(term$floored), TRUE)[fit$model$owner[places]])
   if (!length(own) || !length(gathered(fit$terms, "correlations")) || length(fit$py) > 600) return(rows)
-  if (has_rival_peak(fit)) return(replace(rows, c("within.lower", "within.upper"), lapply(rows[c("within.lower", "within.upper")], replace, own, Inf)))
-  for (j in own) for (end in c("lower", "upper")) rows[j, paste0(c("", "within."), end)] <- profile_limit(fit, places[j], end)
+  rivals <- rival_peaks(fit)
+  for (j in own) for (end in c("lower", "upper")) rows[j, paste0(c("", "within."), end)] <- profile_limit(fit, rivals, places[j], end)
   rows
 }
 
-has_rival_peak <- function(fit) {
+rival_peaks <- function(fit) {
   is_rho <- fit$model$kind == "correlation"
   is_field <- fit$model$owner %in% fit$model$owner[is_rho]
-  any(apply(expand.grid(rep(list(c(-0.8, 0.4, 0.99)), 2)), 1, function(rho) {
+  found <- list(fit$theta)
+  for (rho in asplit(expand.grid(rep(list(c(-0.8, 0.4, 0.99)), 2)), 1)) {
     start <- fit$model$unit * if (min(rho) > 0.9) ifelse(is_field, 5, 1) else 0.3
     peak <- fit_dense(fit$model, list(replace(start, is_rho, rep_len(rho, sum(is_rho)))), 1e-7)
-    fit$loglik - peak$loglik < 4 && any(abs(peak$theta - fit$theta) > fit$model$unit / 10)
-  }))
+    is_new <- all(vapply(found, function(theta) any(abs(peak$theta - theta) > fit$model$unit / 10), TRUE))
+    if (is_new && fit$loglik - peak$loglik < 2) found <- c(found, list(peak$theta))
+  }
+  found[-1]
 }
 
-# The limit, and its tolerance. A variance that may be ten times the trait's has no upper limit.
-profile_limit <- function(fit, k, end) {
+# The limit, and its tolerance: a run may have found any of the `rivals`, or none. A variance that
+# may be ten times the trait's has no upper limit.
+profile_limit <- function(fit, rivals, k, end) {
   model <- fit$model
   is_rho <- model$kind[k] == "correlation"
   side <- if (end == "upper") 1 else -1
   size <- 0.03 * model$unit[k]
   place <- function(value) side * if (is_rho) atanh(value) else asinh(value / size)
   value <- function(x) side * if (is_rho) tanh(x) else size * sinh(x)
-  start <- fit$theta
-  excess <- function(x) {
-    model$lower[k] <- model$upper[k] <- start[k] <- value(x)
-    held <- fit_dense(model, list(start), 1e-6)
-    found <- sqrt(2 * max(fit$loglik - held$loglik, 0)) - stats::qnorm(0.975)
-    if (found < 0) start <<- held$theta
-    found
-  }
-  x <- place(fit$theta[k])
   last <- place(min(model[[end]][k], 10 * max(fit$theta[k], model$unit[k])))
-  while (x < last && excess(min(x + 0.5, last)) < 0) x <- min(x + 0.5, last)
-  if (x >= last && !is_rho && side > 0) return(c(Inf, 0))
-  if (x >= last) return(c(value(x), 1e-3 * model$unit[k]))
-  x <- stats::uniroot(excess, c(x, min(x + 0.5, last)), tol = 4e-3, extendInt = "upX")$root
-  c(value(x), abs(value(x + max(0.03, 1e-3 / abs(excess(x - 0.1)))) - value(x)))
+  # The places just inside and outside the limit of the peak at `start`.
+  edge <- function(start) {
+    excess <- function(x) {
+      model$lower[k] <- model$upper[k] <- start[k] <- value(x)
+      held <- fit_dense(model, list(start), 1e-6)
+      found <- sqrt(2 * max(fit$loglik - held$loglik, 0)) - stats::qnorm(0.975)
+      if (found < 0) start <<- held$theta
+      found
+    }
+    x <- place(start[k])
+    if (excess(x) > 0) return(NULL)
+    while (x < last && excess(min(x + 0.5, last)) < 0) x <- min(x + 0.5, last)
+    if (x >= last) return(c(last - 0.01, last + 0.01))
+    x <- stats::uniroot(excess, c(x, min(x + 0.5, last)), tol = 4e-3, extendInt = "upX")$root
+    x + c(-1, 1) * max(0.03, 1e-3 / abs(excess(x - 0.1)))
+  }
+  own <- edge(fit$theta)
+  ends <- c(own[1], max(own, unlist(lapply(rivals, edge))))
+  if (ends[2] > last && !is_rho && side > 0) return(c(Inf, if (ends[1] < last - 0.01) Inf else 0))
+  c(mean(value(ends)), abs(diff(value(ends))) / 2)
 }
 
 # In the order of `components`. `widened` turns a sum into one of the parameters of `squares`.

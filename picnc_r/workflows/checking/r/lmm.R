@@ -283,7 +283,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
   spread <- if (sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else fit$spread
   has_field <- any(vapply(components[random], function(one) !is.null(one$places), TRUE))
   tested <- function(contrasts) {
-    wald <- f_test(widened(fit, has_field), contrasts, spread)
+    wald <- f_test(widened(fit, has_field), contrasts, spread, residual$has_trace && !length(gathered(fit$terms, "correlations")))
     if (has_field && length(y) <= 2000 && wald$den_df >= 10 && nrow(contrasts) < ncol(contrasts)) under_hypothesis(fit$model, contrasts, fit$theta) else wald
   }
   list(

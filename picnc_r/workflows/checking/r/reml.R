@@ -249,6 +249,7 @@ observed_spread <- function(fit) {
 # Satterthwaite's degrees of freedom of each contrast of the fixed effects.
 freedom <- function(fit, contrasts, spread) {
   if (!length(fit$theta)) return(rep(Inf, nrow(contrasts)))
+  if (all(fit$at_bound) && any(fit$model$known > 0)) return(rep(max(-diff(dim(fit$model$x)), 1), nrow(contrasts)))
   on_records <- t(contrasts %*% fit$weights)
   gradients <- do.call(rbind, lapply(slopes_times(fit, on_records), function(sloped) colSums(sloped * on_records)))
   2 * rowSums(contrasts %*% fit$covariance * contrasts)^2 / colSums(gradients * spread %*% gradients)
@@ -282,11 +283,17 @@ near_tests <- function(rows) {
   allowing(rows, estimate = 3e-3 * rows$se, t = 3e-3 * (1 + abs(rows$t)))
 }
 
-# Wald's F, with the denominator of Fai and Cornelius (1996), as in lmerTest.
-f_test <- function(fit, contrasts, spread) {
+# Wald's F, with the denominator of Fai and Cornelius (1996), as in lmerTest. Where the residuals
+# `covary`, it has the mean of Kenward and Roger (1997).
+f_test <- function(fit, contrasts, spread, covary = FALSE) {
   apart <- crossprod(eigen(contrasts %*% tcrossprod(fit$covariance, contrasts), TRUE)$vectors, contrasts)
   tests <- t_tests(fit, apart, spread)
   den_df <- if (min(tests$df) > 2) 2 + 1 / mean(1 / (tests$df - 2)) else if (diff(range(tests$df)) < 1e-6) tests$df[1] else 2
+  if (covary) {
+    on_records <- t(apart %*% fit$weights / tests$se)
+    slopes <- do.call(cbind, lapply(slopes_times(fit, on_records), function(sloped) c(crossprod(on_records, sloped))))
+    den_df <- 2 * nrow(apart) / sum(spread * crossprod(slopes))
+  }
   near_f(frame(df = nrow(apart), den_df, F = mean(tests$t^2), p = stats::pf(mean(tests$t^2), nrow(apart), den_df, lower.tail = FALSE)))
 }
 
