@@ -44,6 +44,8 @@ GROUPS = {
     "the model nearby": "esm2.*:.*(adjacent|along|nearby)",
     "the chemistry that the model expects": "esm2.*:(others_|leans_)",
 }
+# These are for natural variants, of which the large model's trials judge none. They match first.
+SMALL_GROUPS = {"the closest few": "alignments:closest_"}
 # The two levels of each of `Recipe`'s settings.
 SETTINGS = {
     "noise": (0.7, 1.4),
@@ -62,13 +64,15 @@ _LEFT_OUT = [folds for size in (1, 2) for folds in combinations(range(FOLDS), si
 
 def design():
     """Trials by choices. With its mirror image, no pair of choices can pass for a third."""
-    half = hadamard(TRIALS // 2)[:, : len(GROUPS) + len(SETTINGS)] > 0
-    return pd.DataFrame(np.vstack([half, ~half]), columns=[*GROUPS, *SETTINGS])
+    choices = [*GROUPS, *SETTINGS, *SMALL_GROUPS]
+    half = hadamard(TRIALS // 2)[:, : len(choices)] > 0
+    return pd.DataFrame(np.vstack([half, ~half]), columns=choices)
 
 
 def group_of(source, name):
     """None for the few features that every network has."""
-    return next((g for g, own in GROUPS.items() if re.match(own, f"{source}:{name}")), None)
+    groups = SMALL_GROUPS | GROUPS
+    return next((g for g, own in groups.items() if re.match(own, f"{source}:{name}")), None)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Choices:
     def recipe(self, taken):
         """`taken` says, by choice, whether it has that group or that setting's second level."""
         other = SMALL_MODEL if self.model == LARGE_MODEL else LARGE_MODEL
+        if self.model == LARGE_MODEL:
+            taken = {**taken, **dict.fromkeys(SMALL_GROUPS, False)}
         every = (term for term in self.training.examples.features if term[0] != other)
         terms = tuple(term for term in every if taken.get(group_of(*term), True))
         settings = {name: levels[int(taken[name])] for name, levels in SETTINGS.items()}

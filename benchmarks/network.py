@@ -31,6 +31,7 @@ RARE_WEIGHT = 2.5  # frequencies are the noisiest labels, and would otherwise pu
 BATCH, RATE, SLOPE_PENALTY, DROPOUT = 1280, 0.005, 0.03, 0.15
 _LABELLED = ("clinical", "mutants")
 _FROM_GENOMES = ("conservation", "forests")
+_GENOMES_NOISE = 0.6  # fixed, since the trials judge no example without relatives
 _MOST_SITES = 250  # a scanned protein counts by its sites, up to so many
 _STORED_BATCHES = 8  # of noise, which is quicker to slice than to draw
 
@@ -160,6 +161,7 @@ class Fit:
         to_keep = np.select(
             [self.sources == "conservation", self.sources == "structures"], [0.5, 0.2], 0.7
         )
+        self.noise[:, is_genomic[self.source_of]] *= _GENOMES_NOISE / self.recipe.further_noise
         with self.layer.register_hook(lambda gradient: gradient * is_own):
             self._descend([self.layer], chances, np.tile(to_keep, (len(chances), 1)), steps)
         return self

@@ -1,5 +1,7 @@
 """The score's features and settings are chosen without the fold that is reported on."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -21,3 +23,11 @@ def test_a_choice_is_judged_only_where_neither_fit_nor_measure_saw_the_outer_fol
     vars(choices)["agreement"] = agreement
     gains = choices.gains(left_out).round(9)
     assert gains[gains != 0].to_dict() == {"gaps": 3, "noise": 2, "scans": 2}
+
+
+def test_the_closest_homologs_are_offered_to_the_small_network_alone():
+    terms = ("alignments", "gaps"), ("alignments", "closest_1_distance")
+    training = SimpleNamespace(examples=SimpleNamespace(features=terms))
+    every = design().iloc[0]
+    assert Choices(training, "esm2_8m").recipe(every).terms == terms
+    assert Choices(training, "esm2_650m").recipe(every).terms == terms[:1]

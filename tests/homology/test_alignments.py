@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,13 @@ from hypothesis import strategies as st
 from picnc_r.methods.effects.profiles import Homologs
 from picnc_r.methods.effects.protein import Protein
 from picnc_r.methods.homology.alignment import Alignment, diverse, rows_of_a3m, rows_of_hits
-from picnc_r.methods.proteins.amino_acids import AMINO_ACIDS, BLOSUM62, RESIDUE_NUMBER, letters
+from picnc_r.methods.proteins.amino_acids import (
+    AMINO_ACIDS,
+    BLOSUM62,
+    RESIDUE_NUMBER,
+    letters,
+    smoothed,
+)
 
 PROTEIN = "MKTAYIAKQRQISFVKSHFSRQLEERLGLI"
 
@@ -73,6 +81,67 @@ def test_a_residue_of_a_close_relative_is_nearer_than_one_of_a_distant_or_of_non
     expected = np.log(np.array([1 / 30, 10 / 30, 10 / 30 + 0.1]) + 0.05)
     assert found["distance_to_new"] == pytest.approx(expected)
     assert found["distance_to_any_change"] == pytest.approx([expected[0]] * 3)
+
+
+def closest_by_the_letter(rows, position, new):
+    """The features of the closest homologs, from written rows of which none is a near copy."""
+
+    def distance(row):
+        return np.mean([a != b for a, b in zip(PROTEIN, row, strict=True) if b != "-"])
+
+    def column(at):
+        return [row[at] for row in rows if row[at] != "-"][:60]
+
+    def mean(value, few, at=position):
+        weights = [0.1, *(np.exp(-rank / few) for rank in range(len(column(at))))]
+        return np.average([value(r) for r in (PROTEIN[at], *column(at))], weights=weights)
+
+    def log_rank(is_sought):
+        return np.log1p(next((n for n, r in enumerate(column(position)) if is_sought(r)), 60))
+
+    def preference(residue):
+        scores = BLOSUM62[AMINO_ACIDS.index(residue)]
+        return scores[AMINO_ACIDS.index(new)] - scores[AMINO_ACIDS.index(old)]
+
+    rows, old = sorted(rows, key=distance), PROTEIN[position]
+    found = {"rank_of_new": log_rank(new.__eq__), "rank_of_any_change": log_rank(old.__ne__)}
+    for few in (1, 3, 8):
+        differ = np.array([mean(own.__ne__, few, at) for at, own in enumerate(PROTEIN)])
+        of_new, of_old = mean(new.__eq__, few), mean(old.__eq__, few)
+        found |= {f"{few}_differ": differ[position] ** 0.5, f"{few}_have_new": of_new**0.5}
+        if few < 8:
+            found[f"{few}_side_with_new"] = (of_new + 0.02) / (of_new + of_old + 0.04)
+            found[f"{few}_resemble_new"] = mean(preference, few)
+        for width in (2, 10) if few > 1 else ():
+            found[f"{few}_differ_within_{width}"] = smoothed(differ, width)[position] ** 0.5
+    for few in (1, 10):
+        distances = [distance(row) for row in rows[:few]] or [0.75]
+        found[f"{few}_distance"] = np.log(np.mean(distances) + 0.02)
+    return {f"closest_{name}": value for name, value in found.items()}
+
+
+@pytest.mark.parametrize("count", [0, 1, 12, 100])
+def test_the_closest_homologs_features_are_those_of_the_written_rows(count):
+    rng, rows = np.random.default_rng(count), []
+    for _ in range(count):
+        sites = rng.choice(np.arange(3, 29), rng.integers(2, 15), replace=False)
+        rows.append(changed(at2="W", **{f"at{n}": rng.choice(list("CDN-")) for n in sites}))
+    hits = [hit(row, file) for file, row in enumerate(rows)]
+    for position, new in product((0, 2, 9, 20), "DW"):
+        found = {n: v for n, (v,) in describe(hits, position, new).items() if "closest" in n}
+        is_aligned = [True, *(row[position] != "-" for row in rows)]
+        coverage = np.average(is_aligned, weights=aligned(b"".join(hits)).closeness)
+        expected = closest_by_the_letter(rows, position, new) | {"closest_coverage": coverage}
+        assert found == pytest.approx(expected)
+
+
+def test_the_closest_homologs_side_with_a_change_to_their_residue_and_not_with_its_reverse():
+    hits = [hit(changed(at5="V", **{f"at{10 + file}": "W"}), file) for file in range(3)]
+    protein = Protein(PROTEIN, Homologs(aligned(b"".join(hits))))
+    change = np.array([5]), RESIDUE_NUMBER[letters("V")]
+    forth, back = (protein.evidence(*change, back=own)[1].features for own in (False, True))
+    assert forth["closest_3_side_with_new"] > 0.9
+    assert back["closest_3_side_with_new"] < 0.1
 
 
 def test_a_residue_that_a_clade_shares_is_one_change_on_the_tree():

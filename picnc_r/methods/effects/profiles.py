@@ -30,6 +30,7 @@ _PSEUDOCOUNTS = 5
 _BEYOND = 0.1  # added to the farthest row's distance, for a residue that no row carries
 _HALF_WAY = 0.25  # the distance over which a row's weight in the middle profile falls by e
 _NEAREST = 12  # the clusters over which a row's weight in the nearest profile falls by e
+_RANKS = np.arange(60.0)  # of the closest homologs at a site; later ones count as absent
 # What it costs, as a distance, to let one residue stand for another.
 _UNLIKE = 0.08 * ((BLOSUM62.diagonal() + BLOSUM62.diagonal()[:, None]) / 2 - BLOSUM62)
 
@@ -97,11 +98,10 @@ class Homologs:
         flagged = weighted_counts(self.alignment.inserted.view(np.uint8), self.alignment.weight)
         return flagged[:, 1] / (self.profile.depth + self.counts[:, GAP]).clip(1)
 
-    @cached_property
-    def identity(self) -> float:
-        """Of the closest homologs to the protein."""
-        closest = np.sort(self.alignment.distance[1:])[:CLOSEST]
-        return 1 - closest.mean() if len(closest) else 0.25
+    def _distance(self, few: int) -> float:
+        """The mean over that many of the closest homologs."""
+        closest = np.sort(self.alignment.distance[1:])[:few]
+        return closest.mean() if len(closest) else 0.75
 
     @cached_property
     def _nearest_weight(self) -> np.ndarray:
@@ -155,6 +155,7 @@ class Homologs:
         nearest = Profile.of(weighted_counts(rows, self._nearest_weight))
         rates, every = self._rates(rows, ALONE[rows[0]]), np.arange(len(depth))
         return {
+            **self._around_closest(),
             **{f"{name}_nearby": smoothed(rate, 4) for name, rate in rates.items()},
             "conservation_in_nearest_nearby": smoothed(nearest.conservation, 3),
             "log_depth_in_nearest": np.log(nearest.depth.clip(1)),
@@ -163,13 +164,27 @@ class Homologs:
             "conservation_over_protein": conservation - typical,
             "conservation_rank": ranked(conservation, conservation),
             "protein_conservation": np.full(len(depth), typical),
-            "gene_identity": np.full(len(depth), self.identity),
+            "gene_identity": np.full(len(depth), 1 - self._distance(CLOSEST)),
             "log_depth": np.log(depth.clip(1)),
             "log_divergence": np.log(self.divergence + 0.05),
             "coverage": depth / depth.max(),
             "gaps": np.sqrt(self.gaps),
             "indels_nearby": np.sqrt(smoothed(self.gaps + self.insertions, 3)),
         }
+
+    def _around_closest(self) -> Features:
+        """By site: how fast its region and its gene change in the closest homologs."""
+        alignment, own = self.alignment, ALONE[self.alignment.rows[0]]
+        residues = alignment.closest_residues(alignment.rows, len(_RANKS))
+        counts = weighted_counts(alignment.rows, alignment.closeness)
+        found = {"closest_coverage": counts[:, :GAP].sum(axis=1) / counts.sum(axis=1)}
+        for few in (3, 8):
+            differ = (_shares_of_closest(residues, own, few) * (1 - own)).sum(axis=1)
+            for width in (2, 10):
+                found[f"closest_{few}_differ_within_{width}"] = np.sqrt(smoothed(differ, width))
+        for few in (1, 10):
+            found[f"closest_{few}_distance"] = np.full(len(own), np.log(self._distance(few) + 0.02))
+        return found
 
     def _of_columns(self, position: np.ndarray, old: np.ndarray) -> tuple[Features, Features]:
         """Features by site, and by site and new residue."""
@@ -224,7 +239,8 @@ class Homologs:
             by_site[f"{name}_spread"] = spread
             by_residue[f"{name}_above"] = departure.clip(0)
             by_residue[f"{name}_below"] = (-departure).clip(0)
-        return by_site, by_residue
+        of_site, of_residue = _of_closest(alignment.closest_residues(columns, len(_RANKS)), own)
+        return by_site | of_site, by_residue | of_residue
 
     def shares(self, position: np.ndarray, new: np.ndarray) -> Features:
         """The counts that users see. `new` may be any residue number."""
@@ -239,6 +255,36 @@ class Homologs:
             "support": self.alignment.support(position, new),
             "divergence": self.divergence[position],
         }
+
+
+def _shares_of_closest(residues: np.ndarray, own: np.ndarray, few: int) -> np.ndarray:
+    """Sites by twenty. A homolog's weight falls by e over a `few` ranks."""
+    counts = weighted_counts(residues, np.exp(-_RANKS / few))[:, :GAP] + 0.1 * own
+    return counts / counts.sum(axis=1, keepdims=True)
+
+
+def _of_closest(residues: np.ndarray, own: np.ndarray) -> tuple[Features, Features]:
+    """Features by site, and by site and new residue, from `Alignment.closest_residues`.
+
+    The other profiles count the protein itself and merge its near copies. These do neither, so
+    they show where it is the protein's own residue that is the odd one out.
+    """
+    first = np.full((len(own), UNKNOWN + 1), float(len(_RANKS)))
+    np.minimum.at(first, (np.arange(len(own)), residues), _RANKS[:, None])
+    first = first[:, :GAP]
+    any_change = np.where(own == 1, len(_RANKS), first).min(axis=1)
+    by_site = {"closest_rank_of_any_change": np.log1p(any_change)}
+    by_residue = {"closest_rank_of_new": np.log1p(first)}
+    shares = {few: _shares_of_closest(residues, own, few) for few in (1, 3, 8)}
+    for few, theirs in shares.items():
+        by_site[f"closest_{few}_differ"] = np.sqrt((theirs * (1 - own)).sum(axis=1))
+        by_residue[f"closest_{few}_have_new"] = np.sqrt(theirs)
+    for few in (1, 3):
+        theirs, similarity = shares[few], shares[few] @ BLOSUM62
+        of_old, like_old = ((v * own).sum(axis=1, keepdims=True) for v in (theirs, similarity))
+        by_residue[f"closest_{few}_side_with_new"] = (theirs + 0.02) / (theirs + of_old + 0.04)
+        by_residue[f"closest_{few}_resemble_new"] = similarity - like_old
+    return by_site, by_residue
 
 
 def _products(found: Features, changes: Changes) -> Features:

@@ -98,6 +98,10 @@ class Alignment:
         order = np.argsort(self.distance, kind="stable")
         return TreeChanges(*_walk(columns, order, self.parent, self.branch, weight))
 
+    def closest_residues(self, columns: np.ndarray, count: int) -> np.ndarray:
+        """Ranks by sites: the residues of the closest homologs that have one there, or UNKNOWN."""
+        return _first_residues(columns, 1 + np.argsort(self.distance[1:], kind="stable"), count)
+
     def support(self, position: np.ndarray, new: np.ndarray) -> np.ndarray:
         """The new residue's share among the close homologs that have it or the protein's own."""
         counts = weighted_counts(self.residues[1:], self.closeness[1:])
@@ -259,6 +263,20 @@ def _walk(
                 arrivals[site, after] += weight[row] * (after != before)
                 departures[site] += weight[row] * (is_own & (after != before))
     return arrivals, length, departures, own_length
+
+
+@compiled
+def _first_residues(columns: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
+    found = np.full((count, columns.shape[1]), UNKNOWN, np.uint8)
+    for site in range(columns.shape[1]):
+        rank = 0
+        for row in order:
+            if columns[row, site] < GAP:
+                found[rank, site] = columns[row, site]
+                rank += 1
+                if rank == count:
+                    break
+    return found
 
 
 @compiled
