@@ -17,7 +17,16 @@ import numpy as np
 import pandas as pd
 
 import picnc_r
-from benchmarks.harness import FAST, ONE_CORE, measure, measure_command, report, run_parts, timed_r
+from benchmarks.harness import (
+    FAST,
+    ONE_CORE,
+    measure,
+    measure_command,
+    report,
+    run_parts,
+    skip,
+    timed_r,
+)
 from picnc_r.methods.genomic.gains import Gains
 from picnc_r.methods.genomic.large_effects import LargeEffects
 from picnc_r.methods.genomic.learned import emphasis
@@ -30,6 +39,7 @@ from picnc_r.methods.genomic.weights import LearnedWeights
 from picnc_r.methods.mixed.engines import FastReml
 from picnc_r.workflows.breeding.marker_weights import matched_weights, read_weights
 from picnc_r.workflows.breeding.markers import MarkerOptions
+from r_bridge.session import package_version
 from tests.checkout import DATA, PICNC
 
 YEAST, BREEDING = DATA / "yeast_traits", DATA / "breeding"
@@ -220,6 +230,9 @@ def mice_in_python(records, seen, new, settings):
 
 def mice(folder):
     """Folds 1 and 2 from the others, beside that folder's run of BGLR."""
+    if not package_version("BGLR"):
+        skip("The mice", "the R package BGLR is not installed")
+        return
     calls = pd.read_csv(BREEDING / "mice_major_qtl/mice_dosages.csv.gz", index_col="id")
     records = pd.read_csv(BREEDING / "mice_major_qtl/mice_phenotypes.csv.gz", index_col="id")
     seen, new = records[records["fold"] > 2], records[records["fold"] <= 2]

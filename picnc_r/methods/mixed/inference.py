@@ -161,6 +161,8 @@ class Inference:
     def hotelling_test(self, contrasts: np.ndarray) -> FTest:
         """As `f_test`, where the contrasts' covariances are estimated as freely as their variances.
         F then has the mean that Kenward and Roger (1997) give it, as Hotelling's T squared does."""
+        if len(contrasts) > _MOST_CONTRASTS:  # all their slopes would fill the memory
+            return self.f_test(contrasts)
         variances, axes = np.linalg.eigh(self.covariance(contrasts))
         slopes = self.covariance_slopes((axes / np.sqrt(variances)).T @ contrasts)
         slopes = slopes.reshape(len(slopes), -1)

@@ -13,16 +13,10 @@ from itertools import product
 import numpy as np
 
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.reml import (
-    Bounds,
-    NoConvergenceError,
-    maximise,
-    peaks,
-)
+from picnc_r.methods.mixed.reml import Bounds, NoConvergenceError, maximise, peaks
 from picnc_r.methods.mixed.solvers import Likelihood, MaximumLikelihood, likelihood_of
 
 _ROOT = 1.959964  # of twice the fall in the likelihood
-_SMOOTH = 0.99
 _LONGEST_STEP, _MOST_STEPS = 1.0, 40
 _NEAR_PEAK = 2e-2  # the squared length of a fit's last step, in standard errors
 _SMALL, _ENDLESS = 0.03, 10  # of the variance that would alone explain the trait
@@ -33,20 +27,26 @@ def profile_limits(fit: Fit, places: Sequence[int]) -> np.ndarray:
     where the other parameters cannot be fitted."""
     model, found = fit.model, np.full((2, len(places)), np.nan)
     likelihood = likelihood_of(model) if fit.is_reml else MaximumLikelihood(model)
-    bounds, allowed = Bounds.of(model), [fit.theta]
-    # A field that is all but flat needs a large variance, and no other start leads to that peak.
-    smooth = np.where(bounds.bent, bounds.start, bounds.units)
-    for term, span in zip(model.terms, model.spans, strict=False):
-        if term.structure.correlations:
-            smooth[span] = np.where(bounds.bent[span], _SMOOTH, _ENDLESS / 2 * bounds.units[span])
-    for peak in peaks(likelihood, bounds, [bounds.start, smooth]):
-        is_new = (np.abs(peak.theta - allowed) > bounds.units / 10).any(axis=1).all()
-        if is_new and 2 * (fit.loglik - peak.loglik) < _ROOT**2:
-            allowed.append(peak.theta)
+    bounds = Bounds.of(model)
+    others = _other_peaks(fit, likelihood, bounds)
     for (row, side), (column, k) in product(enumerate((-1, 1)), enumerate(places)):
         with suppress(NoConvergenceError, np.linalg.LinAlgError):
-            found[row, column] = _Walk(fit, likelihood, bounds, k, side).limit(allowed[1:])
+            found[row, column] = _Walk(fit, likelihood, bounds, k, side).limit(others)
     return found
+
+
+def _other_peaks(fit: Fit, likelihood: Likelihood, bounds: Bounds) -> list[np.ndarray]:
+    """Those that the records allow too. A field that is all but flat needs a start of its own."""
+    model, found = fit.model, [fit.theta]
+    flat = np.where(bounds.bent, bounds.start, bounds.units)
+    for term, span in zip(model.terms, model.spans, strict=False):
+        if term.structure.correlations:
+            flat[span] = np.where(bounds.bent[span], 0.99, 5 * bounds.units[span])
+    for peak in peaks(likelihood, bounds, [bounds.start, flat]):
+        is_new = (np.abs(peak.theta - found) > bounds.units / 10).any(axis=1).all()
+        if is_new and 2 * (fit.loglik - peak.loglik) < _ROOT**2:
+            found.append(peak.theta)
+    return found[1:]
 
 
 class _Walk:
@@ -70,7 +70,7 @@ class _Walk:
         return self._size * np.cosh(x) ** (-2 if self._is_rho else 1)
 
     def limit(self, other_peaks: Sequence[np.ndarray]) -> float:
-        """The farthest that the fit's own peak reaches, or any other that the records allow."""
+        """The farthest that the fit's own peak reaches, or any of the others."""
         fit, k = self._fit, self._k
         x = self._place(fit.theta[k])
         step = np.fmin(_ROOT * abs(fit.covariance[k, k]) ** 0.5 / self._pace(x), _LONGEST_STEP)

@@ -289,7 +289,7 @@ f_test <- function(fit, contrasts, spread, covary = FALSE) {
   apart <- crossprod(eigen(contrasts %*% tcrossprod(fit$covariance, contrasts), TRUE)$vectors, contrasts)
   tests <- t_tests(fit, apart, spread)
   den_df <- if (min(tests$df) > 2) 2 + 1 / mean(1 / (tests$df - 2)) else if (diff(range(tests$df)) < 1e-6) tests$df[1] else 2
-  if (covary) {
+  if (covary && nrow(apart) <= 100) {
     on_records <- t(apart %*% fit$weights / tests$se)
     slopes <- do.call(cbind, lapply(slopes_times(fit, on_records), function(sloped) c(crossprod(on_records, sloped))))
     den_df <- 2 * nrow(apart) / sum(spread * crossprod(slopes))
