@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 import picnc_r
 from picnc_r import PicncError
+from picnc_r.methods.mixed.off_zero import with_nugget
+from picnc_r.methods.mixed.reml import REFIT, reml
 from picnc_r.methods.trials.field import fit_field
 from picnc_r.methods.trials.plots import Plots
 from tests.support import need_r
@@ -264,17 +266,33 @@ def test_a_trend_does_not_move_all_the_means_together():
         gls = np.linalg.solve(x.T @ weights @ x, x.T @ weights)
         rows = gls[:60] + trend.mean(axis=0) @ weights @ (np.eye(120) - x @ gls)
         errors = (rows - 1 / 120) @ trend @ (rows - 1 / 120).T + nugget * rows @ rows.T
-        return rows @ table["y"].to_numpy(), errors
+        spreads = np.linalg.slogdet(weights)[1] - np.linalg.slogdet(x.T @ weights @ x)[1]
+        return rows @ y, errors, (spreads - y @ weights @ (y - x @ gls @ y)) / 2 + np.log(nugget)
 
-    (fit,), theta = result.fits.values(), result.variances["variance"].to_numpy()
-    steps, (means, errors) = np.diag(1e-5 * theta), at(*theta)
-    slopes = np.transpose([at(*theta + s)[0] - at(*theta - s)[0] for s in steps]) / (2e-5 * theta)
-    errors += 2 * slopes @ np.nan_to_num(fit.fixed.covariance) @ slopes.T
-    np.testing.assert_allclose(result.blues["blue"], means, rtol=1e-6)
+    (fit,), y = result.fits.values(), table["y"].to_numpy()
+    np.testing.assert_allclose(result.blues["blue"], at(*result.variances["variance"])[0], 1e-6)
+    # The errors are those at the peak of REML's likelihood times the nugget.
+    steady = with_nugget(fit.fixed)
+    steps, (_, errors, peak) = np.diag(1e-5 * steady.theta), at(*steady.theta)
+    assert all(at(*steady.theta + 100 * step)[2] < peak for step in np.r_[steps, -steps])
+    slopes = np.transpose([at(*steady.theta + s)[0] - at(*steady.theta - s)[0] for s in steps])
+    slopes /= 2 * steps.diagonal()
+    errors += 2 * slopes @ np.nan_to_num(steady.covariance) @ slopes.T
     # Both sides take their slopes from short steps.
     np.testing.assert_allclose(result.blues["se"], errors.diagonal() ** 0.5, rtol=1e-5)
     stored = result.fixed_covariance.query("row <= 60")["covariance"]
     np.testing.assert_allclose(stored, errors[np.tril_indices(60)], atol=1e-5)
+
+
+def test_a_weak_field_is_fitted_at_its_highest_peak_as_by_lmm():
+    rng, (row, col) = np.random.default_rng(9), np.divmod(np.arange(60), 6)
+    lines = [f"L{k}" for k in rng.permutation(60) % 30]
+    table = pd.DataFrame({"id": lines, "row": row, "col": col, "y": rng.normal(size=60)})
+    (fit,) = blues(table, spatial="ar1-nugget", **FIELD).fits.values()
+    for own, lines in ((fit.random, "(1 | id)"), (fit.fixed, "id")):
+        assert own.loglik > reml(own.model, REFIT).loglik + 0.1  # from the first start alone
+        same = picnc_r.lmm(f"y ~ {lines} + ar1(row):ar1(col)", table, quiet=True)
+        np.testing.assert_allclose(own.theta, same.fit.fit.theta, atol=1e-3)
 
 
 @pytest.mark.parametrize("design", [["rep"], ["rep:row", "rep:col"]], ids=["plain", "aliased"])

@@ -89,7 +89,7 @@ def with_errors_inflated(fit):
 MIXED, TRIALS = "picnc_r.methods.mixed", "picnc_r.methods.trials"
 # The run, the code to spoil, the spoiling, and a quantity that must then differ.
 FAULTS = [
-    ("blues", f"{TRIALS}.field.FieldFit.blues", reversed_blues, "blues: blue"),
+    ("blues", f"{TRIALS}.field_fit.FieldFit.blues", reversed_blues, "blues: blue"),
     ("blues", f"{MIXED}.fit.Fit.blups", changed(np.negative), "blues: blup"),
     ("gblup", f"{MIXED}.reml.finished", changed(with_errors_inflated), "heritability: se"),
     ("met", f"{MIXED}.fit.Fit.cell_errors", changed(lambda v: 0.9 * v), "predictions: se"),

@@ -1,7 +1,7 @@
 """Formulas drawn from the whole grammar: each fit is dense REML's optimum, or is refused."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import formulaic
 import numpy as np
@@ -235,9 +235,13 @@ def check(seed):
     root = np.linalg.cholesky(v)
     weights = np.linalg.pinv(np.linalg.solve(root, x), 1e-14)
     estimates, errors = weights @ np.linalg.solve(root, y), np.linalg.norm(weights, axis=1)
+    np.testing.assert_allclose((fit.params - estimates) / errors, 0, atol=1e-3)
+    if fit.inference.fit is not fit.fit:  # the errors have a field's nugget off zero
+        steady = reported_v(replace(fit, fit=fit.inference.fit), parts, known)[1]
+        weights = np.linalg.pinv(np.linalg.solve(np.linalg.cholesky(steady), x), 1e-14)
+        errors = np.linalg.norm(weights, axis=1)
     added = fit.specification.fixed.own.coefficients @ fit.inference._shifts  # by common factors
     np.testing.assert_allclose(fit.bse, np.hypot(errors, np.linalg.norm(added, axis=1)), 1e-4)
-    np.testing.assert_allclose((fit.params - estimates) / errors, 0, atol=1e-3)
     fitted = x @ estimates + sum(each[:random]) @ np.linalg.solve(v, y - x @ estimates)
     np.testing.assert_allclose(fit.fittedvalues, fitted, 0, 1e-3 * spread)
     np.testing.assert_allclose(fit.predict(data), fit.fittedvalues, 0, 1e-6 * spread)

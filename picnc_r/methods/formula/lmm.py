@@ -25,7 +25,9 @@ from picnc_r.methods.mixed.fit import Fit, independent_errors
 from picnc_r.methods.mixed.inference import FTest, Inference, t_table
 from picnc_r.methods.mixed.intervals import Intervals
 from picnc_r.methods.mixed.model import Model
-from picnc_r.methods.mixed.reml import NoConvergenceError, best_start, maximum_likelihood
+from picnc_r.methods.mixed.moments import moment_estimates
+from picnc_r.methods.mixed.off_zero import with_nugget
+from picnc_r.methods.mixed.reml import NoConvergenceError, maximum_likelihood
 from picnc_r.methods.mixed.reml import reml as maximised
 
 
@@ -70,7 +72,7 @@ def lmm(
         require_memory(solver.bytes(model), f"A model of {len(model):,} records")
 
     def fitted(model: Model) -> Fit:
-        start = best_start(model, residuals)
+        start = moment_estimates(model, residuals)
         if not reml:
             return maximum_likelihood(model, start)
         if engine == "r" or not model.terms:
@@ -115,7 +117,8 @@ class LmmFit:
 
     @cached_property
     def inference(self) -> Inference:
-        return Inference(self.fit, observed=True, widened=self._has_field_and_nugget)
+        steady = with_nugget(self.fit)
+        return Inference(steady, observed=steady is self.fit, widened=self._has_field_and_nugget)
 
     # --- The likelihood.
 
@@ -214,8 +217,7 @@ class LmmFit:
         return self._f_test(rows)
 
     def _f_test(self, contrasts: np.ndarray) -> FTest:
-        has_field = any(c.structure.correlations for c in self.specification.components)
-        if self.specification.has_trace and not has_field:  # the residuals of a unit covary
+        if self.specification.has_trace and not self.fit.model.of_fields.any():  # within units
             return self.inference.hotelling_test(contrasts)
         wald = self.inference.f_test(contrasts)
         return under_hypothesis(self.fit, contrasts, wald) if self._has_field_and_nugget else wald

@@ -34,10 +34,9 @@ def intervals_of(fit: Fit, specification: Specification) -> Intervals:
 def raised(fit: Fit, terms: Sequence[Term], limits: Intervals) -> Fit:
     """With these terms' variances and the residual's off zero, where BLUPs would pass for exact."""
     model, theta, squares = fit.model, fit.theta.copy(), limits.own
-    kinds = np.array([each.kind for each in model.parameters])
     units = Bounds.of(model).units  # however ill known, none gains more than the trait's variance
     plain = _off_zero(theta, squares.axes, squares)
-    np.copyto(theta, np.minimum(plain, theta + units), where=kinds == "residual")
+    np.copyto(theta, np.minimum(plain, theta + units), where=model.kinds == "residual")
     for term in terms:
         span, tail = model.spans[model.terms.index(term)], _tail(len(np.unique(model.levels(term))))
         own, size = theta[span], term.structure.spread / term.structure.diagonal.mean()
@@ -51,7 +50,7 @@ def raised(fit: Fit, terms: Sequence[Term], limits: Intervals) -> Fit:
             deviations[:] = np.sqrt(np.minimum(variances, most) + tail * sums[:, 0])
         else:
             variances = np.minimum(plain[span], own + size * units[span])
-            np.copyto(own, variances + tail * own, where=kinds[span] == "variance")
+            np.copyto(own, variances + tail * own, where=model.kinds[span] == "variance")
     return replace(fit, theta=theta)
 
 

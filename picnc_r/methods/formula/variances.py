@@ -33,8 +33,7 @@ def variance_table(fit: Fit, specification: Specification, limits: Intervals) ->
     those of `variance` or, in a row that has none, of `correlation`. A parameter at its bound has
     no `se`."""
     ends = np.full((len(fit.theta), 2), np.nan)
-    kinds = np.array([each.kind for each in fit.model.parameters], str)
-    ends[kinds != "loading"] = limits.of_parameters().T
+    ends[fit.model.kinds != "loading"] = limits.of_parameters().T
     own = np.c_[np.sqrt(fit.covariance.diagonal().clip(0)), fit.at_boundary, ends]
     rows: list[tuple[Any, ...]] = []
     for component, terms in specification.components.items():

@@ -17,11 +17,11 @@ from picnc_r.methods.mixed.dense import submatrix
 from picnc_r.methods.mixed.design import Design
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.model import Term
+from picnc_r.methods.mixed.profiles import ALLOWED_FALL
 
 _WELL_KNOWN = 0.3  # the error of log(genetic / residual variance); the average then adds under 2%
 _ANGLES = (np.arange(200) + 0.5) / 200 * np.pi / 2
 _FINE_STEPS = 10_000
-_HALF_CHI2 = 1.9207  # at 95%
 _MOST_TESTED, _MOST_TO_APPORTION, _MOST_WRITTEN_OUT = 3000, 1000, 1000
 
 
@@ -140,6 +140,6 @@ class HeritabilityCurve:
         sizes = (size * Kernel.kinds[t.source].size(t.structure) for t, size in self.shape.items())
         genetic, steps = self._t * sum(sizes), np.arange(len(self._t))
         between = np.linspace(0, steps[-1], _FINE_STEPS)  # whole steps would cut the interval short
-        allowed = np.interp(between, steps, self._loglik) >= self._loglik.max() - _HALF_CHI2
+        allowed = np.interp(between, steps, self._loglik) >= self._loglik.max() - ALLOWED_FALL
         shares = np.interp(between, steps, genetic / (genetic + self._noise))[allowed]
         return 0.0 if allowed[0] else shares.min(), 1.0 if allowed[-1] else shares.max()

@@ -36,7 +36,7 @@ class _Block:
     def end(self) -> int:
         return self.start + self.copies * len(self.structure)
 
-    @property
+    @cached_property
     def pattern(self) -> tuple[np.ndarray, np.ndarray]:
         starts = np.arange(self.start, self.end, len(self.structure))[:, None]
         rows, columns = self.structure.pattern
@@ -145,7 +145,7 @@ class SolvedEquations:
         self._equations, self._model = equations, equations.model
         model, pattern = self._model, equations.pattern
         self._errors = model.residual_variances(theta)
-        is_variance = np.array([each.kind == "variance" for each in model.parameters], bool)
+        is_variance = model.kinds == "variance"
         least = NEARLY_ZERO * self._errors.mean()
         self._terms = list(model.each_term(np.where(is_variance, theta.clip(least), theta)))
         each = list(zip(equations.blocks, self._terms, strict=True))
@@ -343,7 +343,7 @@ def is_constant(model: Model) -> bool:
 def inseparable_terms(model: Model) -> list[Term]:
     """Terms that only repeat the fixed effects, the residual or the terms before them."""
     probes = least_squares_residuals(model, np.sin(np.arange(2.0 * len(model)) ** 2).reshape(-1, 2))
-    theta = np.array([0.5 if each.kind == "correlation" else 1.0 for each in model.parameters])
+    theta = np.where(model.kinds == "correlation", 0.5, 1.0)
     products = model.slopes_times(theta, probes)
     images = [products[span].sum(axis=0) for span in (model.spans[-1], *model.spans[:-1])]
     projected = least_squares_residuals(model, np.hstack(images)).reshape(len(model), -1, 2)

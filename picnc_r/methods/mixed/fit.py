@@ -13,7 +13,14 @@ from picnc_r.methods.mixed.design import Design, sums
 from picnc_r.methods.mixed.equations import Equations, SolvedEquations
 from picnc_r.methods.mixed.forms import Unstructured
 from picnc_r.methods.mixed.model import Model, Term
-from picnc_r.methods.mixed.solvers import Projection, likelihood_of, solver_of, split_symmetry
+from picnc_r.methods.mixed.solvers import (
+    Likelihood,
+    MaximumLikelihood,
+    Projection,
+    likelihood_of,
+    solver_of,
+    split_symmetry,
+)
 from picnc_r.methods.mixed.structures import Kinship
 
 CELLS_AT_ONCE = 2_000_000
@@ -52,6 +59,10 @@ class Fit:
 
     def each_term(self) -> Iterator[tuple[Term, np.ndarray]]:
         return self.model.each_term(self.theta)
+
+    def likelihood(self) -> Likelihood:
+        """The one whose peak this is."""
+        return likelihood_of(self.model) if self.is_reml else MaximumLikelihood(self.model)
 
     @property
     def free_parameters(self) -> int:

@@ -19,11 +19,7 @@ from picnc_r.methods.mixed.design import Design
 from picnc_r.methods.mixed.equations import Equations
 from picnc_r.methods.mixed.fit import CELLS_AT_ONCE, Fit
 from picnc_r.methods.mixed.reml import Bounds
-from picnc_r.methods.mixed.solvers import (
-    MaximumLikelihood,
-    general_solver,
-    likelihood_of,
-)
+from picnc_r.methods.mixed.solvers import general_solver
 
 _CHEAP = 5000  # records times variance parameters
 _SHORT_STEP = 1e-6  # of a standard error
@@ -66,9 +62,8 @@ class Inference:
             return np.nan_to_num(fit.covariance)
         # With a residual at its floor the score has fewer digits, above all that of blocks.
         is_floored = model.residual == "known" or fit.at_boundary[model.spans[-1]].any()
-        is_general = is_floored and len(model) <= _FEW_RECORDS
-        likelihood = general_solver(model) if is_general else likelihood_of(model)
-        likelihood = likelihood if fit.is_reml else MaximumLikelihood(model)
+        is_general = is_floored and fit.is_reml and len(model) <= _FEW_RECORDS
+        likelihood = general_solver(model) if is_general else fit.likelihood()
         bounds, point = Bounds.of(model), likelihood.evaluate(fit.theta)
         curves = np.maximum(bounds.information(point).diagonal(), bounds.units**-2.0)
         # Each step leads away from the nearer bound, and two of them cancel the curve's slope.
@@ -138,7 +133,9 @@ class Inference:
         """Of estimates with these variances, whose gradients are parameters by estimates."""
         spread = np.einsum("kc,kc->c", self.parameter_covariance @ gradients, gradients)
         found = np.full(len(spread), self.freedom_at_bounds, float)
-        return np.divide(2 * variances**2, spread, out=found, where=spread > 0)
+        np.divide(2 * variances**2, spread, out=found, where=spread > 0)
+        # The mean under a nearly flat field is as one record. Less would give limits of 1e20.
+        return found.clip(1) if self._widened else found
 
     def gradients(self, contrasts: np.ndarray) -> np.ndarray:
         """Parameters by contrasts: the derivatives of their variances."""

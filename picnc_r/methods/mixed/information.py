@@ -65,8 +65,7 @@ class AverageInformation:
         # A variance is zero because its levels differ less than chance would make them. They
         # would then count for too little, so they are spread that far.
         zero = (seen > 1e-12 * np.abs(score)) & (score < 0)
-        kinds = np.array([each.kind for each in fit.model.parameters], str)
-        zero[: len(kinds)] &= fit.at_boundary & (kinds == "variance")
+        zero[: len(fit.theta)] &= fit.at_boundary & (fit.model.kinds == "variance")
         if zero.any():
             rise = np.sqrt((seen * (seen - 2 * score))[zero]) - seen[zero]
             steps = rise / np.einsum("rk,rk->k", sloped, self._projected)[zero]

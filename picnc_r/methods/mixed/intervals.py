@@ -12,7 +12,6 @@ from picnc_r.methods.mixed.model import Term
 from picnc_r.methods.mixed.profiles import profile_limits
 
 LIMITS = ["lower", "upper"]
-_FEW_PLOTS = 600  # with more, a field's likelihood is regular enough for its mean squares
 
 
 class Intervals:
@@ -57,27 +56,20 @@ class Intervals:
 
     def of_parameters(self) -> np.ndarray:
         """In the order of `Fit.components`. Correlations reach on Fisher's scale."""
-        fit, kinds = self._fit, np.array([each.kind for each in self._fit.model.parameters], str)
-        is_rho, kept = kinds == "correlation", kinds != "loading"
+        fit, model = self._fit, self._fit.model
+        is_rho, kept = model.kinds == "correlation", model.kinds != "loading"
+        is_profiled = (model.of_fields | (model.kinds == "residual")) & kept
+        is_profiled &= model.has_small_field and self.own.axes.size > 0
         sums = np.c_[fit.theta * (is_rho | ~fit.at_boundary), fit.in_whole]
-        found, r = np.empty((2, len(kinds))), fit.theta[is_rho].clip(-0.9999, 0.9999)
-        found[:, kept] = self.own.of_covariances(sums[kept])
+        found, r = np.full((2, len(kept)), np.nan), fit.theta[is_rho].clip(-0.9999, 0.9999)
+        found[:, kept & ~is_profiled] = self.own.of_covariances(sums[kept & ~is_profiled])
         found[:, is_rho] = np.tanh(np.arctanh(r) + (found[:, is_rho] - r) / (1 - r**2))
         found[:, ~is_rho] = _above_zero(found, sums[:, 0])[:, ~is_rho]
-        if (places := _of_small_fields(fit)) and self.own.axes.size:
-            found[:, places] = profile_limits(fit, places)
+        if is_profiled.any():
+            found[:, is_profiled] = profile_limits(fit, np.flatnonzero(is_profiled))
         return found[:, kept]
 
 
 def _above_zero(limits: np.ndarray, estimates: np.ndarray) -> np.ndarray:
     """They stop at zero, unless the estimate is a negative covariance between environments."""
     return limits.clip(np.where(estimates < 0, -np.inf, 0))
-
-
-def _of_small_fields(fit: Fit) -> list[int]:
-    """The places of their parameters and of their nugget's."""
-    model = fit.model
-    spans = [s for t, s in zip(model.terms, model.spans, strict=False) if t.structure.correlations]
-    if not spans or len(model) > _FEW_PLOTS:
-        return []
-    return [k for span in (*spans, model.spans[-1]) for k in range(span.start, span.stop)]

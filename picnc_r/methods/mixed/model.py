@@ -18,6 +18,8 @@ from picnc_r.methods.mixed.forms import DiagonalForm, Form, Independent, Paramet
 from picnc_r.methods.mixed.frame import Frame, Written, interaction_text, quoted, sum_text
 from picnc_r.methods.mixed.structures import Grid, Identity, SparseStructure, Structure
 
+_FEW_PLOTS = 600  # with more, a field's likelihood is nearly normal about its peak
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -150,6 +152,23 @@ class Model:
         residuals = {"one": [None], "by env": range(self.envs), "known": []}[self.residual]
         of_terms = [each for term in self.terms for each in term.parameters(self.inner(term).size)]
         return of_terms + [Parameter("residual", "residual", env) for env in residuals]
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """Of each parameter."""
+        return np.array([parameter.kind for parameter in self.parameters], str)
+
+    @cached_property
+    def of_fields(self) -> np.ndarray:
+        """Which parameters are the variances and correlations of fields."""
+        found = np.zeros(len(self.parameters), bool)
+        for term, own in self.each_term(found):
+            own[:] = bool(term.structure.correlations)
+        return found
+
+    @property
+    def has_small_field(self) -> bool:
+        return bool(self.of_fields.any()) and len(self) <= _FEW_PLOTS
 
     @cached_property
     def spans(self) -> list[slice]:

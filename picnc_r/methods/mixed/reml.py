@@ -13,7 +13,6 @@ from picnc_r.methods.mixed.equations import Equations, least_squares_residuals
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.forms import Diagonal, Form, Independent, Limits, effect_scales
 from picnc_r.methods.mixed.model import Model, Point, Term
-from picnc_r.methods.mixed.moments import moment_estimates
 from picnc_r.methods.mixed.solvers import Likelihood, MaximumLikelihood, likelihood_of, solver_of
 
 # The squared length of the last step, in standard errors. That step is still taken.
@@ -25,6 +24,7 @@ _STARTS = 3  # of a reported fit with common factors
 _FEW_RECORDS = 2000  # with more, the likelihood of a correlation seldom has a second peak
 # Starts for alternate correlations, as shares of the way to their lowest or highest values.
 _CORRELATIONS = (0.95, 0.95), (-0.6, -0.6), (0.9, -0.6), (-0.6, 0.9)
+_CLEAR_ERROR = 0.15  # the standard error of a correlation
 _FEW_INDIVIDUALS = 500  # with more, a dense fit is costly, and its factors are well determined
 
 
@@ -49,13 +49,13 @@ def reml(
         residuals: Likewise, those of least squares.
     """
     likelihood, bounds = likelihood or likelihood_of(model), Bounds.of(model, residuals)
-    has_factors = any(term.factors for term in model.terms)
-    if start is None and has_factors and tolerance == REPORTED and _is_small(model):
-        start = _best_of(
-            likelihood, bounds, [starting_values(model, bounds, k) for k in range(_STARTS)]
-        )
-    start = starting_values(model, bounds) if start is None else start
-    point, theta = maximise(likelihood, bounds, start, tolerance)
+    first = starting_values(model, bounds) if start is None else start
+    if tolerance == REPORTED and (others := _other_starts(model, bounds, start is None)):
+        found = peaks(likelihood, bounds, [first])
+        if not any(_is_clear(finished(model, likelihood, bounds, at, at.theta)) for at in found):
+            found += peaks(likelihood, bounds, others)
+        first = max(found, key=lambda point: point.loglik).theta if found else first
+    point, theta = maximise(likelihood, bounds, first, tolerance)
     if (nudged := bounds.off_saddles(theta)) is not None:
         with suppress(NoConvergenceError):
             other = maximise(likelihood, bounds, nudged, tolerance)
@@ -66,7 +66,7 @@ def reml(
                 other = maximise(likelihood, finer, finer.start, tolerance)
                 if other[0].loglik > point.loglik:
                     (point, theta), bounds = other, finer
-    if has_factors and tolerance == REPORTED:
+    if tolerance == REPORTED and any(term.factors for term in model.terms):
         point = likelihood.evaluate(theta := _principal_axes(model, theta))
     return finished(model, likelihood, bounds, point, theta)
 
@@ -76,9 +76,28 @@ def maximum_likelihood(model: Model, start: np.ndarray | None = None) -> Fit:
     return replace(reml(model, REPORTED, start, MaximumLikelihood(model)), is_reml=False)
 
 
-def _is_small(model: Model) -> bool:
-    tested = (len(np.unique(model.levels(term))) for term in model.terms)
-    return model.is_sparse or max(tested) <= _FEW_INDIVIDUALS
+def _other_starts(model: Model, bounds: "Bounds", with_factors: bool) -> list[np.ndarray]:
+    """A small model's correlations and common factors may give its likelihood several peaks."""
+    places, starts = np.flatnonzero(model.kinds == "correlation"), []
+    if len(places) and len(model) <= _FEW_RECORDS:
+        for k, pair in enumerate(_CORRELATIONS[: 2 * len(places)]):
+            start = starting_values(model, bounds, k % _STARTS)
+            shares = np.resize(pair, len(places))
+            limits = np.where(shares > 0, bounds.highest[places], -bounds.lowest[places])
+            start[places] = shares * limits
+            starts.append(start)
+    elif with_factors and any(term.factors for term in model.terms):
+        tested = (len(np.unique(model.levels(term))) for term in model.terms)
+        if model.is_sparse or max(tested) <= _FEW_INDIVIDUALS:
+            starts = [starting_values(model, bounds, k) for k in range(1, _STARTS)]
+    return starts
+
+
+def _is_clear(fit: Fit) -> bool:
+    """A field whose correlations are well known seldom has a higher peak."""
+    is_bent = np.isin(fit.model.kinds, ["loading", "correlation"])
+    is_known = fit.model.of_fields & (fit.covariance.diagonal() < _CLEAR_ERROR**2)
+    return bool(is_known[is_bent].all())
 
 
 def peaks(likelihood: Likelihood, bounds: "Bounds", starts: Sequence[np.ndarray]) -> list[Point]:
@@ -88,31 +107,6 @@ def peaks(likelihood: Likelihood, bounds: "Bounds", starts: Sequence[np.ndarray]
         with suppress(NoConvergenceError, np.linalg.LinAlgError):
             found.append(maximise(likelihood, bounds, start, 1e-3)[0])
     return found
-
-
-def _best_of(
-    likelihood: Likelihood, bounds: "Bounds", starts: Sequence[np.ndarray]
-) -> np.ndarray | None:
-    found = peaks(likelihood, bounds, starts)
-    return max(found, key=lambda point: point.loglik).theta if found else None
-
-
-def best_start(model: Model, residuals: np.ndarray) -> np.ndarray | None:
-    """Nearer to the highest peak than `reml`'s own start, from least squares' `residuals`.
-
-    A small model's correlations may give it several peaks, so each is climbed part of the way.
-    """
-    places = np.flatnonzero([parameter.kind == "correlation" for parameter in model.parameters])
-    if not len(places) or len(model) > _FEW_RECORDS:
-        return moment_estimates(model, residuals)
-    bounds = Bounds.of(model, residuals)
-    starts = [starting_values(model, bounds)]
-    for k, pair in enumerate(_CORRELATIONS[: 2 * len(places)]):
-        shares, start = np.resize(pair, len(places)), starting_values(model, bounds, k % _STARTS)
-        limits = np.where(shares > 0, bounds.highest[places], -bounds.lowest[places])
-        start[places] = shares * limits
-        starts.append(start)
-    return _best_of(likelihood_of(model), bounds, starts)
 
 
 def fit_at(model: Model, theta: np.ndarray) -> Fit:
@@ -159,8 +153,6 @@ class Bounds:
         if residuals is None:
             residuals = least_squares_residuals(model, model.y[:, None])[:, 0]
         squares, parts, forms = residuals**2, [], []
-        kinds = np.array([parameter.kind for parameter in model.parameters], str)
-        staged = kinds == "residual"
         for term, span in zip(model.terms, model.spans, strict=False):
             share, ones = 1 / (2 * len(model.terms)), np.ones(len(term.structure.correlations))
             parts.append(
@@ -169,12 +161,12 @@ class Bounds:
             highest = HIGHEST_CORRELATION * ones
             parts.append(Limits(ones, -highest, highest, ones / 2))
             forms.append((term.form, slice(span.start, span.stop - len(ones))))
-            staged[span] = len(ones) > 0
         if model.residual != "known":
             form = Diagonal() if model.residual == "by env" else Independent()
             parts.append(form.limits(Design.of_factor(model.env, model.envs), squares, 1 / 2))
         units, lowest, highest, start = np.hstack([np.empty((4, 0)), *parts])
-        bent = (kinds == "loading") | (kinds == "correlation")
+        bent = np.isin(model.kinds, ["loading", "correlation"])
+        staged = (model.kinds == "residual") | model.of_fields
         lowest = np.where(staged & ~bent, RESIDUAL_FLOOR * units, lowest)
         return cls(units, lowest, highest, start, staged, bent, forms)
 

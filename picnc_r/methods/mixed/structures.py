@@ -191,12 +191,12 @@ class Grid(SparseStructure):
         field = columns.reshape(*self._shape, -1)
         for axis, (at, r) in enumerate(zip(self._positions, rho, strict=False)):
             lags = np.arange(at[-1] + 1)
-            powers = lags * r ** (lags - 1).clip(0) if axis == sloped else r**lags
+            powers = lags * r ** np.maximum(lags - 1, 0) if axis == sloped else r**lags
             along = np.tensordot(powers[np.abs(at[:, None] - at)], field, (1, axis))
             field = along.swapaxes(0, axis)
         return field.reshape(columns.shape)
 
-    @property
+    @cached_property
     def pattern(self) -> tuple[np.ndarray, np.ndarray]:
         rows = columns = np.zeros(1, int)
         for size in self._shape:

@@ -12,8 +12,9 @@ from picnc_r.methods.mixed.engines import FastReml, RemlEngine
 from picnc_r.methods.mixed.fit import Fit, independent_errors
 from picnc_r.methods.mixed.forms import Factors, Independent, Same, Symmetric
 from picnc_r.methods.mixed.model import Model, Point, Term
+from picnc_r.methods.mixed.off_zero import OffZero
 from picnc_r.methods.mixed.reml import REFIT, REPORTED, Bounds, NoConvergenceError, reml
-from picnc_r.methods.mixed.solvers import Likelihood, likelihood_of
+from picnc_r.methods.mixed.solvers import likelihood_of
 
 if TYPE_CHECKING:
     from picnc_r.methods.mixed.refits import Refitter
@@ -79,28 +80,7 @@ class TrialEngine:
         return self.engine.bytes(model)
 
 
-class _OffZero:
-    """A likelihood plus the logarithm of some sums of variances, which keeps those sums off zero
-    (Chung and others 2013). `sums` has a row of weights on the parameters for each."""
-
-    def __init__(self, likelihood: Likelihood, sums: np.ndarray) -> None:
-        self._likelihood, self._sums, self.restored = likelihood, sums, likelihood.restored
-
-    def penalty(self, theta: np.ndarray) -> float:
-        return float(np.log((self._sums @ theta).clip(1e-300)).sum())
-
-    def evaluate(self, theta: np.ndarray) -> Point:
-        point, totals = self._likelihood.evaluate(theta), self._sums @ theta
-        if not (totals > 0).all():
-            raise np.linalg.LinAlgError
-        slopes = self._sums / totals[:, None]
-        score, curve = point.score + slopes.sum(axis=0), point.information + slopes.T @ slopes
-        return replace(
-            point, loglik=point.loglik + self.penalty(theta), score=score, information=curve
-        )
-
-
-class _Moderated(_OffZero):
+class _Moderated(OffZero):
     """REML's likelihood plus d/2 sum(log(u / mean(u))), which is Bartlett's measure of how far the
     environments differ in u, the share of their variance that is residual. mean(u) is off zero."""
 
@@ -147,7 +127,7 @@ def steadied(fit: Fit) -> Fit:
     start[fit.at_boundary] = Bounds.of(model).units[fit.at_boundary] / 1000
     likelihood = likelihood_of(model) if model.residual == "known" else _Moderated(model)
     try:
-        other = reml(model, REFIT, start, _OffZero(likelihood, sums[1:][is_unsure[1:]]))
+        other = reml(model, REFIT, start, OffZero(likelihood, sums[1:][is_unsure[1:]]))
     except (NoConvergenceError, np.linalg.LinAlgError):  # the records do have no error
         return fit
     return fit if np.allclose(sums @ other.theta, sums @ fit.theta, 1e-2, 0) else other

@@ -8,7 +8,8 @@ import pandas as pd
 
 from picnc_r.methods.mixed.design import Design
 from picnc_r.methods.mixed.engines import RemlEngine
-from picnc_r.methods.trials.field import FieldFit, Spatial, fit_field, studentised
+from picnc_r.methods.trials.field import Spatial, fit_field
+from picnc_r.methods.trials.field_fit import FieldFit, studentised
 from picnc_r.methods.trials.plots import Plots
 
 _LIMIT, _LIMIT_P = 3.5, 0.002  # a studentised residual must pass both

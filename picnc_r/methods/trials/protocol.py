@@ -9,7 +9,8 @@ import pandas as pd
 
 from picnc_r.core import log
 from picnc_r.methods.mixed.engines import RemlEngine
-from picnc_r.methods.trials.field import FieldFit, Spatial
+from picnc_r.methods.trials.field import Spatial
+from picnc_r.methods.trials.field_fit import FieldFit
 from picnc_r.methods.trials.outliers import screen_by_quartiles, screen_by_residuals
 from picnc_r.methods.trials.plots import Plots
 

@@ -17,7 +17,7 @@ from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.inference import FTest, Inference
 from picnc_r.methods.mixed.model import Model
 from picnc_r.methods.trials.estimation import steadied
-from picnc_r.methods.trials.field import MOST_TESTED
+from picnc_r.methods.trials.field_fit import MOST_TESTED
 
 WORTH_ALL_CORES = 4000  # individuals; such fits are made one at a time
 _FEW_RECORDS = 500

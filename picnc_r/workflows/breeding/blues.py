@@ -15,7 +15,8 @@ from picnc_r.io.table import TableOptions
 from picnc_r.io.table_formats import read_table
 from picnc_r.methods.genomic.transforms import on_own_scale
 from picnc_r.methods.mixed.engines import RemlEngine, reml_engine, sparse_fits_run_in
-from picnc_r.methods.trials.field import FieldFit, Spatial, components
+from picnc_r.methods.trials.field import Spatial
+from picnc_r.methods.trials.field_fit import FieldFit, components
 from picnc_r.methods.trials.plots import Plots
 from picnc_r.methods.trials.protocol import PROTOCOLS, TrialProtocol
 from picnc_r.results import BluesResult

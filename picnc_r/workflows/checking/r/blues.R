@@ -106,7 +106,8 @@ field_fits <- function(trial, choices) {
   if (!is.null(ends)) variances <- with_profiles(variances, source, places)
   variances[c("variance", "se")] <- variances[c("variance", "se")] * known
   c(trial, list(genotypes = genotypes, of_genotypes = of_genotypes, of_mean = of_mean, candidates = candidates, spatial = spatial,
-                random = fit, fixed = fixed, borrows = borrows, df = df, known = known, variances = variances, missed = missed))
+                random = fit, fixed = fixed, steady = if (borrows) fixed else with_nugget(fixed), borrows = borrows, df = df,
+                known = known, variances = variances, missed = missed))
 }
 
 # Where nothing is left for the error, the estimates are those of least squares.
@@ -153,18 +154,17 @@ level_effects <- function(fit, term, levels) {
 }
 
 # These rows of weights on the fixed effects, each plus the mean of a smooth field over the plots.
-beside_the_field <- function(fit, rows, spatial, with_field = rep(TRUE, nrow(rows))) {
+# Their errors are those of the `steady` fit.
+beside_the_field <- function(fit, rows, spatial, steady = fit, with_field = rep(TRUE, nrow(rows))) {
   field <- Find(function(term) isTRUE(term$is_field), fit$terms)
   if (spatial != "ar1-nugget" || is.null(field)) return(predicted(fit, rows, NULL, matrix(0, nrow(rows), nrow(rows))))
   at <- function(fit) {
     trend <- with(Find(function(term) isTRUE(term$is_field), fit$terms), own * k)
     predicted(fit, rows, with_field %o% colMeans(trend), tcrossprod(with_field) * mean(trend))
   }
-  found <- at(fit)
-  if (nrow(rows) == 1) return(found)
   # The errors of the variances add to those of the estimates (Kackar and Harville 1984).
-  slopes <- do.call(cbind, derivatives(function(theta) at(evaluated(fit$model, theta))$value, fit$theta, 5e-7 * fit$model$unit))
-  replace(found, "errors", list(found$errors + 2 * slopes %*% tcrossprod(fit$spread, slopes)))
+  slopes <- do.call(cbind, derivatives(function(theta) at(evaluated(fit$model, theta))$value, steady$theta, 5e-7 * fit$model$unit))
+  list(value = at(fit)$value, errors = at(steady)$errors + 2 * slopes %*% tcrossprod(steady$spread, slopes))
 }
 
 independent_errors <- function(fit) {
@@ -177,7 +177,7 @@ field_means <- function(field) {
   genotype <- match(field$plots$id, field$genotypes)
   y <- field$plots$y
   rows <- sweep(diag(ncol(field$of_genotypes$x))[seq_len(count), , drop = FALSE], 2, field$of_genotypes$average, "+")
-  blues <- beside_the_field(field$fixed, rows, field$spatial)
+  blues <- beside_the_field(field$fixed, rows, field$spatial, field$steady)
   missed <- c(tapply(field$missed, genotype, mean))
   errors <- diag(blues$errors) + missed
   relative <- if (count > 1) (about_the_mean(blues$errors) + missed) / (1 - 1 / count) else errors
@@ -230,11 +230,11 @@ field_quality <- function(field, means, outliers, paper) {
 }
 
 fixed_tables <- function(field, blues, stated) {
-  fit <- field$fixed
+  fit <- field$steady
   design <- field$of_genotypes
   is_genotype <- design$term == field$id_column
   unit <- diag(length(is_genotype))
-  found <- beside_the_field(fit, unit + is_genotype %o% design$average, field$spatial, is_genotype)
+  found <- beside_the_field(field$fixed, unit + is_genotype %o% design$average, field$spatial, fit, is_genotype)
   errors <- found$errors * field$known
   diag(errors)[is_genotype] <- blues$se^2
   rows <- frame(effect = colnames(design$x), term = design$term, estimate = found$value, se = sqrt(diag(errors)), df = field$df, t = NA_real_, p = NA_real_)

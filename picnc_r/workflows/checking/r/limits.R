@@ -130,9 +130,12 @@ with_ends <- function(rows, ends, near, has_factors = FALSE) {
 # `rows` are the fit's parameters `places`.
 with_profiles <- function(rows, fit, places) {
   own <- which(vapply(fit$terms, function(term) isTRUE(term$floored), TRUE)[fit$model$owner[places]])
-  if (!length(own) || !length(gathered(fit$terms, "correlations")) || length(fit$py) > 600) return(rows)
+  if (!length(own) || !has_small_field(fit)) return(rows)
+  seen <- list2env(list(allowed = list(fit$theta)))
   rivals <- rival_peaks(fit)
-  for (j in own) for (end in c("lower", "upper")) rows[j, paste0(c("", "within."), end)] <- profile_limit(fit, rivals, places[j], end)
+  ends <- expand.grid(end = c("lower", "upper"), j = own, stringsAsFactors = FALSE)
+  walks <- Map(function(j, end) profile_limit(fit, rivals, seen, places[j], end), ends$j, ends$end)
+  for (k in seq_along(walks)) rows[ends$j[k], paste0(c("", "within."), ends$end[k])] <- walks[[k]]()
   rows
 }
 
@@ -149,9 +152,9 @@ rival_peaks <- function(fit) {
   found[-1]
 }
 
-# The limit, and its tolerance: a run may have found any of the `rivals`, or none. A variance that
-# may be ten times the trait's has no upper limit.
-profile_limit <- function(fit, rivals, k, end) {
+# A function that gives the limit and its tolerance, once all walks have `seen` what is allowed. A run
+# may have found any of the `rivals`, or none. A variance that may be ten times the trait's has no upper limit.
+profile_limit <- function(fit, rivals, seen, k, end) {
   model <- fit$model
   is_rho <- model$kind[k] == "correlation"
   side <- if (end == "upper") 1 else -1
@@ -165,7 +168,7 @@ profile_limit <- function(fit, rivals, k, end) {
       model$lower[k] <- model$upper[k] <- start[k] <- value(x)
       held <- fit_dense(model, list(start), 1e-6)
       found <- sqrt(2 * max(fit$loglik - held$loglik, 0)) - stats::qnorm(0.975)
-      if (found < 0) start <<- held$theta
+      if (found < 0) seen$allowed <- c(seen$allowed, list(start <<- held$theta))
       found
     }
     x <- place(start[k])
@@ -177,8 +180,12 @@ profile_limit <- function(fit, rivals, k, end) {
   }
   own <- edge(fit$theta)
   ends <- c(own[1], max(own, unlist(lapply(rivals, edge))))
-  if (ends[2] > last && !is_rho && side > 0) return(c(Inf, if (ends[1] < last - 0.01) Inf else 0))
-  c(mean(value(ends)), abs(diff(value(ends))) / 2)
+  function() {
+    farthest <- seen$allowed[[which.max(side * vapply(seen$allowed, `[`, 0, k))]]
+    if (place(farthest[k]) > ends[2]) ends[2] <- max(ends[2], edge(farthest))
+    if (ends[2] > last && !is_rho && side > 0) return(c(Inf, if (ends[1] < last - 0.01) Inf else 0))
+    c(mean(value(ends)), abs(diff(value(ends))) / 2)
+  }
 }
 
 # In the order of `components`. `widened` turns a sum into one of the parameters of `squares`.

@@ -280,21 +280,23 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
     }, fit$theta, 1e-6 * fit$model$unit)
     list(value = found(fit, "value"), errors = found(raised, "errors") + from_parameters(moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
   })
-  spread <- if (sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else fit$spread
+  steady <- with_nugget(fit)
+  spread <- if (identical(steady$theta, fit$theta) && sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else steady$spread
   has_field <- any(vapply(components[random], function(one) !is.null(one$places), TRUE))
   tested <- function(contrasts) {
-    wald <- f_test(widened(fit, has_field), contrasts, spread, residual$has_trace && !length(gathered(fit$terms, "correlations")))
+    wald <- f_test(widened(steady, has_field), contrasts, spread, residual$has_trace && !length(gathered(fit$terms, "correlations")))
     if (has_field && length(y) <= 2000 && wald$den_df >= 10 && nrow(contrasts) < ncol(contrasts)) under_hypothesis(fit$model, contrasts, fit$theta) else wald
   }
   list(
     lmer = lmer, effects = fit$effects, loglik = fit$loglik, parameters = length(fit$theta), variances = variances, blups = blups,
-    t_tests = function(contrasts) t_tests(widened(fit, has_field), contrasts, spread), f_test = tested
+    t_tests = function(contrasts) t_tests(widened(steady, has_field), contrasts, spread), f_test = tested
   )
 }
 
 # Beside a field with a nugget, F takes the covariance that REML finds under the hypothesis.
 under_hypothesis <- function(model, contrasts, start) {
-  null <- fit_dense(dense_model(model$y, model$x %*% MASS::Null(t(contrasts)), model$terms, model$known), list(start))
+  null <- dense_model(model$y, model$x %*% MASS::Null(t(contrasts)), model$terms, model$known)
+  null <- fit_dense(null, c(list(start), starting_points(null)))
   den_df <- length(model$y) - ncol(model$x)
   left <- stats::lm.fit(null$model$x, model$y)$residuals
   ratio <- (sum(null$py * left) / sum(evaluated(model, null$theta)$py * left) - 1) * den_df / nrow(contrasts)

@@ -144,7 +144,8 @@ starting_points <- function(model) {
     start <- model$unit / (length(model$terms) + 1)
     if (!has_peaks && turn == 2) start <- start * ifelse(model$owner == 1, length(model$terms), 1e-2)
     if (turn > 3) start <- start * exp(2 * sin(turn^2 * seq_along(start)^2) - 1)
-    start[model$kind == "correlation"] <- c(0.3, 0.85, -0.2)[(turn - 1) %% 3 + 1]
+    rho <- which(model$kind == "correlation")
+    start[rho] <- if (turn <= 3) c(0.3, 0.85, -0.2)[turn] else c(0.95, -0.9, 0.5, -0.5)[(turn %/% 4^((seq_along(rho) - 1) %% 2)) %% 4 + 1]
     start[model$kind == "share"] <- 0.5
     start[model$kind == "deviation"] <- model$unit[model$kind == "deviation"] / 2
     for (k in unique(model$owner[model$kind == "loading"])) {
@@ -252,15 +253,27 @@ freedom <- function(fit, contrasts, spread) {
   if (all(fit$at_bound) && any(fit$model$known > 0)) return(rep(max(-diff(dim(fit$model$x)), 1), nrow(contrasts)))
   on_records <- t(contrasts %*% fit$weights)
   gradients <- do.call(rbind, lapply(slopes_times(fit, on_records), function(sloped) colSums(sloped * on_records)))
-  2 * rowSums(contrasts %*% fit$covariance * contrasts)^2 / colSums(gradients * spread %*% gradients)
+  pmax(2 * rowSums(contrasts %*% fit$covariance * contrasts)^2 / colSums(gradients * spread %*% gradients), isTRUE(fit$is_widened))
 }
 
 # With common factors or a field, the parameters' errors add to those of the fixed effects (Kenward and Roger 1997).
 widened <- function(fit, has_field = FALSE) {
   if (!has_field && !any(vapply(fit$terms, function(term) term$form == "factors", TRUE))) return(fit)
   slopes <- fit$weights %*% do.call(cbind, slopes_times(fit, cbind(fit$py)))
-  replace(fit, "covariance", list(fit$covariance + 2 * slopes %*% tcrossprod(fit$spread, slopes)))
+  replace(fit, c("covariance", "is_widened"), list(fit$covariance + 2 * slopes %*% tcrossprod(fit$spread, slopes), TRUE))
 }
+
+# Beside a small field, fixed effects have their errors from a fit whose nugget is kept off zero.
+with_nugget <- function(fit) {
+  model <- fit$model
+  own <- which(vapply(fit$terms, function(term) isTRUE(term$floored) && !length(term$rho), TRUE)[model$owner])
+  if (!has_small_field(fit) || !length(own) || 5 * length(own) > -diff(dim(model$x))) return(fit)
+  model$penalty <- function(theta) -sum(log(theta[own]))
+  model$bend <- function(theta) diag(replace(0 * theta, own, theta[own]^-2))
+  replace(fit_dense(model, list(replace(fit$theta, own, pmax(fit$theta, model$unit / 10)[own]))), "effects", list(fit$effects))
+}
+
+has_small_field <- function(fit) length(gathered(fit$terms, "correlations")) && length(fit$py) <= 600
 
 t_tests <- function(fit, contrasts, spread) {
   estimate <- drop(contrasts %*% fit$effects)
