@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.core.memory import require_memory, without_caches
 from picnc_r.core.options import Engine
 from picnc_r.methods.formula import variances
+from picnc_r.methods.formula.comparison import Likelihoods, compare
 from picnc_r.methods.formula.field_tests import under_hypothesis
 from picnc_r.methods.formula.means import Adjustment, Means
 from picnc_r.methods.formula.near_zero import intervals_of
-from picnc_r.methods.formula.specification import Specification, specify
+from picnc_r.methods.formula.specification import specify
 from picnc_r.methods.mixed.engines import reml_engine, suits_lme4
-from picnc_r.methods.mixed.equations import least_squares_residuals
 from picnc_r.methods.mixed.fit import Fit, independent_errors
 from picnc_r.methods.mixed.inference import FTest, Inference, t_table
 from picnc_r.methods.mixed.intervals import Intervals
@@ -89,21 +88,14 @@ def lmm(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LmmFit:
+class LmmFit(Likelihoods):
     """A fitted model, with statsmodels' names. Tests and intervals have Satterthwaite's degrees of
     freedom, as in lmerTest. Each table is computed when it is first asked for."""
-
-    specification: Specification
-    fit: Fit  # in the solvers' own terms
 
     __getstate__ = without_caches
 
     def __repr__(self) -> str:
         return f"<Mixed model {self.formula}: {self.nobs:,} records, llf {self.llf:.3f}>"
-
-    @property
-    def formula(self) -> str:
-        return self.specification.text
 
     @property
     def r_fit(self) -> Any:
@@ -119,30 +111,6 @@ class LmmFit:
     def inference(self) -> Inference:
         steady = with_nugget(self.fit)
         return Inference(steady, observed=steady is self.fit, widened=self._has_field_and_nugget)
-
-    # --- The likelihood.
-
-    @property
-    def nobs(self) -> int:
-        return len(self.fit.model)
-
-    @property
-    def n_params(self) -> int:
-        """Fixed effects and variance parameters."""
-        return self.fit.free_parameters + self.fit.model.fixed.size
-
-    @property
-    def llf(self) -> float:
-        """The log-likelihood, as lme4 gives it."""
-        return self.fit.llf - (self.specification.fixed.log_determinant if self.fit.is_reml else 0)
-
-    @property
-    def aic(self) -> float:
-        return 2 * (self.n_params - self.llf)
-
-    @property
-    def bic(self) -> float:
-        return float(self.n_params * np.log(self.nobs) - 2 * self.llf)
 
     # --- The fixed effects.
 
@@ -375,55 +343,3 @@ class Summary(str):
 
 def _listing(table: pd.DataFrame) -> str:
     return table.to_string(index=False, na_rep="", float_format="{:.5g}".format, max_rows=40)
-
-
-def compare(*fits: LmmFit) -> pd.DataFrame:
-    """Likelihood-ratio tests of nested models, each against the next smaller, in lme4's columns.
-
-    REML compares only models with the same fixed effects, so others are refitted by maximum
-    likelihood; `method` says which was used. The test of a variance at its bound is conservative.
-    """
-    from scipy.special import chdtrc
-
-    # The result of the command `lmm` stands for its fit.
-    unwrapped = (each.fit if isinstance(each.fit, LmmFit) else each for each in fits)
-    ordered = sorted(unwrapped, key=lambda fit: fit.n_params)
-    for smaller, larger in pairwise(ordered):
-        _require_nested(smaller.fit.model, larger.fit.model)
-    by_reml = (
-        len({(f.fit.model.fixed.size, f.fit.is_reml) for f in ordered}) == 1
-        and ordered[0].fit.is_reml
-    )
-    if not by_reml:
-        refits = (
-            maximum_likelihood(f.fit.model, f.fit.theta) if f.fit.is_reml else f.fit
-            for f in ordered
-        )
-        ordered = [LmmFit(f.specification, refit) for f, refit in zip(ordered, refits, strict=True)]
-    # With log|X'X| added, REML's likelihood is the same for any coding of the fixed effects.
-    coding = [
-        np.log(f.specification.fixed.root.diagonal()).sum() if by_reml else 0 for f in ordered
-    ]
-    rises = np.diff(
-        [f.fit.llf + own for f, own in zip(ordered, coding, strict=True)], prepend=np.nan
-    )
-    rows = [(f.formula, f.n_params, f.aic, f.bic, f.llf) for f in ordered]
-    table = pd.DataFrame(rows, columns=["model", "npar", "AIC", "BIC", "logLik"])
-    table = table.assign(Chisq=2 * rises.clip(0), Df=table["npar"].diff())
-    added = [0, *(larger.fit.freedom_over(smaller.fit) for smaller, larger in pairwise(ordered))]
-    p = chdtrc(table["Df"].where(table["Df"] > 0) + added, table["Chisq"])
-    return table.assign(p=p, method="REML" if by_reml else "ML")
-
-
-def _require_nested(smaller: Model, larger: Model) -> None:
-    if not np.array_equal(smaller.y, larger.y):
-        raise PicncError(
-            "These fits have different records or responses, so their likelihoods cannot be "
-            "compared. Fit both to the rows that have no gap in either."
-        )
-    probe = smaller.fixed.times(np.sin(np.arange(1.0, smaller.fixed.size + 1) ** 2))
-    if np.abs(least_squares_residuals(larger, probe[:, None])).max() > 1e-7 * np.abs(probe).max():
-        raise PicncError(
-            "The smaller model has fixed effects that the larger lacks, so no likelihood-ratio "
-            "test applies. Fit both with ``reml=False``, and compare their AIC."
-        )

@@ -104,10 +104,11 @@ def blup_table(fit: Fit, specification: Specification, limits: Intervals) -> pd.
         return pd.DataFrame(columns=["component", "level", "effect", "estimate", "se"])
     added = error_from_parameters(fit, [partial(blups, terms=terms) for terms in random.values()])
     solved = raised(fit, [term for terms in random.values() for term in terms], limits).solved
-    tables = [
-        _blup_rows(component, blups(fit, terms), solved.effect_errors(terms) + more)
-        for (component, terms), more in zip(random.items(), added, strict=True)
-    ]
+    tables = []
+    for (component, terms), more in zip(random.items(), added, strict=True):
+        # The addition is of first order, and runs wild where variances are hardly told apart.
+        own = solved.effect_errors(terms)
+        tables.append(_blup_rows(component, blups(fit, terms), own + np.minimum(more, own)))
     return pd.concat(tables, ignore_index=True)
 
 
