@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import picnc_r
 from picnc_r import PicncError
 from picnc_r.methods.mixed.off_zero import with_nugget
-from picnc_r.methods.mixed.reml import REFIT, reml
+from picnc_r.methods.mixed.reml import REFIT, REPORTED, Bounds, maximise, reml
 from picnc_r.methods.trials.field import fit_field
 from picnc_r.methods.trials.plots import Plots
 from tests.support import need_r
@@ -337,3 +337,14 @@ def test_the_library_fits_a_data_frame_and_results_keep_their_fits():
     np.testing.assert_allclose(fit.blues.values, result.blues["blue"])
     assert result.fits["y", "all"].heritability == pytest.approx(fit.heritability)
     assert len(result.figures["The field"].axes) == 3
+
+
+def test_a_smooth_fields_ridge_is_climbed_in_few_steps():
+    """In the variance and correlations themselves, it takes over a hundred."""
+    (fit,) = blues(poorer_at_the_edges(0), spatial="ar1-nugget", **FIELD).fits.values()
+    likelihood, bounds, seen = fit.fixed.likelihood(), Bounds.of(fit.fixed.model), []
+    evaluate = likelihood.evaluate
+    likelihood.evaluate = lambda theta: seen.append(theta) or evaluate(theta)
+    _, theta = maximise(likelihood, bounds, bounds.start, REPORTED)
+    np.testing.assert_allclose(theta, fit.fixed.theta, 1e-3)
+    assert theta[1:3].min() > 0.99 and len(seen) < 40

@@ -159,3 +159,19 @@ def test_studies_that_agree_are_still_tested_by_students_t():
     (errors,) = run.fit.cov_params_errors()  # from which emmeans takes its own
     assert 2 * (run.cov_params().to_numpy() / errors) ** 2 == pytest.approx(4)
     assert picnc_r.crosscheck(run, quiet=True).passed
+
+
+def test_blups_of_all_but_unrelated_lines_have_errors_of_the_traits_size():
+    need_r("lmerTest")
+    rng, names = np.random.default_rng(63), [f"L{k}" for k in range(60)]
+    apart = rng.normal(0, 0.002, (60, 60))
+    kinship = pd.DataFrame(np.eye(60) + apart + apart.T, names, names)
+    run = picnc_r.lmm(
+        "y ~ 1 + (1 | rel(id, G))",
+        pd.DataFrame({"id": names, "y": rng.normal(size=60)}),
+        matrices={"G": kinship},
+        quiet=True,
+    )
+    assert run.variances["se"].min() > 3  # for a trait whose variance is 1
+    assert run.random_effects["se"].between(0.5, 2.5).all()
+    assert picnc_r.crosscheck(run, quiet=True).passed

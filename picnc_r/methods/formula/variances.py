@@ -106,9 +106,10 @@ def blup_table(fit: Fit, specification: Specification, limits: Intervals) -> pd.
     solved = raised(fit, [term for terms in random.values() for term in terms], limits).solved
     tables = []
     for (component, terms), more in zip(random.items(), added, strict=True):
-        # The addition is of first order, and runs wild where variances are hardly told apart.
-        own = solved.effect_errors(terms)
-        tables.append(_blup_rows(component, blups(fit, terms), own + np.minimum(more, own)))
+        # The addition is of first order, and runs wild where variances are hardly told apart. So it
+        # stops at the mean square of the effect itself.
+        values, own = blups(fit, terms), solved.effect_errors(terms)
+        tables.append(_blup_rows(component, values, own + np.minimum(more, own + values**2)))
     return pd.concat(tables, ignore_index=True)
 
 

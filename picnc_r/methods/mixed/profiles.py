@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from picnc_r.methods.mixed.field_scale import Scale
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.reml import Bounds, NoConvergenceError, maximise, peaks
 from picnc_r.methods.mixed.solvers import Likelihood
@@ -18,7 +19,7 @@ ALLOWED_FALL = 1.920729  # of the log-likelihood: half of chi-square at 95%
 _ROOT = (2 * ALLOWED_FALL) ** 0.5
 _LONGEST_STEP, _MOST_STEPS = 1.0, 40
 _NEAR_PEAK = 4e-3  # the squared length of a fit's last step, in standard errors
-_SMALL, _ENDLESS = 0.03, 10  # of the variance that would alone explain the trait
+_ENDLESS = 10  # times the variance that would alone explain the trait
 
 
 def profile_limits(fit: Fit, places: np.ndarray) -> np.ndarray:
@@ -46,9 +47,8 @@ def _other_peaks(fit: Fit, likelihood: Likelihood, bounds: Bounds) -> list[np.nd
 
 
 class _Walk:
-    """Of parameter k to one `side`. Its place x grows along the way: on Fisher's scale for a
-    correlation, and on a logarithmic one for all but a small variance. All walks add the parameters
-    that they find `allowed` to one list."""
+    """Of parameter k to one `side`. Its place x, on a field's scale, grows along the way. All walks
+    add the parameters that they find `allowed` to one list."""
 
     def __init__(
         self,
@@ -61,19 +61,19 @@ class _Walk:
     ) -> None:
         self._fit, self._likelihood, self._bounds, self._allowed = fit, likelihood, bounds, allowed
         self._k, self._side, self._is_rho = k, side, bounds.bent[k]
-        self._size = 1.0 if self._is_rho else _SMALL * bounds.units[k]
+        self._scale = Scale(self._is_rho, ~self._is_rho, bounds.units[k])
         self._bound = (bounds.highest if side > 0 else bounds.lowest)[k]
         self._end = self._place(min(self._bound, _ENDLESS * max(fit.theta[k], bounds.units[k])))
         self._x = self._place(fit.theta[k])
 
     def _place(self, value: float) -> float:
-        return self._side * (np.arctanh if self._is_rho else np.arcsinh)(value / self._size)
+        return self._side * float(self._scale.places(value))
 
     def _value(self, x: float) -> float:
-        return self._side * self._size * (np.tanh if self._is_rho else np.sinh)(x)
+        return self._side * float(self._scale.values(x))
 
     def _pace(self, x: float) -> float:
-        return self._size * np.cosh(x) ** (-2 if self._is_rho else 1)
+        return float(self._scale.paces(self._value(x)))
 
     @property
     def limit(self) -> float:

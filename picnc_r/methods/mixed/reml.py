@@ -10,6 +10,7 @@ import numpy as np
 from picnc_r.core.errors import PicncError
 from picnc_r.methods.mixed.design import Design, Incidence
 from picnc_r.methods.mixed.equations import Equations, least_squares_residuals
+from picnc_r.methods.mixed.field_scale import OnScale, Scale
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.forms import Diagonal, Form, Independent, Limits, effect_scales
 from picnc_r.methods.mixed.model import Model, Point, Term
@@ -20,6 +21,7 @@ REPORTED, REFIT = 1e-10, 1e-5
 RESIDUAL_FLOOR = 1e-6  # of the trait's variance
 HIGHEST_CORRELATION = 0.999
 _MOST_STEPS = 500
+_REACH = 0.4  # of one step, in units; on a field's own scale it is 1
 _STARTS = 3  # of a reported fit with common factors
 _FEW_RECORDS = 2000  # with more, the likelihood of a correlation seldom has a second peak
 # Starts for alternate correlations, as shares of the way to their lowest or highest values.
@@ -143,8 +145,9 @@ class Bounds:
     lowest: np.ndarray
     highest: np.ndarray
     start: np.ndarray
-    staged: np.ndarray  # these near their bounds in stages, since V may be singular there
+    staged: np.ndarray  # these variances near their floors in stages, since V may be singular there
     bent: np.ndarray  # parameters in which V is not linear
+    of_fields: np.ndarray
     forms: Sequence[tuple[Form, slice]]
 
     @classmethod
@@ -166,9 +169,9 @@ class Bounds:
             parts.append(form.limits(Design.of_factor(model.env, model.envs), squares, 1 / 2))
         units, lowest, highest, start = np.hstack([np.empty((4, 0)), *parts])
         bent = np.isin(model.kinds, ["loading", "correlation"])
-        staged = (model.kinds == "residual") | model.of_fields
-        lowest = np.where(staged & ~bent, RESIDUAL_FLOOR * units, lowest)
-        return cls(units, lowest, highest, start, staged, bent, forms)
+        staged = (model.kinds == "residual") | (model.of_fields & ~bent)
+        lowest = np.where(staged, RESIDUAL_FLOOR * units, lowest)
+        return cls(units, lowest, highest, start, staged, bent, model.of_fields, forms)
 
     def off_saddles(self, theta: np.ndarray) -> np.ndarray | None:
         """Another start, if some G is singular in a way that could hide a rise."""
@@ -183,7 +186,7 @@ class Bounds:
         """Where one term leaves a millionth of the variance or less, a residual presses on its
         floor, and the other parameters start again on the scale of what is left. A residual that
         is truly zero gains nothing from going lower."""
-        is_pressed = self.staged & ~self.bent & self.reached(theta) & (point.score * theta < -0.1)
+        is_pressed = self.staged & self.reached(theta) & (point.score * theta < -0.1)
         if not is_pressed.any():
             return None
         finer = np.where(self.bent, 1e-2, 1e-4)
@@ -211,13 +214,9 @@ class Bounds:
         self, at: np.ndarray, score: np.ndarray, curve: np.ndarray, damping: float = 0.0
     ) -> np.ndarray:
         """The maximum of the quadratic model, within the bounds and the reach of one step."""
-        reach = np.where(self.bent, self.units * 0.4, np.inf)
-        # A correlation, like a residual variance, nears the point where V is singular in stages.
-        low = np.maximum(at - reach, np.where(self.staged & ~self.bent, at / 10, self.lowest))
-        high, limited = at + reach, self.staged & self.bent
-        low[limited] = np.maximum(low, (at - 4) / 5)[limited]
-        high[limited] = np.minimum(high, (at + 4) / 5)[limited]
-        low, high = low.clip(self.lowest), np.minimum(high, self.highest)
+        reach = np.where(self.bent | self.of_fields, self.units * _REACH, np.inf)
+        low = np.maximum(at - reach, np.where(self.staged, at / 10, self.lowest))
+        low, high = low.clip(self.lowest), np.minimum(at + reach, self.highest)
         scaled = (curve + curve.T) / 2 * np.outer(self.units, self.units)
         for first, second in self._pairs_of_factors:  # rotating them changes nothing
             turn = np.zeros(len(at))
@@ -303,7 +302,22 @@ def maximise(
     likelihood: Likelihood, bounds: Bounds, start: np.ndarray, tolerance: float
 ) -> tuple[Point, np.ndarray]:
     """The last point that was evaluated, and the optimum, which is one very short step on."""
-    path, damping = [likelihood.evaluate(start.clip(bounds.lowest, bounds.highest))], 0.0
+    start = start.clip(bounds.lowest, bounds.highest)
+    if not bounds.of_fields.any():
+        return _climb(likelihood, bounds, start, tolerance)
+    scale = Scale(bounds.of_fields & bounds.bent, bounds.of_fields & ~bounds.bent, bounds.units)
+    straight = OnScale(likelihood, scale)
+    units = np.where(bounds.of_fields, 1 / _REACH, bounds.units)
+    lowest, highest = scale.places(bounds.lowest), scale.places(bounds.highest)
+    placed = replace(bounds, units=units, lowest=lowest, highest=highest)
+    point, x = _climb(straight, placed, scale.places(start), tolerance)
+    return straight.of_values(point), scale.values(x).clip(bounds.lowest, bounds.highest)
+
+
+def _climb(
+    likelihood: Likelihood, bounds: Bounds, start: np.ndarray, tolerance: float
+) -> tuple[Point, np.ndarray]:
+    path, damping = [likelihood.evaluate(start)], 0.0
     for _ in range(_MOST_STEPS):
         point, curve = path[-1], _curvature(path, bounds)
         target = bounds.newton_target(point.theta, point.score, curve, damping)

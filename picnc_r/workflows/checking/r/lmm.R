@@ -86,10 +86,10 @@ covariance_entries <- function(component, g, theta, unit, spread, squares, sum_o
   allowing(rows, variance = 1e-4 * sizes + 3e-3 * se + least, correlation = 3e-3 + least / sizes, se = 1e-2 * se + least)
 }
 
-# The variances' own errors add to these, by the BLUPs' derivatives (Kackar and Harville 1984), but at most double them.
-with_parameters <- function(errors, moved, spread) {
+# The variances' own errors add to these, by the BLUPs' derivatives (Kackar and Harville 1984), up to the effect's mean square.
+with_parameters <- function(value, errors, moved, spread) {
   slopes <- matrix(unlist(moved), ncol = length(moved))
-  errors + pmin(errors, 2 * rowSums(slopes %*% spread * slopes))
+  errors + pmin(errors + value^2, 2 * rowSums(slopes %*% spread * slopes))
 }
 
 # BLUPs have their errors at variances that are kept off zero (Chung and others 2013). Each column
@@ -207,7 +207,7 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
     moved <- lapply(seq_len(ncol(sloped)), function(j) -rowsum(one$x * projected[, j], one$level) %*% tcrossprod(roots[[k]]))
     direct <- lapply(derivatives(g_of(k), own[[k]], 1e-3 * units[[k]]), function(dg) rowsum(one$x * py, one$level) %*% dg)
     moved[which(owner == k)] <- Map(`+`, moved[which(owner == k)], direct)
-    list(value = value, errors = with_parameters(matrix(errors, nrow(value), byrow = TRUE), moved, spread), least = 1e-3 * min(sizes[[k]]))
+    list(value = value, errors = with_parameters(value, matrix(errors, nrow(value), byrow = TRUE), moved, spread), least = 1e-3 * min(sizes[[k]]))
   })
   contest <- function(contrasts, joint) lmerTest::contest(lmer, contrasts, joint = joint, confint = FALSE)
   list(
@@ -278,7 +278,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
       at <- if (is.function(among[[k]])) among[[k]](theta[rho]) else among[[k]]
       at[, one$level] %*% (one$x * py) %*% g_of(k)(theta)
     }, fit$theta, 1e-6 * fit$model$unit)
-    list(value = found(fit, "value"), errors = with_parameters(found(raised, "errors"), moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
+    list(value = found(fit, "value"), errors = with_parameters(found(fit, "value"), found(raised, "errors"), moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
   })
   steady <- with_nugget(fit)
   spread <- if (identical(steady$theta, fit$theta) && sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else steady$spread
