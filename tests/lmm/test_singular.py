@@ -175,3 +175,21 @@ def test_blups_of_all_but_unrelated_lines_have_errors_of_the_traits_size():
     assert run.variances["se"].min() > 3  # for a trait whose variance is 1
     assert run.random_effects["se"].between(0.5, 2.5).all()
     assert picnc_r.crosscheck(run, quiet=True).passed
+
+
+@pytest.mark.parametrize("engine", ["fast", "r"])
+@pytest.mark.parametrize("error", [1e-5, 1e-7, 0])
+def test_a_trait_that_is_the_same_on_each_plot_of_a_line_is_fitted_exactly(engine, error):
+    need_r("lmerTest")
+    rng, (line, site) = np.random.default_rng(1), np.divmod(np.arange(120), 6)
+    own = rng.normal(size=20)
+    y = own[line] + site + error * rng.normal(size=120)
+    table = pd.DataFrame({"id": [f"L{k:02}" for k in line], "env": site.astype(str), "y": y})
+    fit = lmm("y ~ env + (1 | id)", table, engine=engine)
+    assert fit.variances["variance"][0] == pytest.approx(own.var(ddof=1), 1e-4)
+    assert fit.fixed_effects["df"][0] == pytest.approx(19, 1e-3)
+    np.testing.assert_allclose(fit.random_effects["estimate"], own - own.mean(), atol=1e-4)
+    run = picnc_r.met(table, trait="y", engine=engine, quiet=True)
+    cells = run.predictions.astype({"env": str}).merge(table)
+    np.testing.assert_allclose(cells["predicted"], cells["y"], atol=1e-4)
+    assert error or picnc_r.crosscheck(run, quiet=True).passed

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 import pandas as pd
 
+from picnc_r.core import log
 from picnc_r.core.costs import RATES, announce
 from picnc_r.core.engines import too_slow, uses_r
 from picnc_r.core.memory import machine_bytes, require_memory
@@ -27,6 +28,7 @@ from picnc_r.methods.mixed.model import Model, Term
 from picnc_r.methods.mixed.reml import REFIT, REPORTED, Bounds, fit_at, least_squares, reml
 from picnc_r.methods.mixed.solvers import related_effects, split_symmetry, suits_dense
 from picnc_r.methods.mixed.structures import Grid, Identity
+from r_bridge.errors import RCallError
 from r_bridge.mixed import lme4_reml
 from r_bridge.packages import dense_reml, qgg_greml
 
@@ -153,12 +155,17 @@ class RReml:
             return least_squares(model)
         if self.package == "qgg" and _suits_qgg(model):
             return _by_qgg(model, reported, start)
+        bounds = Bounds.of(model)
         if self.package == "lme4" and suits_lme4(model):
-            value = _by_lme4(model)
+            try:
+                value = _by_lme4(model, bounds)
+            except RCallError as error:
+                if reported:
+                    log.warn(f"lme4 failed ({error}), so picnc's own solver fits this model")
+                return FastReml().fit(model, reported=reported, start=start)
         else:
             value = _by_base_r(model, FastReml().fit(model, reported=reported, start=start).theta)
         # Neither gives standard errors, so those are ours, at R's estimates.
-        bounds = Bounds.of(model)
         fit = fit_at(model, value["parameters"].clip(bounds.lowest, bounds.highest))
         said = {"loglik": float(value["loglik"][0]), "effects": value["effects"], "py": value["py"]}
         return replace(fit, **said, from_r={"fit": value["fit"]} if reported else {})
@@ -191,7 +198,7 @@ def suits_lme4(model: Model) -> bool:
     return model.residual == "one" and all(map(suits, model.terms))
 
 
-def _by_lme4(model: Model) -> dict[str, Any]:
+def _by_lme4(model: Model, bounds: Bounds) -> dict[str, Any]:
     """lme4 codes the named variables itself, so its answer is carried over to our columns."""
     frame, bars = model.named, [model.written(term) for term in model.terms]
     codes = {frame.individual: model.individual, frame.env: model.env, **model.design}
@@ -203,9 +210,11 @@ def _by_lme4(model: Model) -> dict[str, Any]:
         term.form.of_loadings(root) if isinstance(term.form, Unstructured) else root[0] ** 2
         for term, root in zip(model.terms, value["loadings"], strict=True)
     ]
+    if bounds.are_undercut(theta := np.concatenate([*own, value["residual"]])):
+        raise RCallError("the records have next to no error, where its search stops anywhere")
     plain = least_squares_equations(replace(model, y=value["fixed_part"]))
     return value | {
-        "parameters": np.concatenate([*own, value["residual"]]),
+        "parameters": theta,
         "loglik": value["loglik"] - plain.log_determinant / 2,
         "effects": plain.solution,
     }

@@ -24,6 +24,7 @@ from picnc_r.methods.mixed.solvers import general_solver
 _CHEAP = 5000  # records times variance parameters
 _SHORT_STEP = 1e-6  # of a standard error
 _FEW_RECORDS = 2000
+_ENDLESS = 1e9  # degrees of freedom; more are rounding
 _MOST_OBSERVED = 40  # parameters; each costs two evaluations of the likelihood
 _MOST_CONTRASTS, _SAMPLED_CONTRASTS = 100, 12
 _nearby: "WeakKeyDictionary[Fit, Nearby]" = WeakKeyDictionary()
@@ -60,11 +61,13 @@ class Inference:
         fit, model, free = self.fit, self.fit.model, np.flatnonzero(~self.fit.at_boundary)
         if not (self._observed and model.terms and 0 < len(free) <= _MOST_OBSERVED):
             return np.nan_to_num(fit.covariance)
+        if (bounds := Bounds.of(model)).are_undercut(fit.theta):
+            return np.nan_to_num(fit.covariance)
         # With a residual at its floor the score has fewer digits, above all that of blocks.
         is_floored = model.residual == "known" or fit.at_boundary[model.spans[-1]].any()
         is_general = is_floored and fit.is_reml and len(model) <= _FEW_RECORDS
         likelihood = general_solver(model) if is_general else fit.likelihood()
-        bounds, point = Bounds.of(model), likelihood.evaluate(fit.theta)
+        point = likelihood.evaluate(fit.theta)
         curves = np.maximum(bounds.information(point).diagonal(), bounds.units**-2.0)
         # Each step leads away from the nearer bound, and two of them cancel the curve's slope.
         is_high = bounds.highest - fit.theta < fit.theta - bounds.lowest
@@ -134,6 +137,7 @@ class Inference:
         spread = np.einsum("kc,kc->c", self.parameter_covariance @ gradients, gradients)
         found = np.full(len(spread), self.freedom_at_bounds, float)
         np.divide(2 * variances**2, spread, out=found, where=spread > 0)
+        found[found > _ENDLESS] = np.inf
         # The mean under a nearly flat field is as one record. Less would give limits of 1e20.
         return found.clip(1) if self._widened else found
 
@@ -264,5 +268,5 @@ def f_test_of(wald: float, df: int, den_df: float) -> FTest:
     from scipy.special import chdtrc, fdtrc
 
     ratio = max(wald, 0.0) / max(df, 1)  # an aliased term has no df
-    p = chdtrc(df, ratio * df) if den_df > 1e9 else fdtrc(df, den_df, ratio)
+    p = chdtrc(df, ratio * df) if den_df > _ENDLESS else fdtrc(df, den_df, ratio)
     return FTest(df, den_df, ratio, float(p))

@@ -62,12 +62,14 @@ def reml(
         with suppress(NoConvergenceError):
             other = maximise(likelihood, bounds, nudged, tolerance)
             point, theta = other if other[0].loglik > point.loglik else (point, theta)
-    for _ in range(2 if model.is_sparse else 1):  # a dense V would have no digits left
-        if finer := bounds.on_finer_scale(point, theta):
-            with suppress(NoConvergenceError, np.linalg.LinAlgError):
-                other = maximise(likelihood, finer, finer.start, tolerance)
-                if other[0].loglik > point.loglik:
-                    (point, theta), bounds = other, finer
+    # Each finer scale costs three digits, and records without error gain nothing from it.
+    finer = bounds.on_finer_scale(point, theta)
+    with suppress(NoConvergenceError, np.linalg.LinAlgError):
+        for _ in range(2 if model.is_sparse else 1):  # a dense V would have no digits left
+            if finer:
+                other, tried = maximise(likelihood, finer, finer.start, tolerance), finer
+                if not (finer := tried.on_finer_scale(*other)) and other[0].loglik > point.loglik:
+                    (point, theta), bounds = other, tried
     if tolerance == REPORTED and any(term.factors for term in model.terms):
         point = likelihood.evaluate(theta := _principal_axes(model, theta))
     return finished(model, likelihood, bounds, point, theta)
@@ -184,12 +186,11 @@ class Bounds:
 
     def on_finer_scale(self, point: Point, theta: np.ndarray) -> "Bounds | None":
         """Where one term leaves a millionth of the variance or less, a residual presses on its
-        floor, and the other parameters start again on the scale of what is left. A residual that
-        is truly zero gains nothing from going lower."""
+        floor, and the other parameters start again on the scale of what is left."""
         is_pressed = self.staged & self.reached(theta) & (point.score * theta < -0.1)
         if not is_pressed.any():
             return None
-        finer = np.where(self.bent, 1e-2, 1e-4)
+        finer = np.where(self.bent, 1e-3**0.5, 1e-3)
         finer[np.isfinite(self.highest) | (np.abs(theta) > finer * self.units)] = 1
         start = np.where(finer < 1, self.start * finer, theta)
         return replace(self, units=self.units * finer, lowest=self.lowest * finer, start=start)
@@ -199,6 +200,10 @@ class Bounds:
         for form, span in self.forms:
             curve[span, span] += form.curvature(point.theta[span], point.score[span])
         return curve
+
+    def are_undercut(self, theta: np.ndarray) -> bool:
+        """A residual is far below its floor, where the likelihood has few digits left."""
+        return bool((self.staged & (theta < self.lowest / 2)).any())
 
     def reached(self, theta: np.ndarray) -> np.ndarray:
         margin = 1e-12 * self.units

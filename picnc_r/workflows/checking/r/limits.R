@@ -72,6 +72,9 @@ dense_squares <- function(fit, lacking = list()) {
   is_curved <- any(vapply(fit$terms, function(term) {
     term$form == "factors" || (term$form == "entries" && is_singular(term$g, diag(term$parameters$g(term$parameters$unit))))
   }, TRUE))
+  # Records without error press the residual against its floor, and bound nothing.
+  is_exact <- any((fit$score * fit$theta)[model$lower > 0 & !model$owner %in% model$owner[model$kind == "correlation"]] < -0.4)
+  if (is_exact) return(list(axes = matrix(0, length(score), 0), freed = numeric()))
   mean_squares(fit$py, function(columns) c(slopes_times(fit, columns), lapply(lacking, `%*%`, columns)),
                function(columns) fit$p %*% columns, score, zero, is_curved, length(fit$theta) + turns, length(lacking))
 }
@@ -82,6 +85,7 @@ with_gradient <- function(fit, f) c(f(fit$theta), unlist(derivatives(f, fit$thet
 # The limits of such a sum. Among many parameters, only the axes of the sums in `span` are searched.
 # A sum with a longer gradient also reaches the limits of the `wider` squares.
 sum_limits <- function(squares, sum, span = cbind(sum)) {
+  if (!ncol(squares$axes)) return(c(NA, NA))
   own <- seq_len(1 + nrow(squares$axes))
   if (length(sum) > length(own)) return(range(sum_limits(squares, sum[own], span[own, , drop = FALSE]), sum_limits(squares$wider, sum, span)))
   error <- drop(sum[-1] %*% squares$axes)
@@ -108,7 +112,7 @@ correlation_limits <- function(squares, sum) tanh(atanh(sum[1]) + (variance_limi
 
 # Fieller's (1954): the ratios at which top - ratio x bottom is just told from zero.
 ratio_limits <- function(squares, top, bottom, lowest) {
-  if (is.null(squares) || !bottom[1] > 0) return(c(NA, NA))
+  if (!length(squares$axes) || !bottom[1] > 0) return(c(NA, NA))
   vapply(1:2, function(side) {
     ends <- c(top[1] / bottom[1], c(lowest, 1)[side])
     for (turn in 1:16) {
@@ -130,7 +134,7 @@ with_ends <- function(rows, ends, near, has_factors = FALSE) {
 # `rows` are the fit's parameters `places`.
 with_profiles <- function(rows, fit, places) {
   own <- which(vapply(fit$terms, function(term) isTRUE(term$floored), TRUE)[fit$model$owner[places]])
-  if (!length(own) || !has_small_field(fit)) return(rows)
+  if (!length(own) || !has_small_field(fit) || all(is.na(rows$upper))) return(rows)
   seen <- list2env(list(allowed = list(fit$theta)))
   rivals <- rival_peaks(fit)
   ends <- expand.grid(end = c("lower", "upper"), j = own, stringsAsFactors = FALSE)

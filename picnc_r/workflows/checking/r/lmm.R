@@ -8,8 +8,11 @@ witness_lmm <- function(y, data_row, variables, terms, coding, components, resid
   fixed <- paste(c(if (all(lengths(terms) > 0)) "0" else "1", written), collapse = " + ")
   suits_lme4 <- is.null(residual$group) && !residual$known && length(components) &&
     all(vapply(components, function(one) is.null(one$kinship) && is.null(one$places) && !one$is_residual && all(one$forms %in% c("same", "unstructured")), TRUE))
-  fit <- if (suits_lme4) lme4_fit(y, data, fixed, components, residual, reml) else dense_fit(y, data, fixed, components, residual, reml)
-  if (!suits_lme4) by <- "dense REML"
+  fit <- if (suits_lme4) lme4_fit(y, data, fixed, components, residual, reml)
+  if (is.null(fit)) {
+    fit <- dense_fit(y, data, fixed, components, residual, reml)
+    by <- "dense REML"
+  }
   x <- lme4::getME(fit$lmer, "X")
   to_users <- qr.coef(qr(coding$x), x)
   loglik <- fit$loglik + reml * c(determinant(to_users)$modulus)
@@ -122,7 +125,7 @@ blup_rows <- function(component, blups) {
   allowing(rows, estimate = near, se = near)
 }
 
-# --- By lme4, with the errors that it does not give from Henderson's equations.
+# --- By lme4, with the errors that it does not give from Henderson's equations. It cannot fit records without error.
 
 lme4_fit <- function(y, data, fixed, components, residual, reml) {
   data$y <- y
@@ -133,13 +136,16 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   }, "")
   weights <- 1 / residual$scale
   climb <- function(start) quiet_lmer(paste(c(paste("y ~", fixed), bars), collapse = " + "), data, weights = weights, REML = reml, start = start)
-  lmer <- climb(NULL)
+  lmer <- tryCatch(climb(NULL), error = function(e) NULL)
+  if (is.null(lmer)) return(NULL)
   # lme4 can stop at an intercept's variance of zero, where a correlation cannot change its sign.
   for (slope in if (thorough) c(-0.5, 0.5)) {
     other <- climb(ifelse(lme4::getME(lmer, "lower") == 0, 0.5, slope))
     if (stats::logLik(other) > stats::logLik(lmer)) lmer <- other
   }
   sigma <- stats::sigma(lmer)
+  all <- mean(stats::lm.fit(lme4::getME(lmer, "X"), y)$residuals^2)
+  if (sigma^2 < 1e-12 * all * mean(weights)) return(NULL)
   roots <- lapply(lme4::getME(lmer, "Tlist")[match(paste0("g", seq_along(components)), names(lme4::getME(lmer, "cnms")))], `*`, sigma)
   each_z <- lapply(components, function(one) Matrix::t(Matrix::KhatriRao(Matrix::fac2sparse(factor(one$level)), t(one$x))))
   x <- lme4::getME(lmer, "X")
@@ -190,7 +196,6 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   bend <- boundary_bend(of_factors, score, c(unlist(own), sigma^2), c(unlist(units), sigma^2))
   spread <- inverse_among(crossprod(sloped, projected) / 2 + bend, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
   sum_of <- function(k) function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
-  all <- mean(stats::lm.fit(x, y)$residuals^2)
   raised <- henderson(lapply(seq_along(own), function(k) factor_off_zero(squares, sum_of(k), components[[k]]$x * py, length(unique(components[[k]]$level)), all / mean(components[[k]]$x^2))),
                       weights / off_zero(squares, cbind(c(sigma^2, 0 * score, 1)), all))
   variances <- stacked(list(

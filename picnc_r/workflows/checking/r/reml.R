@@ -253,7 +253,8 @@ freedom <- function(fit, contrasts, spread) {
   if (all(fit$at_bound) && any(fit$model$known > 0)) return(rep(max(-diff(dim(fit$model$x)), 1), nrow(contrasts)))
   on_records <- t(contrasts %*% fit$weights)
   gradients <- do.call(rbind, lapply(slopes_times(fit, on_records), function(sloped) colSums(sloped * on_records)))
-  pmax(2 * rowSums(contrasts %*% fit$covariance * contrasts)^2 / colSums(gradients * spread %*% gradients), isTRUE(fit$is_widened))
+  df <- 2 * rowSums(contrasts %*% fit$covariance * contrasts)^2 / pmax(colSums(gradients * spread %*% gradients), 0)
+  ifelse(df > 1e9, Inf, pmax(df, isTRUE(fit$is_widened)))
 }
 
 # With common factors or a field, the parameters' errors add to those of the fixed effects (Kenward and Roger 1997).
