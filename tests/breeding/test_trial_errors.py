@@ -234,6 +234,31 @@ def test_met_ignores_order_other_traits_origin_and_units(seed, scale, shift, mar
     assert_alike(one, other, "mean_accuracy", "trait", scale, same=["r", "se"])
 
 
+@pytest.mark.parametrize("origin", [4.5e5, 20_240_615, 1.7e9], ids=["easting", "date", "seconds"])
+@pytest.mark.parametrize("command", ["gblup", "met"])
+def test_a_covariates_origin_moves_only_the_means(command, origin):
+    need_r()
+    records, genotypes = trials(1, 30, 4)
+    records = records.query("env == '0'").drop(columns="env") if command == "gblup" else records
+    model = {"trait": "y", "covariates": "stand", **options()}
+    one, other = (
+        getattr(picnc_r, command)(records.assign(stand=records["stand"] + at), genotypes, **model)
+        for at in (0, origin)
+    )
+    assert_alike(one, other, "anova", "term", 1, same=["F", "den_df", "p"])
+    cells = (r.predictions[["predicted", "se"]] for r in (one, other))
+    np.testing.assert_allclose(*cells, atol=1e-5)
+    (*means, slope), (*moved, _) = (r.fixed_effects["estimate"] for r in (one, other))
+    np.testing.assert_allclose(moved, np.array(means) - slope * origin, 1e-5)
+    assert picnc_r.crosscheck(other, quiet=True).passed
+
+
+def test_a_joint_fit_refuses_a_trait_that_is_computed_from_the_others():
+    records = traits(1, 30, 3, markers=False)[0].eval("gap = z - y").round(2)
+    with pytest.raises(picnc_r.PicncError, match="'y', 'z', 'gap' follows almost exactly"):
+        met(records, trait=["y", "z", "gap"], joint=True)
+
+
 def test_a_joint_fit_ignores_order_and_the_origins_of_traits_and_covariates():
     records = traits(1, 30, 3, markers=False, kept=0.9)[0]
     moved = disturbed(records, 0, 1e4, 20_240_615).assign(

@@ -62,5 +62,5 @@ def test_another_traits_errors_do_not_matter():
     both = pd.concat([own, own.assign(trait="constant", se=0.0), own.assign(trait="big", se=1e14)])
     fits = (picnc_r.gblup(t, genotypes, trait="y", se="se", **options()) for t in (own, both))
     pd.testing.assert_frame_equal(*(fit.variances for fit in fits))
-    with pytest.raises(PicncError, match="'se' is not positive in data rows '31'"):
+    with pytest.raises(PicncError, match="'se' is zero, next to it or below it in data rows '31'"):
         picnc_r.gblup(both, genotypes, trait="constant", se="se", **options())

@@ -24,7 +24,7 @@ from picnc_r.methods.mixed.design import Design, independent_columns
 from picnc_r.methods.mixed.equations import Residuals, beyond
 from picnc_r.methods.mixed.forms import Independent, Same
 from picnc_r.methods.mixed.frame import Frame, Interaction, Variable, Written
-from picnc_r.methods.mixed.model import Model, Term
+from picnc_r.methods.mixed.model import LEAST_ERROR, Model, Term
 from picnc_r.methods.mixed.reml import Bounds, without_residual
 from picnc_r.methods.mixed.structures import Identity
 
@@ -245,7 +245,8 @@ def _with_residual(
     if weights and kind in ("known", "term"):
         raise PicncError("``weights`` scale independent residuals. Drop them, or ``residual``.")
     if kind == "known":
-        return replace(model, residual="known", residual_scale=_positive(data, column) ** 2)
+        errors = _positive(data, column, LEAST_ERROR * residuals.std())
+        return replace(model, residual="known", residual_scale=errors**2)
     if kind == "term":
         residual = list(terms)[-1]
         _require_single_records(residual, data)
@@ -256,11 +257,11 @@ def _with_residual(
     return replace(model, residual="by env" if kind == "by" else "one", residual_scale=scale)
 
 
-def _positive(data: Records, name: str) -> np.ndarray:
+def _positive(data: Records, name: str, least: float = 0.0) -> np.ndarray:
     values = np.full(len(data), np.nan) if data.is_factor(name) else data[name] * 1.0
-    if (unfit := ~((values > 0) & np.isfinite(values))).any():
+    if (unfit := ~((values > least) & np.isfinite(values))).any():
         raise PicncError(
-            f"{name!r} must be a number above zero, and is not in the rows "
+            f"{name!r} must be a number clearly above zero, and is not in the rows "
             f"{first_few(data.index[unfit])}."
         )
     return values

@@ -107,9 +107,10 @@ def blup_table(fit: Fit, specification: Specification, limits: Intervals) -> pd.
     tables = []
     for (component, terms), more in zip(random.items(), added, strict=True):
         # The addition is of first order, and runs wild where variances are hardly told apart. So it
-        # stops at the mean square of the effect itself.
+        # stops at the effect's own mean square, which however is no bound where a loading is small.
         values, own = blups(fit, terms), solved.effect_errors(terms)
-        tables.append(_blup_rows(component, values, own + np.minimum(more, own + values**2)))
+        most = np.inf if terms[0].factors else own + values**2
+        tables.append(_blup_rows(component, values, own + np.minimum(more, most)))
     return pd.concat(tables, ignore_index=True)
 
 

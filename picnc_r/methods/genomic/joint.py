@@ -8,6 +8,7 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 import pandas as pd
 
+from picnc_r.core.errors import PicncError, first_few
 from picnc_r.core.memory import require_memory, without_caches
 from picnc_r.methods.genomic.joint_model import (
     RESIDUAL,
@@ -25,6 +26,7 @@ from picnc_r.methods.mixed.model import Model, Term
 
 GENETIC = "genetic"
 _NEARLY_ZERO = 1e-6  # of a trait's variance
+_LEAST_OWN = 2e-4  # the share of it that the other traits must leave
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,21 @@ class JointFit:
     def _totals(self) -> np.ndarray:
         """Each trait's variance."""
         return np.sum([self._spread(key)[0].diagonal() for key in self.moments], axis=0)
+
+    def require_distinct_traits(self) -> None:
+        """Beside the traits that it is computed from, a trait adds only its rounding, which the
+        fit takes for the most exact of measurements."""
+        if RESIDUAL not in self.joint.shared:
+            return
+        total = np.sum([self._spread(key)[0] for key in self.moments], axis=0)
+        values, axes = np.linalg.eigh(total / np.sqrt(np.outer(self._totals, self._totals)))
+        if values[0] < _LEAST_OWN:
+            each = zip(self.joint.models, np.abs(axes[:, 0]) > 0.05, strict=True)
+            names = [model.named.response for model, is_in in each if is_in]
+            raise PicncError(
+                f"One of {first_few(names)} follows almost exactly from the rest, as a sum or a "
+                "difference does, or they share too few records. Leave one out, or drop ``joint``."
+            )
 
     def _spread(self, key: object) -> np.ndarray:
         """A term's `moments` among these individuals."""
@@ -269,6 +286,7 @@ def fit_jointly(analyses: Sequence[Analysis], engine: RemlEngine) -> list[TraitF
     found: dict[int, TraitFit] = {}
     for places, joint in groups:
         fit = JointFit.of(joint, engine, reported=True)
+        fit.require_distinct_traits()
         found |= {k: fit.of_trait(trait) for trait, k in enumerate(places)}
     return [found[k] for k in range(len(analyses))]
 

@@ -23,6 +23,7 @@ from picnc_r.methods.mixed.frame import Frame, Variable
 from picnc_r.methods.mixed.model import Model, Term
 from picnc_r.methods.mixed.structures import Identity
 
+_FAR = 100  # standard deviations
 FEWEST_SPARE_RECORDS = 5  # beyond the fixed effects
 LINE = Line.name
 
@@ -73,6 +74,7 @@ class Analysis:
     # Covariates of the table's rows that have them all, whether or not they have the trait.
     known_cells: tuple[np.ndarray, np.ndarray]
     known_covariates: np.ndarray
+    origins: np.ndarray  # from which the model measures each slope's covariate
     components: np.ndarray  # the subjects' principal components
     fixed_terms: Mapping[str, np.ndarray]  # the columns of each; first the mean, or environments
     panel: Panel | None
@@ -194,7 +196,9 @@ def _analysis(
         raise PicncError(
             f"The covariates {first_few(clash)} are named as ``pcs`` are. Rename them."
         )
-    covariates = seen.covariates.assign(**pcs)
+    origins = _far_origins(seen.covariates.iloc[used])
+    shifted = seen.covariates.assign(**{t: seen.covariates[t] - at for t, at in origins.items()})
+    covariates = shifted.assign(**pcs)
     columns = {str(term): dict(_coded(values, used)) for term, values in covariates.items()}
     coded = np.column_stack(
         [np.empty((len(y), 0)), *(c for each in columns.values() for c in each.values())]
@@ -222,6 +226,7 @@ def _analysis(
     observed, placed = np.full((len(components), len(envs)), np.nan), measured[env[measured] >= 0]
     observed[individual[placed], env[placed]] = y[placed]
     known = np.r_[np.flatnonzero((env >= 0) & ~np.isnan(coded).any(axis=1)), used]
+    of_slopes = np.array([origins.get(term, 0.0) for term, each in columns.items() for _ in each])
     return Analysis(
         seen.labels,
         _with_separable_terms(model, name, kernels),
@@ -231,21 +236,32 @@ def _analysis(
         observed,
         (individual[known], env[known]),
         coded[known, : coded.shape[1] - len(pcs)],
+        of_slopes,
         components,
         fixed_terms,
         population.panel,
         kernels,
         population.subjects.dosages(population.imputation_error),
-        *_of_genotypes(seen.covariates.iloc[used], model, population),
+        *_of_genotypes(shifted.iloc[used], of_slopes, model, population),
     )
 
 
+def _far_origins(covariates: pd.DataFrame) -> dict[str, float]:
+    """A covariate far from zero, such as a date or an easting, would cost the solvers their digits.
+    One that varies only by rounding stays as it is, and is refused as a constant."""
+    return {
+        str(term): x.mean()
+        for term, x in covariates.select_dtypes(float).items()
+        if _FAR * x.std() < abs(x.mean()) < 1e12 * x.std()
+    }
+
+
 def _of_genotypes(
-    covariates: pd.DataFrame, model: Model, population: Population
+    covariates: pd.DataFrame, origins: np.ndarray, model: Model, population: Population
 ) -> tuple[dict[int, MarkerCovariate], dict[int, Covariate]]:
     """The covariates that are markers, and the others that relatives share."""
     markers, inherited, start, who = {}, {}, 0, model.individual
-    usual = model.env_means(model.slopes).mean(axis=0)
+    usual = origins + model.env_means(model.slopes).mean(axis=0)
     for term, values in covariates.items() if population.panel else ():
         assert population.panel
         columns, is_number = dict(_coded(values, np.arange(len(who)))), values.dtype.kind == "f"

@@ -18,6 +18,7 @@ from picnc_r.methods.mixed.forms import DiagonalForm, Form, Independent, Paramet
 from picnc_r.methods.mixed.frame import Frame, Written, interaction_text, quoted, sum_text
 from picnc_r.methods.mixed.structures import Grid, Identity, SparseStructure, Structure
 
+LEAST_ERROR = 1e-5  # of the trait's SD; a smaller known error is rounding, and leaves no digits
 _FEW_PLOTS = 600  # with more, a field's likelihood is nearly normal about its peak
 
 

@@ -157,6 +157,10 @@ class FixedTerms:
         whole, self._rows = self._fit.whole, fit.contrasts
         self._inference = Inference(whole, observed=None if is_plain and whole is fit else False)
         self._columns = (self._rows != 0).argmax(axis=1)
+        # The means are given where each covariate is zero.
+        envs, self._to_zero = fit.model.envs, np.eye(len(self._rows))
+        self._to_zero[:envs, envs:] = -analysis.origins
+        self._rows = self._to_zero @ self._rows
 
     def effects(self) -> pd.DataFrame:
         """`effect term estimate se df t p`. Means are not tested against zero, and where they are
@@ -171,7 +175,8 @@ class FixedTerms:
         table.loc[: plain - 1, "df"] = len(model) - len(rows)
         table.loc[: model.envs - 1, ["t", "p"]] = np.nan
         term = np.repeat(list(terms), list(map(len, terms.values())))
-        named = {"effect": self._analysis.fixed_names, "term": term, "estimate": self._fit.effects}
+        estimates = self._to_zero @ self._fit.effects
+        named = {"effect": self._analysis.fixed_names, "term": term, "estimate": estimates}
         return pd.DataFrame(named).join(table)
 
     def covariance(self) -> np.ndarray:

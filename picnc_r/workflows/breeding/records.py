@@ -14,6 +14,7 @@ from picnc_r.io.phenotypes import factor_levels, id_column, joint_labels, read_t
 from picnc_r.io.table import Table, TableOptions, holds_row_numbers
 from picnc_r.io.table_formats import read_table
 from picnc_r.methods.genomic.panel import Subjects
+from picnc_r.methods.mixed.model import LEAST_ERROR
 from picnc_r.workflows.breeding.options import RecordOptions
 
 # --- The phenotype table: who each row is, and which hybrids have which parents.
@@ -182,11 +183,11 @@ def _record_weights(
         for y in traits.values():
             rows = table.where(~np.isnan(y))
             values = _own_errors(rows, column) if known else rows.numbers(column)
-            least = 1e-12 * np.nan_to_num(values).max() if options.se else 0  # more than rounding
+            least = LEAST_ERROR * np.nanstd(y) if options.se and len(rows) else 0
             if (unfit := values <= least).any():
                 constant = ", or drop ``se``: a trial in which the trait does not vary has no error"
                 raise PicncError(
-                    f"{table.name}: {column!r} is not positive in data rows "
+                    f"{table.name}: {column!r} is zero, next to it or below it in data rows "
                     f"{first_few(rows.data_rows[unfit])}. Correct or remove those rows"
                     f"{constant if options.se else ''}."
                 )

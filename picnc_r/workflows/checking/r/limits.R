@@ -73,7 +73,7 @@ dense_squares <- function(fit, lacking = list()) {
     term$form == "factors" || (term$form == "entries" && is_singular(term$g, diag(term$parameters$g(term$parameters$unit))))
   }, TRUE))
   # Records without error press the residual against its floor, and bound nothing.
-  is_exact <- any((fit$score * fit$theta)[model$lower > 0 & !model$owner %in% model$owner[model$kind == "correlation"]] < -0.4)
+  is_exact <- any((fit$score * fit$theta)[fit$at_bound & model$lower > 0 & !model$owner %in% model$owner[model$kind == "correlation"]] < -0.4)
   if (is_exact) return(list(axes = matrix(0, length(score), 0), freed = numeric()))
   mean_squares(fit$py, function(columns) c(slopes_times(fit, columns), lapply(lacking, `%*%`, columns)),
                function(columns) fit$p %*% columns, score, zero, is_curved, length(fit$theta) + turns, length(lacking))

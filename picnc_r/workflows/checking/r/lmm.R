@@ -89,10 +89,10 @@ covariance_entries <- function(component, g, theta, unit, spread, squares, sum_o
   allowing(rows, variance = 1e-4 * sizes + 3e-3 * se + least, correlation = 3e-3 + least / sizes, se = 1e-2 * se + least)
 }
 
-# The variances' own errors add to these, by the BLUPs' derivatives (Kackar and Harville 1984), up to the effect's mean square.
-with_parameters <- function(value, errors, moved, spread) {
+# The variances' own errors add to these, by the BLUPs' derivatives (Kackar and Harville 1984), without factors up to the effect's mean square.
+with_parameters <- function(value, errors, moved, spread, has_factors = FALSE) {
   slopes <- matrix(unlist(moved), ncol = length(moved))
-  errors + pmin(errors + value^2, 2 * rowSums(slopes %*% spread * slopes))
+  errors + pmin(if (has_factors) Inf else errors + value^2, 2 * rowSums(slopes %*% spread * slopes))
 }
 
 # BLUPs have their errors at variances that are kept off zero (Chung and others 2013). Each column
@@ -283,7 +283,7 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
       at <- if (is.function(among[[k]])) among[[k]](theta[rho]) else among[[k]]
       at[, one$level] %*% (one$x * py) %*% g_of(k)(theta)
     }, fit$theta, 1e-6 * fit$model$unit)
-    list(value = found(fit, "value"), errors = with_parameters(found(fit, "value"), found(raised, "errors"), moved, fit$spread), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
+    list(value = found(fit, "value"), errors = with_parameters(found(fit, "value"), found(raised, "errors"), moved, fit$spread, "factors" %in% one$forms), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
   })
   steady <- with_nugget(fit)
   spread <- if (identical(steady$theta, fit$theta) && sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else steady$spread

@@ -13,6 +13,8 @@ trial_of <- function(rows, covariates, study, markers) {
     structure(indicators(factor(values, seen), seen[-1]), dimnames = list(NULL, sprintf("%s %s", name, seen[-1])))
   }, names(covariates), covariates)
   slopes <- do.call(cbind, c(list(matrix(0, nrow(rows), 0)), coded))
+  origins <- colMeans(slopes[used, , drop = FALSE]) # a date would cost the inverses their digits
+  slopes <- sweep(slopes, 2, origins)
   observed <- matrix(NA_real_, length(study$ids), length(envs))
   observed[cbind(rows$who, rows$env)[measured, , drop = FALSE]] <- rows$y[measured]
   records <- rows[used, ]
@@ -40,7 +42,7 @@ trial_of <- function(rows, covariates, study, markers) {
     cbind(indicators(rep(env, nrow(pcs)), seq_along(envs)), values[, of_records, drop = FALSE], own)
   }
   list(
-    records = records, envs = envs, observed = observed, design_in = design_in, known = study$known_errors,
+    records = records, envs = envs, observed = observed, design_in = design_in, known = study$known_errors, origins = origins,
     slopes = cbind(slopes[used, , drop = FALSE], pcs[records$who, , drop = FALSE]),
     average = c(rep(1 / length(envs), length(envs)), average[of_records], numeric(ncol(own))), scores = own, marked = marked,
     term = c(rep(names(coded), vapply(coded, ncol, 0)), colnames(pcs))
@@ -320,11 +322,14 @@ model_tables <- function(fit, study, stated) {
   whole <- if (is.null(fit$whole)) tested else fit$whole$climbed
   spread <- if (has_own || !is.null(fit$whole) || !identical(tested$theta, fit$theta)) whole$spread else usual_spread(fit)
   unit <- diag(length(whole$effects))[if (is.null(fit$whole)) TRUE else fit$whole$of_trait == fit$place, , drop = FALSE]
+  to_zero <- diag(nrow(unit)) # the means are given where each covariate is zero
+  to_zero[seq_len(count), count + seq_along(trial$origins)] <- rep(-trial$origins, each = count)
+  covariance <- to_zero %*% tcrossprod(tested$covariance, to_zero)
   effects <- frame(
-    effect = c(if (count > 1) paste("env", trial$envs) else "mean", colnames(trial$slopes)), term = c(rep(if (count > 1) stated$anova$term[1] else "mean", count), trial$term), estimate = tested$effects,
-    se = sqrt(diag(tested$covariance)), df = nrow(fit$records) - nrow(unit), t = NA_real_, p = NA_real_
+    effect = c(if (count > 1) paste("env", trial$envs) else "mean", colnames(trial$slopes)), term = c(rep(if (count > 1) stated$anova$term[1] else "mean", count), trial$term), estimate = drop(to_zero %*% tested$effects),
+    se = sqrt(diag(covariance)), df = nrow(fit$records) - nrow(unit), t = NA_real_, p = NA_real_
   )
-  effects <- with_t_tests(near_tests(effects), whole, seq_len(nrow(unit)) > count | count <= 100, spread, unit)
+  effects <- with_t_tests(near_tests(effects), whole, seq_len(nrow(unit)) > count | count <= 100, spread, to_zero %*% unit)
   effects[seq_len(count), c("t", "p")] <- NA
   terms <- split(count + seq_along(trial$term), factor(trial$term, unique(trial$term)))
   alike <- if (count > 1) frame(term = stated$anova$term[1], f_test(whole, sweep(unit[2:count, , drop = FALSE], 2, unit[1, ]), spread))
@@ -334,7 +339,7 @@ model_tables <- function(fit, study, stated) {
   if (count > 1) residuals$env <- trial$envs[fit$records$env]
   list(
     variances = limited_variances(fit, squares), heritability = heritabilities(fit, squares), tests = likelihood_ratios(alone, reduced), models = models,
-    fixed_effects = effects, fixed_covariance = if (!is.null(stated$fixed_covariance)) covariance_rows(tested$covariance),
+    fixed_effects = effects, fixed_covariance = if (!is.null(stated$fixed_covariance)) covariance_rows(covariance),
     anova = stacked(list(alike, each(names(terms), function(term) frame(term, f_test(whole, unit[terms[[term]], , drop = FALSE], spread))))),
     residuals = allowing(residuals, fitted = nearness(fit), residual = nearness(fit)),
     uncorrected_qgg = if (!has_own && !trial$known && is.null(fit$whole)) plain_qgg(fit)
