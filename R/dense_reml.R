@@ -8,7 +8,7 @@ picnc_reml <- function(y, x, terms, env = rep(1L, length(y)),
   env <- as.integer(factor(env))
   squares <- stats::lm.fit(x, y)$residuals^2
   parts <- lapply(terms, term_part, env = env, unit = mean(squares))
-  parts <- c(parts, list(residual = residual_part(residual, scale, env, squares)))
+  parts <- c(parts, list(residual = residual_part(residual, scale, env, squares / stats::median(scale))))
   gathered <- function(name) unlist(lapply(parts, `[[`, name))
   owner <- factor(rep(seq_along(parts), lengths(lapply(parts, `[[`, "start"))), seq_along(parts))
   last <- NULL

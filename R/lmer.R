@@ -62,15 +62,13 @@ lmer_at_any_origin <- function(fitting, home, response) {
 # For each bar, L with G = LL'. lme4 sorts the terms, so each is known by its group and columns.
 lmer_loadings <- function(fit, bars, data) {
   columns <- lme4::getME(fit, "cnms")
-  wanted <- vapply(bars, function(bar) {
-    own <- colnames(stats::model.matrix(stats::as.formula(call("~", bar[[2]])), data))
-    paste(c(deparse1(bar[[3]]), own), collapse = "\n")
-  }, "")
+  inner <- lapply(bars, function(bar) stats::model.matrix(stats::as.formula(call("~", bar[[2]])), data))
+  wanted <- mapply(function(bar, z) paste(c(deparse1(bar[[3]]), colnames(z)), collapse = "\n"), bars, inner)
   held <- mapply(function(...) paste(c(...), collapse = "\n"), names(columns), columns)
-  lapply(unname(lme4::getME(fit, "Tlist"))[match(wanted, held)], function(relative) {
-    if (length(relative) == 1 && relative^2 < 1e-9) relative[] <- 0
+  Map(function(relative, z) {
+    if (length(relative) == 1 && relative^2 * mean(stats::weights(fit) * z^2) < 1e-9) relative[] <- 0
     unname(relative) * stats::sigma(fit)
-  })
+  }, unname(lme4::getME(fit, "Tlist"))[match(wanted, held)], inner)
 }
 
 # Variance components of independent random factors, from a design matrix.

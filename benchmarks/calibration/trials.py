@@ -106,7 +106,8 @@ def blues(count=150):
             null_rate("blues", "choice of a spatial model", design, chosen, 0.05)
         listed = result.environments["outliers"] / result.environments["plots"]
         null_rate("blues", "A sound plot is listed as an outlier", design, listed, 0.002)
-        alike = pd.concat(field(seed, **layout, genetic=0) for seed in range(count))
+        # A trial has many BLUEs but one such test, so these need more trials.
+        alike = pd.concat(field(seed, **layout, genetic=0) for seed in range(4 * count))
         result = picnc_r.blues(alike, **model, env="env", **QUIET)
         null_p("blues", "F of the genotypes", design, result.anova.query("term == 'id'")["p"])
         if "design" in model:

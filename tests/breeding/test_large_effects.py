@@ -208,6 +208,7 @@ def test_a_marker_fitted_as_a_covariate_is_taken_from_the_genotypes(name):
 
 
 def test_another_covariate_of_the_genotype_is_asked_for():
+    """The year is far enough from zero for the model to measure it from its mean."""
     parents = np.random.default_rng(0).binomial(1, 0.5, (5, MARKERS))
     family = np.arange(250) % 5
     genotypes = dosage_table(parents[family] + (DOSAGES > 0))

@@ -193,3 +193,18 @@ def test_a_trait_that_is_the_same_on_each_plot_of_a_line_is_fitted_exactly(engin
     cells = run.predictions.astype({"env": str}).merge(table)
     np.testing.assert_allclose(cells["predicted"], cells["y"], atol=1e-4)
     assert error or picnc_r.crosscheck(run, quiet=True).passed
+
+
+@pytest.mark.parametrize("engine", ["fast", "r"])
+def test_slopes_on_years_and_weights_in_any_units_reach_the_peak(engine):
+    need_r("lmerTest")
+    rng, (line, time) = np.random.default_rng(0), np.divmod(np.arange(120), 6)
+    own = rng.normal(size=(20, 2)) * [1, 0.4]
+    y = own[line, 0] + own[line, 1] * time + rng.normal(size=120)
+    table = pd.DataFrame({"id": line.astype(str), "year": time, "w": 1 + time % 2, "y": y})
+    for formula, unit in (("y ~ year + (year | id)", 1e-7), ("y ~ year + (1 | id)", 1e10)):
+        moved = table.assign(year=time + 2015, w=table["w"] * unit)
+        run = picnc_r.lmm(formula, moved, weights="w", engine=engine, quiet=True)
+        plain = lmm(formula, table, weights="w")
+        pd.testing.assert_frame_equal(run.anova(), plain.anova(), rtol=1e-4)
+        assert picnc_r.crosscheck(run, quiet=True).passed

@@ -213,11 +213,11 @@ def _by_lme4(model: Model, bounds: Bounds) -> dict[str, Any]:
     if bounds.are_undercut(theta := np.concatenate([*own, value["residual"]])):
         raise RCallError("the records have next to no error, where its search stops anywhere")
     plain = least_squares_equations(replace(model, y=value["fixed_part"]))
-    return value | {
-        "parameters": theta,
-        "loglik": value["loglik"] - plain.log_determinant / 2,
-        "effects": plain.solution,
-    }
+    loglik = value["loglik"] - plain.log_determinant / 2
+    has_slopes = any((model.inner(term).values != 1).any() for term in model.terms)
+    if has_slopes and reml(model, REFIT).loglik > loglik[0] + 1e-3:
+        raise RCallError("it stopped short of the peak, as it may with a covariate far from zero")
+    return value | {"parameters": theta, "loglik": loglik, "effects": plain.solution}
 
 
 def _by_qgg(model: Model, reported: bool, start: np.ndarray | None) -> Fit:

@@ -168,7 +168,8 @@ class Bounds:
             forms.append((term.form, slice(span.start, span.stop - len(ones))))
         if model.residual != "known":
             form = Diagonal() if model.residual == "by env" else Independent()
-            parts.append(form.limits(Design.of_factor(model.env, model.envs), squares, 1 / 2))
+            unweighted = squares / np.median(model.residual_scale)
+            parts.append(form.limits(Design.of_factor(model.env, model.envs), unweighted, 1 / 2))
         units, lowest, highest, start = np.hstack([np.empty((4, 0)), *parts])
         bent = np.isin(model.kinds, ["loading", "correlation"])
         staged = (model.kinds == "residual") | (model.of_fields & ~bent)

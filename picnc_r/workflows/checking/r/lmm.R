@@ -8,9 +8,10 @@ witness_lmm <- function(y, data_row, variables, terms, coding, components, resid
   fixed <- paste(c(if (all(lengths(terms) > 0)) "0" else "1", written), collapse = " + ")
   suits_lme4 <- is.null(residual$group) && !residual$known && length(components) &&
     all(vapply(components, function(one) is.null(one$kinship) && is.null(one$places) && !one$is_residual && all(one$forms %in% c("same", "unstructured")), TRUE))
-  fit <- if (suits_lme4) lme4_fit(y, data, fixed, components, residual, reml)
+  turned <- lapply(components, uncorrelated)
+  fit <- if (suits_lme4) lme4_fit(y, data, fixed, turned, residual, reml)
   if (is.null(fit)) {
-    fit <- dense_fit(y, data, fixed, components, residual, reml)
+    fit <- dense_fit(y, data, fixed, turned, residual, reml)
     by <- "dense REML"
   }
   x <- lme4::getME(fit$lmer, "X")
@@ -49,6 +50,15 @@ witness_lmm <- function(y, data_row, variables, terms, coding, components, resid
   c(claims, Map(marginal_claim, names(asked), asked, MoreArgs = list(fit = fit, data = data)))
 }
 
+# A free G is fitted in a `basis` where its covariates are uncorrelated, since slopes on years would
+# leave the search no digits. Variances and BLUPs are then turned back.
+uncorrelated <- function(one) {
+  is_free <- all(one$forms == "unstructured") || (all(one$forms == "same") && ncol(one$x) == 1)
+  root <- if (is_free) qr.R(qr(one$x, tol = 0)) / sqrt(nrow(one$x)) else diag(ncol(one$x))
+  one$basis <- backsolve(root * sign(diag(root)), diag(ncol(root)))
+  replace(one, "x", list(one$x %*% one$basis))
+}
+
 # The users' names never become code: variable k is called vk.
 placeholders <- function(variables, rows) {
   data <- data.frame(row.names = seq_len(rows))
@@ -70,7 +80,13 @@ with_limits <- function(rows) {
 
 # The rows of a component whose G is `g` of the parameters, which have the covariance `spread`.
 # `sum_of` gives an entry of G, with its gradient against the parameters of `squares`.
-covariance_entries <- function(component, g, theta, unit, spread, squares, sum_of) {
+covariance_entries <- function(component, turned_g, theta, unit, spread, squares, turned_sum) {
+  basis <- component$basis
+  g <- function(theta) basis %*% tcrossprod(turned_g(theta), basis)
+  sum_of <- function(a, b) {
+    weights <- basis[a, ] %o% basis[b, ]
+    total(which(weights != 0), function(k) weights[k] * turned_sum(min(row(basis)[k], col(basis)[k]), max(row(basis)[k], col(basis)[k])))
+  }
   at <- g(theta)
   cells <- which(upper.tri(at, diag = TRUE) & (row(at) == col(at) | component$paired), arr.ind = TRUE)
   if (component$pooled) cells <- cells[1, , drop = FALSE]
@@ -135,7 +151,8 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
     sprintf("(0 + %s | g%d)", paste(z, collapse = " + "), k)
   }, "")
   weights <- 1 / residual$scale
-  climb <- function(start) quiet_lmer(paste(c(paste("y ~", fixed), bars), collapse = " + "), data, weights = weights, REML = reml, start = start)
+  usual <- stats::median(weights) # lmerTest's derivatives need weights near 1
+  climb <- function(start) quiet_lmer(paste(c(paste("y ~", fixed), bars), collapse = " + "), data, weights = weights / usual, REML = reml, start = start)
   lmer <- tryCatch(climb(NULL), error = function(e) NULL)
   if (is.null(lmer)) return(NULL)
   # lme4 can stop at an intercept's variance of zero, where a correlation cannot change its sign.
@@ -143,10 +160,10 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
     other <- climb(ifelse(lme4::getME(lmer, "lower") == 0, 0.5, slope))
     if (stats::logLik(other) > stats::logLik(lmer)) lmer <- other
   }
-  sigma <- stats::sigma(lmer)
+  sigma <- stats::sigma(lmer) * sqrt(usual)
   all <- mean(stats::lm.fit(lme4::getME(lmer, "X"), y)$residuals^2)
-  if (sigma^2 < 1e-12 * all * mean(weights)) return(NULL)
-  roots <- lapply(lme4::getME(lmer, "Tlist")[match(paste0("g", seq_along(components)), names(lme4::getME(lmer, "cnms")))], `*`, sigma)
+  if (sigma^2 < 1e-12 * all * usual) return(NULL)
+  roots <- lapply(lme4::getME(lmer, "Tlist")[match(paste0("g", seq_along(components)), names(lme4::getME(lmer, "cnms")))], `*`, stats::sigma(lmer))
   each_z <- lapply(components, function(one) Matrix::t(Matrix::KhatriRao(Matrix::fac2sparse(factor(one$level)), t(one$x))))
   x <- lme4::getME(lmer, "X")
   precision <- weights / sigma^2
@@ -162,7 +179,7 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   project <- function(v, by = inverse) as.matrix(precision * (v - design %*% (by %*% as.matrix(Matrix::crossprod(design, precision * v)))))
   py <- drop(project(y))
 
-  sizes <- lapply(components, function(one) sigma / sqrt(colMeans(one$x^2)))
+  sizes <- lapply(components, function(one) sigma / sqrt(usual * colMeans(one$x^2)))
   own <- Map(function(root, size) replace(root, abs(root) < 1e-4 * size, 0)[lower.tri(root, diag = TRUE)], roots, sizes)
   units <- lapply(sizes, function(size) (size %o% (1 + 0 * size))[lower.tri(diag(length(size)), diag = TRUE)])
   g_of <- function(k) function(entries) tcrossprod(replace(0 * roots[[k]], lower.tri(roots[[k]], diag = TRUE), entries))
@@ -197,7 +214,7 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   spread <- inverse_among(crossprod(sloped, projected) / 2 + bend, rep(TRUE, ncol(sloped)), c(unlist(units), sigma^2))
   sum_of <- function(k) function(a, b) c(g_of(k)(own[[k]])[a, b], entries$k == k & entries$row == b & entries$col == a, 0)
   raised <- henderson(lapply(seq_along(own), function(k) factor_off_zero(squares, sum_of(k), components[[k]]$x * py, length(unique(components[[k]]$level)), all / mean(components[[k]]$x^2))),
-                      weights / off_zero(squares, cbind(c(sigma^2, 0 * score, 1)), all))
+                      weights / off_zero(squares, cbind(c(sigma^2, 0 * score, 1)), all * usual))
   variances <- stacked(list(
     each(seq_along(own), function(k) {
       covariance_entries(components[[k]], g_of(k), own[[k]], units[[k]], spread[which(owner == k), which(owner == k)], squares, sum_of(k))
@@ -206,13 +223,15 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   ))
   block <- rep(0:length(own), c(ncol(x), vapply(each_z, ncol, 0)))
   blups <- lapply(stats::setNames(seq_along(components), names(components)), function(k) {
-    errors <- Matrix::rowSums(raised$spreads[[k]] %*% raised$inverse[block == k, block == k] * raised$spreads[[k]])
-    value <- as.matrix(lme4::ranef(lmer, condVar = FALSE)[[paste0("g", k)]])
     one <- components[[k]]
+    spreads <- Matrix::kronecker(Matrix::Diagonal(length(unique(one$level))), one$basis) %*% raised$spreads[[k]]
+    errors <- Matrix::rowSums(spreads %*% raised$inverse[block == k, block == k] * spreads)
+    value <- tcrossprod(as.matrix(lme4::ranef(lmer, condVar = FALSE)[[paste0("g", k)]]), one$basis)
     moved <- lapply(seq_len(ncol(sloped)), function(j) -rowsum(one$x * projected[, j], one$level) %*% tcrossprod(roots[[k]]))
     direct <- lapply(derivatives(g_of(k), own[[k]], 1e-3 * units[[k]]), function(dg) rowsum(one$x * py, one$level) %*% dg)
     moved[which(owner == k)] <- Map(`+`, moved[which(owner == k)], direct)
-    list(value = value, errors = with_parameters(value, matrix(errors, nrow(value), byrow = TRUE), moved, spread), least = 1e-3 * min(sizes[[k]]))
+    list(value = value, errors = with_parameters(value, matrix(errors, nrow(value), byrow = TRUE), lapply(moved, tcrossprod, one$basis), spread),
+         least = 1e-3 * min(sizes[[k]] * diag(one$basis)))
   })
   contest <- function(contrasts, joint) lmerTest::contest(lmer, contrasts, joint = joint, confint = FALSE)
   list(
@@ -222,7 +241,7 @@ lme4_fit <- function(y, data, fixed, components, residual, reml) {
   )
 }
 
-residual_component <- function(effects) list(name = "residual", effects = effects, paired = FALSE, pooled = FALSE)
+residual_component <- function(effects) list(name = "residual", effects = effects, paired = FALSE, pooled = FALSE, basis = diag(length(effects)))
 
 # --- By dense REML. A stand-in for lme4 carries the fixed effects to lmerTest and emmeans.
 
@@ -274,16 +293,16 @@ dense_fit <- function(y, data, fixed, components, residual, reml) {
     one <- components[[k]]
     kernel <- if (is.function(among[[k]])) among[[k]](own_terms(k)[[1]]$rho) else among[[k]]
     found <- function(fit, what) {
-      g <- total(Filter(function(term) term$name == k, fit$terms), function(term) term$g)
-      sapply(seq_len(ncol(g)), function(j) predicted(fit, NULL, sweep(kernel[, one$level], 2, one$x %*% g[, j], "*"), diag(kernel) * g[j, j])[[what]])
+      g <- tcrossprod(total(Filter(function(term) term$name == k, fit$terms), function(term) term$g), one$basis)
+      sapply(seq_len(ncol(g)), function(j) predicted(fit, NULL, sweep(kernel[, one$level], 2, one$x %*% g[, j], "*"), diag(kernel) * sum(one$basis[j, ] * g[, j]))[[what]])
     }
     rho <- which(fit$model$kind == "correlation" & vapply(fit$terms, `[[`, "", "name")[fit$model$owner] == k)
     moved <- derivatives(function(theta) {
       py <- drop(fit$py - py_falls %*% (theta - fit$theta))
       at <- if (is.function(among[[k]])) among[[k]](theta[rho]) else among[[k]]
-      at[, one$level] %*% (one$x * py) %*% g_of(k)(theta)
+      at[, one$level] %*% (one$x * py) %*% tcrossprod(g_of(k)(theta), one$basis)
     }, fit$theta, 1e-6 * fit$model$unit)
-    list(value = found(fit, "value"), errors = with_parameters(found(fit, "value"), found(raised, "errors"), moved, fit$spread, "factors" %in% one$forms), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))))
+    list(value = found(fit, "value"), errors = with_parameters(found(fit, "value"), found(raised, "errors"), moved, fit$spread, "factors" %in% one$forms), least = 1e-3 * sqrt(max(g_of(k)(fit$model$unit))) * min(diag(one$basis)))
   })
   steady <- with_nugget(fit)
   spread <- if (identical(steady$theta, fit$theta) && sum(!fit$at_bound) %in% 1:40 && length(among)) observed_spread(fit) else steady$spread
