@@ -3,6 +3,9 @@
 capture <- function(name, arguments, keep) {
   warnings <- character()
   failure <- NULL
+  # Our R is vectorised, and compiling its functions would take longer than running them.
+  compiling <- compiler::enableJIT(0)
+  on.exit(compiler::enableJIT(compiling))
   # Arguments go in as symbols, or R would print whole matrices into stored calls and errors.
   frame <- list2env(arguments, parent = environment(capture))
   call <- as.call(c(as.name(name), sapply(names(arguments), as.name, simplify = FALSE)))

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from picnc_r.core import journal
 from picnc_r.core.options import Common
+from picnc_r.core.process import keep_memory
 from picnc_r.workflows.demo.genome import simulate_genome
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -16,6 +17,8 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     """Tests never read or fill the user's own cache."""
+    keep_memory()
+    os.environ.update(R_NSIZE="3M", R_VSIZE="128M")  # as our embedded R has, for each Rscript
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     cache = os.environ["PICNC_CACHE"] = tempfile.mkdtemp(prefix="picnc-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))

@@ -16,6 +16,7 @@ from typing import NoReturn
 
 import picnc_r
 from picnc_r.core.errors import PicncError
+from picnc_r.core.process import keep_memory
 from picnc_r.core.wording import Wording, language, speaking, worded
 from picnc_r.registry import COMMANDS, load
 
@@ -124,11 +125,10 @@ def _watcher() -> Iterator[Callable[[], object]]:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show
-    # Searching the libraries' objects for cycles, as they load and at exit, slows a short run.
-    gc.set_threshold(400_000)
+    keep_memory()
     with reporting_termination():
         status = execute(sys.argv[1:])
-    gc.freeze()
+    gc.freeze()  # or every library is searched for cycles at exit
     if status == 130:
         sys.stderr.flush()
         os._exit(status)  # worker threads would otherwise finish their tasks first

@@ -1,11 +1,9 @@
 """Independent tasks: local workers, a Dask cluster, then running them with checkpoints."""
 
-import atexit
 import gc
 import math
 import os
 import pickle
-import signal
 import threading
 import time
 import warnings
@@ -29,14 +27,13 @@ from picnc_r.core import journal, log
 from picnc_r.core.cache import CHECKPOINT, Workspace, written_whole
 from picnc_r.core.errors import PicncError
 from picnc_r.core.options import Common
+from picnc_r.core.process import start_worker
 from picnc_r.core.watch import require_unchanged_inputs
 from picnc_r.core.workers import Item, RunsIn, Value, Workers, blas_threads
 
 # --- This machine's threads and processes, and a task as any worker runs it.
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# A new process would hand each small array's memory back to the system, and fetch it again.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _IDLE_SECONDS = 30  # after which a process ends
 
 
@@ -60,8 +57,8 @@ def local_workers(count: int, processes: bool) -> Iterator[Executor]:
     pool = get_reusable_executor(
         count,
         timeout=_IDLE_SECONDS,
-        env=_ONE_THREAD | _KEEP_MEMORY,
-        initializer=_follow,
+        env=_ONE_THREAD,
+        initializer=start_worker,
         initargs=(os.getpid(),),
     )
     journal.active().has_processes = True
@@ -78,20 +75,6 @@ def local_workers(count: int, processes: bool) -> Iterator[Executor]:
             if thread.name == "QueueFeederThread":
                 thread.join(1)
         raise
-
-
-def _follow(parent: int) -> None:
-    """Leave signals to the parent, which ends its workers; and end with it, however it dies."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-    atexit.register(gc.freeze)  # or the parent waits while every library is searched for cycles
 
 
 @dataclass(frozen=True)
@@ -133,12 +116,8 @@ def _task_in(path: Path) -> Task:
 
 def _warm(warm_up: bytes) -> None:
     """The libraries load as the function is unpickled. None of their objects is garbage."""
-    gc.disable()
-    try:
-        pickle.loads(warm_up)()
-    finally:
-        gc.freeze()
-        gc.enable()
+    pickle.loads(warm_up)()
+    gc.freeze()
 
 
 def relay_warnings(outcome: tuple[Any, list[str]]) -> Any:

@@ -169,3 +169,16 @@ def test_a_candidates_kinship_with_the_fitted_is_the_plain_product(markers, fitt
         scale, plain = np.sum(2 * p * (1 - p)), codes[:, who]
         np.testing.assert_allclose(against, plain.T @ (ours - 2 * p[:, None]) / scale, atol=1e-10)
         np.testing.assert_allclose(own[who != 9], (plain**2).sum(axis=0)[who != 9] / scale)
+
+
+def test_calls_too_large_for_memory_are_imputed_alike_on_disk(monkeypatch):
+    rng = np.random.default_rng(1)
+    dosages = rng.binomial(2, 0.4, (30, 200)).astype(float)
+    gapped = Panel.of(np.where(rng.random(dosages.shape) < 0.1, np.nan, dosages))
+    monkeypatch.setattr("picnc_r.methods.genomic.imputation.block_length", lambda _: 64)
+    held = Imputer(gapped, "neighbours").of_panel()
+    monkeypatch.setattr("picnc_r.io.genotypes.blocks.machine_bytes", lambda: 0)
+    stored = Imputer(gapped, "neighbours").of_panel()
+    assert held.data.flags.owndata and isinstance(stored.data.base, np.memmap)
+    assert not held.missing(np.arange(200)).any()
+    np.testing.assert_array_equal(held.data, stored.data)

@@ -76,6 +76,13 @@ JUNK = [b"", *(bytes([byte]) for byte in b'\t\n\r\0\xff-,;"#!:/ '), b"9" * 30, "
 
 
 @pytest.mark.parametrize("name", FILES)
+def test_the_undamaged_file_is_read(name, tmp_path):
+    (text, read), path = FILES[name], tmp_path / name
+    path.write_text(text)
+    assert read(path) is not None
+
+
+@pytest.mark.parametrize("name", FILES)
 @settings(max_examples=120)
 @given(
     edits=st.lists(
@@ -86,12 +93,10 @@ JUNK = [b"", *(bytes([byte]) for byte in b'\t\n\r\0\xff-,;"#!:/ '), b"9" * 30, "
 )
 def test_damage_never_gives_a_traceback(name, edits, tmp_path_factory):
     (text, read), path = FILES[name], tmp_path_factory.getbasetemp() / name
-    path.write_text(text)
-    assert read(path) is not None
     data = text.encode()
     for place, cut, junk in edits:
         place %= len(data) + 1
         data = data[:place] + junk + data[place + cut :]
     path.write_bytes(data)
     with contextlib.suppress(PicncError):
-        read(path)
+        assert read(path) is not None

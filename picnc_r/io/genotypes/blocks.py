@@ -1,5 +1,6 @@
 """What every genotype reader gives: individuals' names, then markers a block at a time."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import pandas as pd
 
 from picnc_r.core.cache import cache_folder
 from picnc_r.core.errors import require_distinct
-from picnc_r.core.memory import slices
+from picnc_r.core.memory import machine_bytes, slices
 
 _CELLS_A_BLOCK = 8_000_000
+_SHARE_OF_MEMORY = 1 / 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,22 @@ class RowStore:
         if not self.length:
             return np.empty((0, self.width), self.dtype)
         return np.asarray(np.memmap(self._file, self.dtype, "r", shape=(self.length, self.width)))
+
+
+def stacked(blocks: Iterable[np.ndarray], shape: tuple[int, int], dtype: type) -> np.ndarray:
+    """Blocks of rows as one array: in memory, which is quicker, if it takes little of that."""
+    if math.prod(shape) * np.dtype(dtype).itemsize > _SHARE_OF_MEMORY * machine_bytes():
+        store = RowStore(shape[1], dtype)
+        for rows in blocks:
+            store.append(rows)
+        return store.array()
+    whole: np.ndarray = np.empty(shape, dtype)
+    done = 0
+    for rows in blocks:
+        whole[done : done + len(rows)] = rows
+        done += len(rows)
+    whole.flags.writeable = False  # as the file is, so that Numba compiles each loop once
+    return whole
 
 
 def gathered(blocks: Iterable[Block], individuals: int) -> Block:

@@ -6,7 +6,8 @@ Throughout, `values` and `logs` are samples by features, and `genotypes` codes e
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+import pandas as pd
+from scipy import special
 
 from picnc_r.core.errors import PicncError
 from picnc_r.methods.least_squares import group_sums
@@ -174,10 +175,10 @@ def _counting_noise(logs: np.ndarray, genotypes: np.ndarray) -> float:
     squares = (logs - genotype_means(logs, genotypes)[genotypes]) ** 2
     variance = np.nansum(squares, axis=0) / (len(logs) - genotypes.max() - 1)
     rarity = np.nanmean(np.exp(-logs), axis=0)
-    if (
-        not np.ptp(variance)
-        or not stats.spearmanr(rarity, variance, alternative="greater").pvalue < 1e-3
-    ):
+    # Spearman's one-sided t test, as the beta tail that it is. scipy.stats is slow to import.
+    rho = pd.DataFrame(np.c_[rarity, variance]).corr("spearman").to_numpy()[0, 1]
+    shape = len(rarity) / 2 - 1
+    if not special.betainc(shape, shape, (1 - rho) / 2) < 1e-3:
         return 0.0
     common, _, rare = np.array_split(np.argsort(rarity), 3)
     rise, run = (np.median(v[rare]) - np.median(v[common]) for v in (variance, rarity))
@@ -189,6 +190,8 @@ def too_rare(counts: np.ndarray, genotypes: np.ndarray) -> np.ndarray:
 
     A count of zero becomes half a read over the library, which is lower the deeper the library.
     """
+    from scipy import stats
+
     libraries = np.nansum(counts, axis=1)
     depths = np.array([np.median(libraries[genotypes == g]) for g in range(genotypes.max() + 1)])
     shares = np.nansum(counts, axis=0) / libraries.sum()

@@ -43,7 +43,7 @@ def describe_chain(sequence: str, atoms: Atoms) -> dict[str, np.ndarray]:
 
     radius = _PROBE + np.select([element == e for e in _RADII], list(_RADII.values()), 1.85)
     one, other = both_ways(xyz, 2 * radius.max(), residue)
-    area = _exposed(xyz, radius, one, other, _sphere()) * 4 * np.pi * radius**2
+    area = _exposed(xyz, radius, one, other, _sphere()).mean(axis=1) * 4 * np.pi * radius**2
     largest = _LARGEST_AREA[RESIDUE_NUMBER[letters(sequence)]]
     rsa = by_residue(residue, area) / largest
     gap = np.sqrt(sum((axis[one] - axis[other]) ** 2 for axis in xyz.T))
@@ -119,7 +119,7 @@ def _sphere() -> np.ndarray:
 def _exposed(
     xyz: np.ndarray, radius: np.ndarray, one: np.ndarray, other: np.ndarray, sphere: np.ndarray
 ) -> np.ndarray:
-    """The share of each atom's surface that lies in no other atom (Shrake and Rupley 1973)."""
+    """Atoms by points of the surface: those in no other atom (Shrake and Rupley 1973)."""
     is_open = np.ones((len(xyz), sphere.shape[1]), np.bool_)
     for pair in range(len(one)):
         a, b = one[pair], other[pair]
@@ -129,4 +129,4 @@ def _exposed(
             is_open[a, point] &= (
                 x * sphere[0, point] + y * sphere[1, point] + z * sphere[2, point] < limit
             )
-    return is_open.sum(axis=1) / sphere.shape[1]
+    return is_open

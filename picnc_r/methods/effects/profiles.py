@@ -190,9 +190,10 @@ class Homologs:
         """Features by site, and by site and new residue."""
         alignment, own = self.alignment, ALONE[old]
         columns, weight = alignment.columns(position, old), alignment.weight
-        local, nearest, farthest, region = _scan(
+        local, nearest, farthest, best = _scan(
             columns, alignment.local_identity[:, position], weight, alignment.distance
         )
+        region = best.sum(axis=1) / CLOSEST
         profiles = {
             "close": Profile.of(weighted_counts(columns, alignment.closeness)),
             "middle": Profile.of(
@@ -322,7 +323,7 @@ def _scan(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """For each column: counts in which a row weighs by its `identity` near the site, so that
     misaligned stretches say little; each residue's nearest carrier; the farthest row; and the
-    mean identity of the rows that are closest there."""
+    identities of the rows that are closest there."""
     sites = columns.shape[1]
     counts, nearest = np.zeros((sites, UNKNOWN + 1)), np.full((sites, GAP), np.inf)
     farthest, best = np.zeros(sites), np.zeros((sites, CLOSEST))
@@ -338,4 +339,4 @@ def _scan(
                         max(best[site, rank], near),
                         min(best[site, rank], near),
                     )
-    return counts, nearest, farthest, best.sum(axis=1) / CLOSEST
+    return counts, nearest, farthest, best

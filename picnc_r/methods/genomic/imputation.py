@@ -16,7 +16,7 @@ from picnc_r.core import log
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
 from picnc_r.core.workers import ALL_CORES, Workers
-from picnc_r.io.genotypes.blocks import RowStore, block_length
+from picnc_r.io.genotypes.blocks import block_length, stacked
 from picnc_r.methods.genomic.alignment import AlignedCalls
 from picnc_r.methods.genomic.packed import CallStore, PackedCalls
 from picnc_r.methods.genomic.panel import Panel
@@ -196,7 +196,6 @@ class Imputer:
     def _filled(self, takers: PackedCalls, left: np.ndarray | None = None) -> PackedCalls:
         """Those who are `left` keep their missing calls."""
         whole = self._donors if takers is self._panel.calls else _rounded(takers)
-        store = RowStore(takers.data.shape[1], takers.data.dtype.type)
         wanted = _marked(np.ones(takers.individuals, bool) if left is None else ~left)
         length = block_length(max(takers.individuals // 4, len(self._panel.ids), _MOST_CORRELATES))
 
@@ -210,16 +209,16 @@ class Imputer:
                 self._voted(whole, windows, calls, data, wanted)
             else:
                 data[gapped] = self._voted(whole, windows, calls, data[gapped], wanted)
+            advance(len(rows))
             if takers.is_packed:
                 return data
             voted = PackedCalls(data, takers.individuals).dosages(rows - part.start)
             return np.where(np.isnan(takers.data[part]), voted, takers.data[part])
 
         with self._workers.progress("Imputation", len(takers)) as advance:
-            for data in self._workers.streamed(of_block, slices(len(takers), length)):
-                store.append(data)
-                advance(len(data))
-        return PackedCalls(store.array(), takers.individuals)
+            blocks = self._workers.streamed(of_block, slices(len(takers), length))
+            filled = stacked(blocks, takers.data.shape, takers.data.dtype.type)
+        return PackedCalls(filled, takers.individuals)
 
     def of_panel(self) -> PackedCalls:
         """The donors' own calls, filled."""
@@ -303,16 +302,14 @@ def _oriented(aligned: AlignedCalls) -> PackedCalls:
     calls, rows = aligned.calls, np.arange(len(aligned.rows))
     if np.array_equal(aligned.rows, rows) and len(calls) == len(rows) and (aligned.signs > 0).all():
         return calls
-    store, everyone = (
-        RowStore(calls.data.shape[1], calls.data.dtype.type),
-        np.arange(calls.individuals),
+    everyone, shape = np.arange(calls.individuals), (len(rows), calls.data.shape[1])
+    blocks = (
+        aligned.packed(rows[part], everyone).data
+        if calls.is_packed
+        else aligned.dosages(rows[part])
+        for part in slices(len(rows), block_length(calls.individuals))
     )
-    for part in slices(len(rows), block_length(calls.individuals)):
-        some = rows[part]
-        store.append(
-            aligned.packed(some, everyone).data if calls.is_packed else aligned.dosages(some)
-        )
-    return PackedCalls(store.array(), calls.individuals)
+    return PackedCalls(stacked(blocks, shape, calls.data.dtype.type), calls.individuals)
 
 
 def _means(dosages: np.ndarray) -> np.ndarray:

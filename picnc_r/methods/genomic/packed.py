@@ -51,7 +51,7 @@ class PackedCalls:
     def missing(self, markers: np.ndarray) -> np.ndarray:
         """How many of these markers each individual has no call at."""
         if self.is_packed:
-            return _count_missing(self.data, markers)[: self.individuals]
+            return _count_missing(self.data, markers).T.ravel()[: self.individuals]
         ones = np.tile([0.0, 0, 0, 1], (len(markers), 1, 1))
         return self.sums(markers, ones, slice(0, self.individuals))[0]
 
@@ -64,6 +64,7 @@ class PackedCalls:
             return _sum_dosages(self.data, markers, scores, who.start, who.stop)
         first = who.start // 4
         totals = _sum_codes(self.data, markers, scores, first, -(-who.stop // 4))
+        totals = totals.transpose(0, 2, 1).reshape(len(totals), -1)
         return totals[:, who.start - 4 * first : who.stop - 4 * first]
 
 
@@ -131,7 +132,7 @@ def _unpack(packed: np.ndarray, markers: np.ndarray, who: np.ndarray) -> np.ndar
 def _sum_codes(
     packed: np.ndarray, markers: np.ndarray, scores: np.ndarray, first: int, last: int
 ) -> np.ndarray:
-    """Written as choices, which the compiler does for many bytes at once."""
+    """Kinds by the four calls by bytes. Written as choices, which the compiler vectorises."""
     totals = np.zeros((scores.shape[1], 4, last - first))
     for row, marker in enumerate(markers):
         codes = packed[marker, first:last]
@@ -144,12 +145,12 @@ def _sum_codes(
                 b[i] += (none if byte & 4 else one) if byte & 8 else (gap if byte & 4 else two)
                 c[i] += (none if byte & 16 else one) if byte & 32 else (gap if byte & 16 else two)
                 d[i] += (none if byte & 64 else one) if byte & 128 else (gap if byte & 64 else two)
-    return totals.transpose(0, 2, 1).copy().reshape(len(totals), -1)
+    return totals
 
 
 @numba.njit(cache=True, nogil=True)
 def _count_missing(packed: np.ndarray, markers: np.ndarray) -> np.ndarray:
-    """Counted in bytes, which hold 255 markers' worth."""
+    """The four calls by bytes. They are counted in bytes, which hold 255 markers' worth."""
     totals = np.zeros((4, packed.shape[1]), np.int64)
     for start in range(0, len(markers), 255):
         counts = np.zeros((4, packed.shape[1]), np.uint8)
@@ -159,8 +160,10 @@ def _count_missing(packed: np.ndarray, markers: np.ndarray) -> np.ndarray:
                 count, mask, gap = counts[place], np.uint8(3 << 2 * place), np.uint8(1 << 2 * place)
                 for i in range(len(codes)):
                     count[i] += np.uint8(np.uint8(codes[i] & mask) == gap)
-        totals += counts
-    return totals.T.copy().ravel()
+        for place in range(4):
+            for i in range(packed.shape[1]):
+                totals[place, i] += counts[place, i]
+    return totals
 
 
 @numba.njit(cache=True, nogil=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from picnc_r.core.errors import PicncError
 from picnc_r.core.memory import slices
-from picnc_r.io.genotypes.blocks import Genotypes, RowStore, block_length, marker_table
+from picnc_r.io.genotypes.blocks import Genotypes, block_length, marker_table, stacked
 from picnc_r.io.genotypes.matching import allele_pairs
 from picnc_r.methods.genomic.packed import CallStore, PackedCalls, whole_panel
 
@@ -127,10 +127,9 @@ class Panel:
         markers = self.markers.iloc[rows].reset_index(drop=True)
         parts = [rows[part] for part in slices(len(rows), block_length(len(self.ids)))]
         if who is None and self.calls.data.dtype == np.uint8:
-            packed = RowStore(self.calls.data.shape[1], np.uint8)
-            for part in parts:
-                packed.append(self.calls.data[part])
-            return replace(self, markers=markers, calls=PackedCalls(packed.array(), len(self.ids)))
+            data = self.calls.data
+            packed = stacked((data[part] for part in parts), (len(rows), data.shape[1]), np.uint8)
+            return replace(self, markers=markers, calls=PackedCalls(packed, len(self.ids)))
         store = CallStore(len(self.ids if who is None else who))
         for part in parts:
             store.append(self.calls.dosages(part, who))
