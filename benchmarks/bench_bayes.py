@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.harness import (
@@ -14,6 +15,7 @@ from benchmarks.harness import (
     timed_r,
 )
 from picnc_r import diallel
+from picnc_r.methods.diallel.convergence import convergence
 from picnc_r.workflows.demo.diallel import simulate
 from r_bridge.session import package_version
 from tests.checkout import DATA, PICNC
@@ -29,7 +31,7 @@ terms <- c(list(list(X = cbind(self, model.matrix(~ factor(d$block))[, -1]), mod
            lapply(random, function(z) list(X = z, model = "BRR", df0 = 0.4, S0 = 0.4)))
 """
 R_FIT = """BGLR::BGLR(d$y, ETA = terms, nIter = 10800, burnIn = 800, thin = 1, df0 = 0.4, S0 = 0.4,
-                      saveAt = tempfile(), verbose = FALSE)"""
+                      saveAt = paste0(args[2], "/"), verbose = FALSE)"""
 
 
 def ours(path):
@@ -40,8 +42,12 @@ def ours(path):
 def beside_bglr(step, plots, folder):
     plots[["mother", "father", "block", "y"]].to_csv(path := folder / "plots.csv", index=False)
     found = measure(ours, path)
-    peer = timed_r(R_MODEL, R_FIT, path) if package_version("BGLR") else None
-    report(step, found, "BGLR", peer, f"at least {found.value['ess']:.0f} effective draws")
+    peer, note = None, f"at least {found.value['ess']:.0f} effective draws"
+    if package_version("BGLR"):
+        peer = timed_r(R_MODEL, R_FIT, path, folder)
+        variances = np.column_stack([np.loadtxt(file)[800:] for file in folder.glob("*var?.dat")])
+        note += f"; BGLR's variances {convergence(np.log(variances)[:, None])[1].min():.0f}"
+    report(step, found, "BGLR", peer, note)
     return path
 
 

@@ -31,6 +31,7 @@ R_TABLES = """
 X <- log10(as.matrix(read.csv(args[1], row.names = 1))); s <- read.csv(args[2])
 g <- factor(s$genotype); b <- factor(s$batch); X <- X[, seq_len(as.integer(args[4]))]
 h <- unique(s[s$mother != s$father, c("genotype", "mother", "father")])
+loaded <- loadNamespace("limma")
 """
 R_STEPS = """
 result <- switch(args[3],
