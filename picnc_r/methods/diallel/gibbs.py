@@ -7,6 +7,7 @@ can often stand in for another.
 """
 
 import numpy as np
+from numba import njit
 from scipy import linalg, sparse
 from scipy.linalg import lapack
 
@@ -16,7 +17,7 @@ from picnc_r.methods.least_squares import group_sums
 
 CHAINS = 4
 OF_PARENTS = ("additive", "maternal")
-_NONE = np.zeros(1)
+_Layout = tuple[np.ndarray, np.ndarray, np.ndarray]  # by cross: its plots, if a self, its mirror
 Variances = dict[str, np.ndarray]  # by class or `residual`: one for each chain or draw
 
 
@@ -40,7 +41,7 @@ class Sampler:
 
         self.is_self = cells.crosses[0] == cells.crosses[1]
         self.mirror = np.where(cells.mirror < 0, np.arange(len(cells.means)), cells.mirror)
-        self.has_mirror = (cells.mirror >= 0) & ~self.is_self
+        self._layout = cells.counts, self.is_self, self.mirror
         # The fixed effects: the mean, any inbreeding, and as much of the design as they leave.
         overall = np.c_[np.ones(len(self.is_self)), self.is_self][:, : 1 + self.is_self.any()]
         _, triangle, order = linalg.qr(
@@ -78,14 +79,14 @@ class Sampler:
         luck = -rng.exponential(size=shape)
         for i in range(iterations):
             tried = _jumped(variances, kept[i // 4 : i], rng) if i >= 20 else variances
-            both = {name: np.r_[variances[name], tried[name]] for name in names}
+            both = {name: np.append(variances[name], tried[name]) for name in names}
             drawn, evidence = self._coefficients(both, rng)
             taken = np.arange(CHAINS) + CHAINS * (
                 evidence[CHAINS:] - evidence[:CHAINS] > -rng.exponential(size=CHAINS)
             )
             variances = {name: both[name][taken] for name in names}
             effects[i] = drawn = drawn[taken]
-            left = self.means - (self.x @ drawn.T).T
+            left = np.ascontiguousarray(self.means - (self.x @ drawn.T).T)
             design = np.c_[-drawn[:, self.places["design"]], np.ones(CHAINS)]
             squares = ((design @ self.within) * design).sum(axis=1)
             density = self._log_density(variances, left, squares)
@@ -102,28 +103,19 @@ class Sampler:
             kept[i] = [*variances.values()]
         return effects, dict(zip(names, kept.swapaxes(0, 1), strict=True))
 
-    def _precision(self, variances: Variances) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the crosses' means about `x`: its diagonal, mirror's entry and pair's determinant."""
-        b, v, w = (
-            variances.get(name, _NONE)[:, None] for name in ("inbred", "symmetric", "asymmetric")
-        )
-        own = np.where(self.is_self, b, v + w) + variances["residual"][:, None] / self.cells.counts
-        shared, other = (v - w) * self.has_mirror, own[:, self.mirror]
-        determinant = own * other - shared**2
-        return other / determinant, -shared / determinant, determinant
-
     def _coefficients(
         self, variances: Variances, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A draw for each set of variances, and their log density with no effect held fixed."""
-        diagonal, off, _ = self._precision(variances)
+        diagonal, off, _ = _precision(_of_crosses(variances), self._layout)
         size, design = self.x.shape[1], self.places["design"]
         matrix = (self._outer @ np.hstack([diagonal, off]).T).T.reshape(-1, size, size)
         right = (self._transposed @ (diagonal * self.means + off * self.means[self.mirror]).T).T
         within = self.within / variances["residual"][:, None, None]
         matrix[:, design, design] += within[:, :-1, :-1]
         right[:, design] += within[:, :-1, -1]
-        density = self._log_density(variances, self.means[None], self.within[-1, -1])
+        left, squares = np.tile(self.means, (len(right), 1)), self.within[-1, -1].repeat(len(right))
+        density = self._log_density(variances, left, squares)
         for name in filter(self.places.__contains__, OF_PARENTS):
             at, own = np.arange(size)[self.places[name]], variances[name]
             matrix[:, at, at] += 1 / own[:, None]
@@ -141,13 +133,8 @@ class Sampler:
         self, variances: Variances, left: np.ndarray, squares: np.ndarray
     ) -> np.ndarray:
         """Of the log variances of single crosses and plots, given what `x` leaves unexplained."""
-        diagonal, off, determinant = self._precision(variances)
-        deviance = (
-            left * (diagonal * left + off * left[:, self.mirror]) + np.log(determinant) / 2
-        ).sum(1)
-        deviance += squares / variances["residual"] + self.within_df * np.log(variances["residual"])
-        own = np.array([each for name, each in variances.items() if name not in OF_PARENTS])
-        return -(deviance + (PRIOR_DF * np.log(own) + self.scale / own).sum(axis=0)) / 2
+        own = _of_crosses(variances)
+        return _log_density(own, self._layout, left, squares, self.within_df, self.scale)
 
     def cross_effects(
         self, coefficients: np.ndarray, variances: Variances, rng: np.random.Generator
@@ -167,7 +154,7 @@ class Sampler:
             prior = rng.normal(size=(len(left), len(grown))) * np.sqrt(variances[name])[:, None]
             left -= (z[:, grown] @ prior.T).T
             priors[name] = z[:, grown], grown, prior
-        diagonal, off, _ = self._precision(variances)
+        diagonal, off, _ = _precision(_of_crosses(variances), self._layout)
         solved = diagonal * left + off * left[:, self.mirror]
         return {
             name: (grown, prior + variances[name][:, None] * (solved @ z))
@@ -180,3 +167,49 @@ def _jumped(variances: Variances, past: np.ndarray, rng: np.random.Generator) ->
     when, chain = (rng.integers(count, size=(2, CHAINS)) for count in (len(past), CHAINS))
     factors = np.divide(*past[when, :, chain]).T ** rng.uniform(0.3, 1, CHAINS)
     return {name: variances[name] * by for name, by in zip(variances, factors, strict=True)}
+
+
+def _of_crosses(variances: Variances) -> np.ndarray:
+    """The variances of single crosses and plots, by chains. A class that the model lacks has 0."""
+    none = np.zeros(len(variances["residual"]))
+    names = "inbred", "symmetric", "asymmetric", "residual"
+    return np.array([variances.get(name, none) for name in names])
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _precision(variances: np.ndarray, layout: _Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of the crosses' means about `x`: its diagonal, mirror's entry and pair's determinant."""
+    counts, is_self, mirror = layout
+    shape = variances.shape[1], len(counts)
+    diagonal, off, determinant = np.empty(shape), np.empty(shape), np.empty(shape)
+    for chain in range(len(diagonal)):
+        b, v, w, residual = variances[:, chain]
+        for i in range(len(counts)):
+            genetic, shared = b if is_self[i] else v + w, 0.0 if mirror[i] == i else v - w
+            own, other = genetic + residual / counts[i], genetic + residual / counts[mirror[i]]
+            determinant[chain, i] = both = own * other - shared**2
+            diagonal[chain, i], off[chain, i] = other / both, -shared / both
+    return diagonal, off, determinant
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _log_density(
+    variances: np.ndarray,
+    layout: _Layout,
+    left: np.ndarray,
+    squares: np.ndarray,
+    within_df: int,
+    scale: float,
+) -> np.ndarray:
+    diagonal, off, determinant = _precision(variances, layout)
+    density, mirror = np.empty(len(left)), layout[2]
+    for chain, own in enumerate(left):
+        residual = variances[-1, chain]
+        deviance = squares[chain] / residual + within_df * np.log(residual)
+        for i in range(len(own)):
+            deviance += own[i] * (diagonal[chain, i] * own[i] + off[chain, i] * own[mirror[i]])
+            deviance += np.log(determinant[chain, i]) / 2
+        for variance in variances[:, chain]:
+            deviance += PRIOR_DF * np.log(variance) + scale / variance if variance else 0.0
+        density[chain] = -deviance / 2
+    return density
