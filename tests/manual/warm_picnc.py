@@ -3,12 +3,14 @@
 The manual has dozens of short commands, which would spend a third of their time on imports.
 """
 
+import gc
 import json
 import os
 import socket
 import sys
 
-LIBRARIES = ["pandas", "scipy.stats", "numba", "matplotlib.figure", "jinja2"]
+LIBRARIES = ["pandas", "scipy.stats", "numba", "formulaic", "rich.progress", "jinja2"]
+LIBRARIES += ["matplotlib.figure", "matplotlib.backends.backend_svg"]
 
 
 def serve(descriptor):
@@ -16,6 +18,7 @@ def serve(descriptor):
     for library in LIBRARIES:
         __import__(library)
     sys.modules["numba"].njit(lambda: 0)()  # Numba loads most of itself at its first call
+    gc.freeze()  # or a child would copy all their memory as it searched them for cycles
     listener = socket.socket(fileno=int(descriptor))
     while True:
         with listener.accept()[0] as caller, caller.makefile() as request:
