@@ -18,7 +18,7 @@ settings.load_profile("quick")
 def pytest_configure(config):
     """Tests never read or fill the user's own cache."""
     keep_memory()
-    os.environ.update(R_NSIZE="3M", R_VSIZE="128M")  # as our embedded R has, for each Rscript
+    os.environ.update(R_NSIZE="3M", R_VSIZE="128M", R_ENABLE_JIT="0")  # as for our embedded R
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     cache = os.environ["PICNC_CACHE"] = tempfile.mkdtemp(prefix="picnc-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))

@@ -22,6 +22,7 @@ from sphinx.highlighting import lexers
 
 import picnc_r
 from picnc_r.cli.main import execute
+from picnc_r.core.process import keep_memory
 from picnc_r.registry import COMMANDS, load
 
 ROOT = Path(__file__).parents[1]
@@ -160,6 +161,7 @@ def write_sources(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    keep_memory()
     lexers["output"] = TextLexer()  # the blocks that show what an example prints
     with tempfile.TemporaryDirectory() as scratch:
         write_sources(sources := Path(scratch, "sources"))

@@ -12,7 +12,7 @@ cp -R "$root/DESCRIPTION" "$root/NAMESPACE" "$root/R" "$root/man" "$root/inst" p
 cp -R "$root/tests/testthat.R" "$root/tests/testthat" picnc/tests
 R CMD build picnc
 export PATH="$root/.venv/bin:$PATH" PICNC_CACHE="$work/cache" _R_CHECK_FORCE_SUGGESTS_=false
-export R_NSIZE=3M R_VSIZE=128M  # or R collects garbage all through loading Matrix
+export R_NSIZE=3M R_VSIZE=128M R_ENABLE_JIT=0  # as for our embedded R: short runs are quicker so
 status=0
 R CMD check --no-manual picnc_*.tar.gz || status=$?
 tail -n 25 picnc.Rcheck/tests/testthat.Rout* || true

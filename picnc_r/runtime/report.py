@@ -147,11 +147,18 @@ def _figure(draw: "Draw") -> "Figure":
 
 def _svg(figure: "Figure") -> str:
     import matplotlib
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
 
-    drawing = io.BytesIO()
+    drawing, canvas, dpi = io.BytesIO(), figure.canvas, figure.dpi
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw them
-        figure.savefig(drawing, format="svg", dpi=150, metadata={"Date": None})
+        # `savefig` would draw a figure that has a layout twice.
+        figure.set_dpi(150)
+        try:
+            FigureCanvasSVG(figure).print_svg(drawing, metadata={"Date": None})
+        finally:
+            figure.set_canvas(canvas)
+            figure.set_dpi(dpi)
     return drawing.getvalue().decode()
 
 
