@@ -224,6 +224,10 @@ def _loci_of_repeated_ids(parts: pd.DataFrame, others: pd.DataFrame) -> pd.DataF
     """`id`, `chrom`, `copy` and where that copy begins, for each ID that names several places."""
     named = others.dropna(subset="id")
     again = named["id"].duplicated(keep=False)
+    keys = parts[["key", "chrom"]].dropna().drop_duplicates().rename(columns={"key": "id"})
+    keys = keys[keys["id"].duplicated(keep=False)]
+    if keys.empty and not again.any():
+        return pd.DataFrame()
     rows = named[again & ~named["in_pieces"]]
     # Rows of one ID under a single parent are the segments of one feature.
     segments = rows.duplicated(["id", "parent"], keep=False) & rows["parent"].notna()
@@ -234,8 +238,6 @@ def _loci_of_repeated_ids(parts: pd.DataFrame, others: pd.DataFrame) -> pd.DataF
     reach = rows["end"].groupby(place).cummax().groupby(place).shift(fill_value=0)
     declared = rows.loc[rows["start"] >= reach, ["id", "chrom", "start"]]
 
-    keys = parts[["key", "chrom"]].dropna().drop_duplicates().rename(columns={"key": "id"})
-    keys = keys[keys["id"].duplicated(keep=False)]
     implied = keys[~keys["id"].isin(named["id"])].assign(start=0) if len(keys) else None
     loci = pd.concat([declared, implied], ignore_index=True).astype({"id": "str"})
     loci = loci[loci["id"].duplicated(keep=False)]
