@@ -85,11 +85,42 @@ crosses_with_parents <- function(samples, genotypes) {
   crosses
 }
 
+# A function of some rows, which gives NULL if the design needs them. `root` is Cholesky's of their
+# residuals' covariance. Without them the coefficients' covariance gains crossprod(added) (Woodbury).
+leaving_out <- function(design) {
+  reach <- design %*% chol2inv(chol(crossprod(design)))
+  function(rows) {
+    own <- reach[rows, , drop = FALSE]
+    free <- diag(length(rows)) - tcrossprod(own, design[rows, , drop = FALSE])
+    root <- tryCatch(chol(free), error = function(e) NULL)
+    if (is.null(root) || min(diag(root)) < 1e-3) return(NULL)
+    list(root = root, added = backsolve(root, own, transpose = TRUE))
+  }
+}
+
 # One missing value makes lmFit decompose the design again for every feature. The result is the
-# same if only the features with gaps take that path.
+# same if each gap holds the value that leaves it no residual (Yates 1933). Only the features whose
+# gaps hide a whole effect take the slow path.
 fit_with_gaps <- function(levels, design) {
+  filled <- replace(levels, is.na(levels), 0)
   gaps <- which(rowSums(is.na(levels)) > 0)
-  fit <- limma::lmFit(replace(levels, is.na(levels), 0), design)
+  if (!length(gaps)) return(limma::lmFit(filled, design))
+  without <- leaving_out(design)
+  residuals <- qr.resid(qr(design), t(filled[gaps, , drop = FALSE]))
+  added <- matrix(NA_real_, length(gaps), ncol(design))
+  for (k in seq_along(gaps)) {
+    rows <- which(is.na(levels[gaps[k], ]))
+    if (is.null(rest <- without(rows))) next
+    filled[gaps[k], rows] <- -chol2inv(rest$root) %*% residuals[rows, k]
+    added[k, ] <- colSums(rest$added^2)
+  }
+  fit <- limma::lmFit(filled, design)
+  df <- fit$df.residual - unname(rowSums(is.na(levels)))
+  fit$sigma <- fit$sigma * sqrt(fit$df.residual / replace(df, df <= 0, NA))
+  fit$df.residual <- df
+  fit$stdev.unscaled[gaps, ] <- sqrt(fit$stdev.unscaled[gaps, ]^2 + added)
+  fit$Amean <- rowMeans(levels, na.rm = TRUE)
+  gaps <- gaps[is.na(added[, 1])]
   if (!length(gaps)) return(fit)
   slow <- withCallingHandlers(
     limma::lmFit(levels[gaps, , drop = FALSE], design),
@@ -107,7 +138,14 @@ fit_with_gaps <- function(levels, design) {
 exact_with_gaps <- function(fit, missing, design, contrasts) {
   gaps <- which(colSums(missing) > 0)
   patterns <- vapply(gaps, function(feature) toString(which(missing[, feature])), "")
+  without <- leaving_out(design)
+  whole <- colSums(contrasts * solve(crossprod(design), contrasts))
   for (features in split(gaps, patterns)) {
+    if (!is.null(rest <- without(which(missing[, features[1]])))) {
+      unscaled <- sqrt(whole + colSums((rest$added %*% contrasts)^2))
+      fit$stdev.unscaled[features, ] <- rep(unscaled, each = length(features))
+      next
+    }
     parts <- eigen(crossprod(design[!missing[, features[1]], , drop = FALSE]), symmetric = TRUE)
     seen <- parts$values > 1e-8
     along <- crossprod(parts$vectors, contrasts)

@@ -57,8 +57,9 @@ def inheritance_classes(
     batches = diallel.batches.loc[samples.index].items()
     factors = {f"batch{i}": pd.factorize(own)[0] for i, (_, own) in enumerate(batches)}
     described = samples[["genotype", *PARENTS]].assign(**factors)
-    # limma decomposes the design again for each feature that has a missing value.
-    cells = np.isnan(levels).any(axis=0).sum() * len(levels) * genotypes.max() ** 2
+    # limma decomposes the design again for each feature in which a genotype has no value.
+    is_hidden = pd.DataFrame(np.isnan(levels)).groupby(genotypes).all().any()
+    cells = is_hidden.sum() * len(levels) * genotypes.max() ** 2
     seconds = RATES["limma decomposition"] * cells * (4 if factors else 1)
     announce("limma, with these missing values", seconds)
     correlated = protocol.tests_allow_for_correlation
