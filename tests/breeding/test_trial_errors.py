@@ -11,7 +11,7 @@ import picnc_r
 from benchmarks.calibration.trials import field, patches, traits, trials
 from picnc_r.methods.resampling import correlation
 from picnc_r.methods.trials.accuracy import accuracy_tables
-from tests.breeding.helpers import hybrid_trial, options, vanraden
+from tests.breeding.helpers import dosage_table, hybrid_trial, options, vanraden
 from tests.support import need_r
 
 
@@ -356,3 +356,19 @@ def test_trials_at_one_site_may_each_have_their_own_grid():
     a.loc[0, "row"] = 6
     with pytest.raises(picnc_r.PicncError, match="share their row"):
         picnc_r.blues(a, design="rep", **model)
+
+
+def test_the_errors_of_a_tiny_joint_fit_stay_on_the_traits_scale(tmp_path):
+    rng = np.random.default_rng(0)
+    genotypes = dosage_table(2 * rng.binomial(1, 0.5, (10, 300)))
+    records = pd.DataFrame(rng.normal(size=(10, 2)), columns=["a", "b"]).assign(
+        id=genotypes.iloc[:, 0]
+    )
+    chosen = {"trait": ["a", "b"], "joint": True, "index": {"a": 1, "b": 1}, "index_scale": "units"}
+    result = picnc_r.gblup(records, genotypes, **chosen, **options(), out=tmp_path / "out")
+    errors = result.predictions["se"] / result.predictions["trait"].map(records[["a", "b"]].std())
+    assert 0.9 < errors.max() < 1.5
+    again = picnc_r.predict(tmp_path / "out", genotypes, quiet=True)
+    for name in ("predictions", "index"):
+        found, expected = (np.sort(each.tables[name]["se"]) for each in (again, result))
+        np.testing.assert_allclose(found, expected, rtol=1e-6)

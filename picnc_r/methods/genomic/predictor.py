@@ -26,7 +26,7 @@ from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.genomic.uncertainty import HeritabilityCurve, is_uncertain
 from picnc_r.methods.mixed.design import Design, sums
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.inference import Nearby
+from picnc_r.methods.mixed.inference import Nearby, most_shift
 from picnc_r.methods.mixed.model import Term
 
 KernelRows = Mapping[Kernel, Rows]
@@ -65,6 +65,7 @@ class Solution:
     ] = ()  # of the genotype, which the intercept holds at their means
     # A joint fit has its support once for each trait, and this trait's starts here.
     joint_place: int | None = None
+    most_shift: float | None = None  # the root of the most that the parts' `shifts` may add
 
 
 class Predictor:
@@ -153,7 +154,9 @@ class Predictor:
                     c = c + more * self._on_support(rows[part.kernel])
             errors = solution.inflation * v - quadratic_forms(c, solution.averaged)
         if shifts := [rows[p.kernel].against @ p.shifts.T for p in parts if p.shifts is not None]:
-            errors += (np.sum(shifts, axis=0) ** 2).sum(axis=1)
+            errors += (
+                np.linalg.norm(np.sum(shifts, axis=0), axis=1).clip(0, solution.most_shift) ** 2
+            )
         fixed = (p for p in solution.parts if p.fixed is not None and p.kernel in rows)
         known = sum((rows[p.kernel].against @ self.loads[p.kernel] for p in fixed), 0 * variance)
         return np.array(
@@ -196,7 +199,9 @@ def combined(predictors: Sequence[Predictor], weights: np.ndarray) -> Predictor 
     of_traits = sum(part.variance for solution in solutions for part in solution.parts)
     spread = sum(solution.genetic_sd**2 for solution in solutions) / (of_traits or 1)
     sd = float(np.sqrt(max(spread * sum(part.variance for part in summed), 0)))
-    return Predictor(predictors[0].labels, replace(solutions[0], parts=summed, genetic_sd=sd))
+    most = np.abs(weights) @ [solution.most_shift or np.inf for solution in solutions]
+    whole = replace(solutions[0], parts=summed, genetic_sd=sd, most_shift=most)
+    return Predictor(predictors[0].labels, whole)
 
 
 def _loads(term: Term, fit: Fit) -> np.ndarray:
@@ -277,6 +282,7 @@ class GeneticValues(Predictor):
             support,
             py,
             precision,
+            most_shift=most_shift(model),
             intercept=float(self._analysis.env_means(fit.effects).mean()),
             pc_effects=fit.effects[len(fit.effects) - self._scores.shape[1] :],
             genetic_sd=float(
@@ -342,7 +348,9 @@ class GeneticValues(Predictor):
             apart = size * loads - part.variance * solution.py  # it counts twice, as the others do
             shifts = np.sqrt(2) * np.bincount(solution.support, apart, len(part.means))
             parts.append(replace(part, allowed=size, shifts=shifts[None]))
-        return replace(solution, parts=parts, inflation=curve.mean, averaged=averaged)
+        return replace(
+            solution, parts=parts, inflation=curve.mean, averaged=averaged, most_shift=None
+        )
 
     def _with_covariates(self, solution: Solution) -> Solution:
         analysis, slopes = self._analysis, self._fit.effects[len(self._analysis.envs) :]
@@ -391,7 +399,8 @@ class GeneticValues(Predictor):
         errors = variance - explained
         if self._nearby:
             shifts = np.array(list(self._nearby.shifts(lambda fit: fit.blups(terms)[:, -1])))
-            errors += ((shifts - shifts.mean(axis=1, keepdims=True)) ** 2).sum(axis=0)
+            added = np.linalg.norm(shifts - shifts.mean(axis=1, keepdims=True), axis=0)
+            errors += added.clip(0, self.solution.most_shift) ** 2
         table = self._table(effects.values - effects.values.mean(), variance, explained, errors)
         fixed = self.solution.intercept + self._scores @ self.solution.pc_effects
         table.insert(0, "predicted", fixed + effects.values)

@@ -61,6 +61,7 @@ def save_model(model: GenomicModel, folder: Path) -> None:
             {
                 "labels": predictor.labels,
                 **{name: getattr(solution, name) for name in _NUMBERS},
+                "most_shift": solution.most_shift,
                 "covariates": [each._asdict() for each in solution.covariates],
                 "variances": {part.kernel.name: part.variance for part in parts},
                 "allowed": {part.kernel.name: part.allowed for part in parts},
@@ -196,7 +197,7 @@ def _assembled(
             name: arrays[f"{k}.{name}"] for name in _SOLVED if f"{k}.{name}" in arrays
         }
         solved["precision"] = arrays[f"{analysis.get('precision_of', k)}.precision"]
-        solved["joint_place"] = analysis.get("joint_place")
+        solved |= {name: analysis.get(name) for name in ("joint_place", "most_shift")}
         own = [Covariate(**each) for each in analysis["covariates"]]
         solution = Solution(
             parts, covariates=own, **solved, **{name: analysis[name] for name in _NUMBERS}

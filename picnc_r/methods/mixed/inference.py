@@ -16,8 +16,9 @@ import pandas as pd
 
 from picnc_r.core.memory import slices
 from picnc_r.methods.mixed.design import Design
-from picnc_r.methods.mixed.equations import Equations
+from picnc_r.methods.mixed.equations import Equations, least_squares_residuals
 from picnc_r.methods.mixed.fit import CELLS_AT_ONCE, Fit
+from picnc_r.methods.mixed.model import Model
 from picnc_r.methods.mixed.reml import Bounds
 from picnc_r.methods.mixed.solvers import general_solver
 
@@ -236,6 +237,12 @@ class Nearby:
     def error(self, prediction: Callable[[Fit], np.ndarray]) -> np.ndarray:
         """The sum of the squared `shifts`."""
         return reduce(np.add, map(np.square, self.shifts(prediction)))
+
+
+def most_shift(model: Model) -> float:
+    """The records' SD about the fixed effects. A shift is of first order, and runs wild where
+    variances are hardly told apart, though no prediction could truly move further than this."""
+    return float(least_squares_residuals(model, model.y[:, None]).std())
 
 
 def error_from_parameters(

@@ -13,7 +13,7 @@ from picnc_r.methods.genomic.predictor import GeneticValues
 from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.mixed.design import Design
 from picnc_r.methods.mixed.fit import Fit
-from picnc_r.methods.mixed.inference import Nearby
+from picnc_r.methods.mixed.inference import Nearby, most_shift
 from picnc_r.methods.mixed.structures import Structure
 from picnc_r.methods.trials.environments import has_own_parameters
 from picnc_r.methods.trials.estimation import steadied
@@ -59,6 +59,7 @@ def _errors(analysis: Analysis, grouped: Fit) -> np.ndarray:
     if not np.isfinite(grouped.whole.covariance).any():
         return errors
     added = Nearby.of(grouped).error(lambda moved: analysis.fitted_values(by_environment(moved)))
+    added = added.clip(0, most_shift(model) ** 2)
     if is_alone and not has_own_parameters(model) and added.mean() < _NEGLIGIBLE * errors.mean():
         return errors
     return errors + added

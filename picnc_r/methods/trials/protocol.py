@@ -37,6 +37,7 @@ class TrialProtocol:
     line: bool = True  # a genotype has an effect of its own, beside its relatives'
     seasons: bool = True  # locations and years are terms of the mixed model
     known_errors: bool = True  # standard errors give the error variances, not just weights
+    levels_errors: bool = True  # an environment that hardly varies has the others' errors
     negative_covariance: bool = False  # between environments
     by_pool: bool = True  # parents are crossed between their pools, and measured within them
     insists_on_r: bool = False  # however long its packages take
@@ -60,6 +61,7 @@ PAPER = TrialProtocol(
     line=False,
     seasons=False,
     known_errors=False,
+    levels_errors=False,
     negative_covariance=True,
     by_pool=False,
     insists_on_r=True,

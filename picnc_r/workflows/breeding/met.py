@@ -28,6 +28,7 @@ from picnc_r.methods.trials.cross_validation import CrossValidation, Plan
 from picnc_r.methods.trials.estimation import as_effects
 from picnc_r.methods.trials.genotypes import cell_predictions, ranking, winners
 from picnc_r.methods.trials.gxe import Gxe, warn_of_too_few_factors
+from picnc_r.methods.trials.odd_environments import levelled, require_distinct_environments
 from picnc_r.methods.trials.plots import unlinked_factor
 from picnc_r.methods.trials.trees import TreeInputs, marker_halves
 from picnc_r.results import MetResult
@@ -125,9 +126,12 @@ def met(
     trees = {name: tree_model(name, *growing) for name in names if name in TREES}
     with reproducible_rounding(len(population.ids)):
         symmetric = set_up(seasons.layout, population, terms, columns.pcs, percentile, steps.line)
-        symmetric = seasons.applied(symmetric)
+        symmetric = given = seasons.applied(symmetric)
+        if steps.levels_errors and gxe.gxe in ("cs", "auto"):
+            symmetric = replace(given, analyses=[*map(levelled, given.analyses)])
         trained = with_other_traits(symmetric.analyses) if joint else symmetric.analyses
         for analysis in symmetric.analyses:
+            require_distinct_environments(analysis)
             gxe.require_support(analysis)
         rivals = _Rivals(symmetric, names, trees, env_factors, terms.bandwidth)
         rivals.announce(plan)
@@ -137,8 +141,8 @@ def met(
         analyses, parts = zip(*map(gxe.chosen, searched.analyses), strict=True)
         study, values = replace(symmetric, analyses=analyses), []
         fits, tables, objects = fit_study(study, gxe.engine(engine), joint)
-        each_trait = zip(symmetric.analyses, trained, analyses, fits, parts, strict=True)
-        for plain, beside, analysis, fit, part in each_trait:
+        stages = given.analyses, symmetric.analyses, trained, analyses, fits, parts
+        for own, plain, beside, analysis, fit, part in zip(*stages, strict=True):
             warn_of_too_few_factors(plain, fit)
             effects, sign = as_effects(fit), selection.signs[analysis.labels["trait"]]
             values.append(seasons.values(analysis, effects, study))
@@ -146,7 +150,10 @@ def met(
             part["predictions"] = table.assign(**rivals.everywhere(plain, common.tree_seed))
             part["hybrids"] = ranking(effects, values[-1], population.ids, sign)
             part["winners"] = winners(table, sign)
-            part["environments"] = environments.each_environment(analysis, engine, workers)
+            alone = replace(analysis.model, residual_scale=own.model.residual_scale)
+            part["environments"] = environments.each_environment(
+                replace(analysis, model=alone), engine, workers
+            )
             part |= environments.environment_tables(analysis, fit)
             if not environments.has_own_parameters(fit.model):
                 part["symmetry"] = environments.symmetry_tests(effects, common.seed)

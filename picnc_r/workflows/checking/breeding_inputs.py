@@ -151,6 +151,7 @@ def of_study(run: Run) -> dict[str, Claim]:
         "known_errors": layout.known_errors,
         "line": steps.line and (command == "met" or layout.known_errors),
         "negative": steps.negative_covariance and not given.get("joint"),
+        "levels_errors": steps.levels_errors and command == "met",
         "within_folds": steps.within_folds,
         "same_genotype": population.same_genotype,
         "parent_columns": given["parents"],

@@ -82,6 +82,7 @@ trait_part <- function(whole, trait) {
 # A weighted sum of the traits, as far as the errors of its overall values need.
 sum_of_parts <- function(fits, weights) {
   fit <- fits[[1]]
+  fit$most_added <- sum(abs(weights) * vapply(fits, function(one) sqrt(mean(one$model$squares)), 0))^2
   weights <- replace(numeric(length(fit$whole$fits)), vapply(fits, `[[`, 0, "place"), weights)
   fit$terms <- lapply(Filter(function(term) is_shared(term$like) && term$like$source != "", fit$whole$terms), function(term) {
     own <- weights[term$traits]

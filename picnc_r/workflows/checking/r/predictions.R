@@ -8,7 +8,7 @@ with_records <- function(fit, term, rows, env = NULL, g = in_whole(term)$g) {
 
 in_whole <- function(term) if (is.null(term$joint)) term else term$joint
 
-# What the parameters' errors add to those of some predictions (Kackar and Harville 1984).
+# What the parameters' errors add to those of some predictions (Kackar and Harville 1984), up to the trait's variance.
 # `rows_of` gives a term's rows for them, or NULL; `weights` are theirs on the records.
 added_errors <- function(fit, weights, terms, rows_of, env = NULL) {
   slopes <- -weights %*% do.call(cbind, slopes_times(whole_of(fit), cbind(fit$py)))
@@ -18,7 +18,7 @@ added_errors <- function(fit, weights, terms, rows_of, env = NULL) {
     direct <- vapply(in_whole(term)$dg, function(dg) drop(with_records(fit, term, rows, env, dg) %*% fit$py), slopes[, 1])
     slopes[, in_whole(term)$places] <- slopes[, in_whole(term)$places] + direct
   }
-  2 * rowSums(slopes %*% whole_of(fit)$spread * slopes)
+  pmin(2 * rowSums(slopes %*% whole_of(fit)$spread * slopes), c(fit$most_added, mean(fit$model$squares))[1])
 }
 
 # Unless environments have parameters of their own, those errors count only if they add 4% or more.

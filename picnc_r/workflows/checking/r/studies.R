@@ -8,6 +8,7 @@ witness_study <- function(command, study, analyses, choices, scales, checks) {
   fits <- lapply(analyses, function(analysis) {
     stated <- own_choices(analysis$labels)
     trial <- trial_of(analysis$rows, analysis$covariates, study, analysis$markers)
+    if (study$levels_errors && study$gxe %in% c("cs", "auto")) trial <- levelled(trial)
     effects <- symmetric_effects(study$kernels, trial)
     # A learned term is left out where the records cannot tell it from the others.
     effects <- Filter(function(term) !term$source %in% study$learned || term$name %in% stated$variances$component, effects)
@@ -128,6 +129,7 @@ met_tables <- function(fit, effects, study, stated, analysis) {
 
 each_environment <- function(fit) {
   trial <- fit$trial
+  if (!is.null(trial$own_records)) trial$records <- trial$own_records
   effects <- lapply(Filter(function(term) is_shared(term) && (trial$known || !is_line(term)), fit$given), replace, "form", "same")
   each(seq_along(trial$envs), function(env) {
     rows <- trial$records$env == env

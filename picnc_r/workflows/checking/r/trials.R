@@ -90,6 +90,25 @@ structured <- function(effects, gxe) {
   }, effects, seq_along(effects) == 1)
 }
 
+# The mean product of one genotype's least-squares residuals in two environments.
+shared_variance <- function(records, x) {
+  left <- stats::lm.fit(x, records$y)$residuals
+  products <- tcrossprod(left)[same_level(records$who) > diag(length(left))]
+  if (length(products)) mean(products) else 0
+}
+
+# An environment that varies far less than that takes the median environment's errors, if its own are small.
+levelled <- function(trial) {
+  records <- trial$records
+  errors <- c(tapply(records$scale, records$env, mean))
+  usual <- sort(errors)[length(errors) %/% 2 + 1]
+  ratio <- c(tapply(records$y, records$env, stats::var)) / max(shared_variance(records, cbind(indicators(records$env, seq_along(errors)), trial$slopes)), 0)
+  df <- tabulate(records$env) - 1
+  is_flat <- (ratio < 1 / 2 & errors < usual / 2 & stats::pchisq(df * ratio, df) < 1e-3) %in% TRUE
+  trial$records$scale <- records$scale + (is_flat * (usual - errors))[records$env]
+  c(trial, list(own_records = records))
+}
+
 # `how` may ask for residual variances `by_env`, `moderated` ones, and a `negative` covariance.
 fit_trial <- function(trial, effects, rows = TRUE, how = list()) {
   records <- trial$records[rows, ]
@@ -366,20 +385,22 @@ compared_structures <- function(trial, effects, rows, how_of) {
   fits <- list(cs = fit("cs"))
   sizes <- table(fits$cs$records$env)
   most <- min(sum(sizes) / 10, 1000)
-  inherited <- function(one) {
-    shares <- vapply(Filter(is_shared, genetic_terms(one)), function(term) c(!is_line(term), 1) * spread_of(term$genetic) * mean(term$g), c(0, 0))
-    sum(shares[1, ]) / max(sum(shares[2, ]), 1e-300)
-  }
-  for (factors in if (min(sizes) >= 5) 0:8) {
+  overall <- function(one) total(Filter(is_shared, genetic_terms(one)), function(term) c(!is_line(term), 1) * spread_of(term$genetic) * mean(term$g))
+  inherited <- function(one) overall(one)[1] / max(overall(one)[2], 1e-300)
+  ranges <- tapply(fits$cs$records$y, fits$cs$records$env, function(y) diff(range(y)))
+  is_owed <- FALSE # the next structure, after one that was passed over
+  for (factors in if (min(sizes) >= 5 && min(ranges) > 1e-11 * max(abs(fits$cs$records$y))) 0:8) {
     gxe <- if (factors) paste0("fa", factors) else "diag"
     counts <- vapply(structured(fits$cs$given, gxe), function(term) switch(term$form, factors = term$factors, diagonal = 1, 1 / length(sizes)) * length(sizes), 0)
     count <- round(sum(counts)) + if (trial$known) 0 else if (how_of(gxe)$by_env) length(sizes) else 1
-    if (factors >= length(sizes) || (length(sizes) - factors)^2 < length(sizes) + factors || count > most) break
+    if (factors >= length(sizes) || (length(sizes) - factors)^2 < length(sizes) + factors || count > if (is_owed) 1000 else most) break
     found <- fit(gxe)
-    if (factors && !is_line(effects[[1]]) && inherited(found) < 1 / 4 && inherited(fits$cs) > max(4 * inherited(found), 1 / 4)) {
-      most <- min(max(most, count + length(sizes)), 1000)
-      next
+    is_owed <- if (factors) {
+      !is_line(effects[[1]]) && inherited(found) < 1 / 4 && inherited(fits$cs) > max(4 * inherited(found), 1 / 4)
+    } else {
+      shared_variance(found$records, found$model$x) > max(2 * overall(found)[2], mean(found$model$squares) / 10)
     }
+    if (is_owed) next
     fits[[gxe]] <- found
     if (factors > 1 && lowest_aic(fits) != gxe) break
   }
