@@ -18,7 +18,7 @@ from picnc_r.methods.mixed.model import Model
 from picnc_r.methods.mixed.reml import NoConvergenceError
 from picnc_r.methods.trials.environments import has_own_parameters
 from picnc_r.methods.trials.estimation import TrialEngine
-from picnc_r.methods.trials.odd_environments import shared_variance
+from picnc_r.methods.trials.odd_records import shared_variance
 
 _FACTORS = {"cs": 0, "diag": 0} | {f"fa{count}": count for count in range(1, 9)}
 _FEWEST_RECORDS = 5  # in an environment that has variances of its own

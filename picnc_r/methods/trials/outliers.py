@@ -17,7 +17,11 @@ _AMPLE_FREEDOM = 25  # from here on the first is the stricter
 _SINGLE_PLOT_LIMIT = 5.0
 _MOST_SUSPECTS = 2000
 _GROSS = 0.2  # of the sum of squares
-_FEW_SLIPS, _SHARE_OF_SLIPS = 5, 0.02  # more outliers than both belong to the trait
+
+
+def most_slips(records: int) -> float:
+    """More outliers than this belong to the trait."""
+    return max(5, 0.02 * records)
 
 
 def screen_by_residuals(
@@ -39,7 +43,7 @@ def screen_by_residuals(
         If that `has_long_tail`, nothing was dropped.
     """
     fit = fit_field(plots.relaxed(), spatial, engine)
-    found, clean, most = [], fit, max(_FEW_SLIPS, _SHARE_OF_SLIPS * len(fit.plots))
+    found, clean, most = [], fit, most_slips(len(fit.plots))
     while True:
         suspects, share = _contradicted_plots(clean)
         found.append(suspects)

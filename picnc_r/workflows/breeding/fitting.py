@@ -17,6 +17,7 @@ from picnc_r.methods.genomic.study import LINE, Analysis, Study
 from picnc_r.methods.mixed.engines import RemlEngine, reml_engine
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.trials import terms
+from picnc_r.methods.trials.odd_records import warn_of_slips
 from picnc_r.methods.trials.variances import heritability_table, variance_limits, variance_table
 from picnc_r.runtime.tasks import command_workers
 from picnc_r.workflows.breeding import model_report
@@ -72,6 +73,8 @@ def fit_study(
 ) -> tuple[list[Fit], dict[str, pd.DataFrame], dict[str, Any]]:
     """Fit and test every analysis: the fits, their tables, and the objects for a result."""
     analyses, models = study.analyses, [analysis.model for analysis in study.analyses]
+    for analysis in analyses:
+        warn_of_slips(analysis)
     together = fit_jointly(analyses, engine) if joint else []
     formulas = [fit.among.joint.formula for fit in together] or [model.formula for model in models]
     model_report.print_formulas({a.name: text for a, text in zip(analyses, formulas, strict=True)})

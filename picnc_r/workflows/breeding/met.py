@@ -28,7 +28,7 @@ from picnc_r.methods.trials.cross_validation import CrossValidation, Plan
 from picnc_r.methods.trials.estimation import as_effects
 from picnc_r.methods.trials.genotypes import cell_predictions, ranking, winners
 from picnc_r.methods.trials.gxe import Gxe, warn_of_too_few_factors
-from picnc_r.methods.trials.odd_environments import levelled, require_distinct_environments
+from picnc_r.methods.trials.odd_records import levelled, require_distinct_environments
 from picnc_r.methods.trials.plots import unlinked_factor
 from picnc_r.methods.trials.trees import TreeInputs, marker_halves
 from picnc_r.results import MetResult

@@ -1,4 +1,4 @@
-"""Environments that would mislead a fit: one in which the trait hardly varies, or a copy."""
+"""Records that would mislead a fit: slips, a site that hardly varies, or a trial given twice."""
 
 from dataclasses import replace
 
@@ -11,9 +11,36 @@ from picnc_r.core.errors import PicncError, first_few
 from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.mixed.equations import least_squares_residuals
 from picnc_r.methods.mixed.model import Model
+from picnc_r.methods.trials.outliers import most_slips
 
 _FEWEST_COPIED = 10  # different values; fewer may agree by chance, as scores do
 _FLAT_BY_CHANCE = 1e-3
+_FAR, _APART = 6, 1.8  # robust SDs from the median; and times the distance of the next record
+_FEWEST_TO_JUDGE = 10  # records of an environment
+
+
+def warn_of_slips(analysis: Analysis) -> None:
+    """One misplaced decimal point can take all the variance, and win. But it may be a true winner,
+    so it is named and kept. A skewed trait's tail has no gap, and is not named."""
+    model = analysis.model
+    y = pd.Series(model.y).groupby(model.env)
+    distances = np.abs(model.y - y.transform("median"))
+    spreads = 1.4826 * distances.groupby(model.env).transform("median").to_numpy()
+    is_judged = (spreads > 0) & (y.transform("size").to_numpy() >= _FEWEST_TO_JUDGE)
+    sizes = np.zeros(len(model))
+    np.divide(distances.to_numpy(), spreads.clip(np.median(spreads)), out=sizes, where=is_judged)
+    worst = np.argsort(-sizes, kind="stable")[: int(most_slips(len(model))) + 1]
+    gaps = np.flatnonzero(sizes[worst[:-1]] > np.maximum(_FAR, _APART * sizes[worst[1:]]))
+    if not len(gaps):
+        return
+    slips, frame = worst[: gaps[-1] + 1], model.named
+    ids, envs = np.asarray(frame.variables[frame.individual]), analysis.envs[model.env[slips]]
+    names = [f"{who} in {env}" if env else who for who, env in zip(ids[slips], envs, strict=True)]
+    log.warn(
+        f"{analysis.name}: the records of {first_few(names)} stand far apart from the rest, by up "
+        f"to {sizes.max():,.0f} standard deviations, and sway every prediction. Check them for "
+        "slips. If the trait is skewed, give ``transform``."
+    )
 
 
 def shared_variance(model: Model) -> float:

@@ -1,4 +1,4 @@
-"""A site without the disease, or a trial that is there twice, on simulated trials."""
+"""Slips, a site without the disease, and a trial that is there twice, on simulated trials."""
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,20 @@ def trial(scale, size=25):
 
 def met(records, genotypes=None, **settings):
     return picnc_r.met(records, genotypes, trait="y", **options() | settings)
+
+
+@pytest.mark.parametrize("slip", [0, 100])
+def test_a_slip_is_named_and_kept(slip):
+    records, genotypes = trial(1, size=60)
+    records["y"] += 10
+    assert not met(records, genotypes).record["warnings"]
+    records.loc[7, "y"] = slip
+    result = met(records, genotypes)
+    assert "of 'L1 in E2' stand far apart" in result.record["warnings"][0]
+    assert slip in result.predictions["observed"].tolist()
+    alone = records.query("env == 'E2'")[["id", "y"]]
+    result = picnc_r.gblup(alone, genotypes, trait="y", **options())
+    assert "of 'L1' stand far apart" in result.record["warnings"][0]
 
 
 @pytest.mark.parametrize("settings", [{"se": "se"}, {"gxe": "auto"}])
