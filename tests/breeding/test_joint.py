@@ -50,6 +50,8 @@ class ByHand:
         self.g = {name: np.array([[y, c], [c, z]]) for name, (y, z, c) in own.iterrows()}
         self.envs, self.seen = np.array(levels[2]), ~np.isnan(self.y)
         self.x = block_diag(*[np.tile(np.eye(len(self.envs)), (lines, 1))] * 2)
+        left = long["value"] - long["value"].groupby(["trait", "env"]).transform("mean")
+        self.sd = left.groupby("trait").std(ddof=0).to_numpy()
 
     def covariance(self, g, names):
         total = 0
@@ -70,8 +72,8 @@ class ByHand:
         errors = (rows @ genetic * rows).sum(axis=1) + ((on_y @ v - 2 * shared) * on_y).sum(axis=1)
         return on_y @ self.y[seen], errors, v, p
 
-    def predicted(self, *what):
-        """The values, and errors that allow for those of the covariances."""
+    def predicted(self, *what, most):
+        """The values, and errors that allow for those of the covariances, up to `most`."""
         values, errors, v, p = self.at(self.g, *what)
         slopes, images = [], []
         for name, (a, b, c) in product(self.g, 1e-6 * np.eye(3)):
@@ -80,7 +82,7 @@ class ByHand:
             images.append((moved[2] - v) @ p @ self.y[self.seen])
         information = np.array(images) @ p @ np.transpose(images) / 2
         added = 2 * (np.linalg.solve(information, slopes) * slopes).sum(axis=0)
-        return np.c_[values, np.sqrt(errors + added)]
+        return np.c_[values, np.sqrt(errors + np.minimum(added, most**2))]
 
 
 @pytest.mark.parametrize("markers", [False, True])
@@ -91,7 +93,7 @@ def test_met_is_dense_algebra_with_gaps_and_locations(markers):
     result = picnc_r.met(records, genotypes, **JOINT, **index, location="location", **options())
     hand = ByHand(result, records, genotypes)
     genetic = [name for name in hand.g if name != "residual"]
-    expected = hand.predicted(np.eye(len(hand.y)), genetic, True)
+    expected = hand.predicted(np.eye(len(hand.y)), genetic, True, most=hand.sd.repeat(160))
     np.testing.assert_allclose(result.predictions[["predicted", "se"]], expected, atol=3e-3)
     values = expected[:, 0]
     left = result.residuals.astype({"env": int}).set_index(hand.cells.names)["residual"]
@@ -102,7 +104,9 @@ def test_met_is_dense_algebra_with_gaps_and_locations(markers):
         ([1, 0], result.hybrids.query("trait == 'y'").set_index("id")[["genetic_value", "se"]]),
         ([1, -2], result.index.set_index("id")[["index", "se"]]),
     ):
-        expected = hand.predicted(np.kron(weights, of_lines), main, False)
+        expected = hand.predicted(
+            np.kron(weights, of_lines), main, False, most=np.abs(weights) @ hand.sd
+        )
         np.testing.assert_allclose(table.sort_index(), expected, atol=3e-3)
 
 
