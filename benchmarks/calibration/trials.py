@@ -5,6 +5,7 @@ One call analyses all the data sets of a design, as its environments or its grou
 
 import sys
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -185,6 +186,7 @@ TRIALS = {
         {"gxe": "auto"},
     ),
 }
+SCALED = {"`cs`": {}, "`--se`": {"se": "se"}, "`auto` with `--se`": {"gxe": "auto", "se": "se"}}
 
 
 def met(count=160):
@@ -218,6 +220,24 @@ def met(count=160):
                 design,
                 each(result.symmetry, "group", result.symmetry["p"]),
             )
+
+
+def scales(count=100):
+    """Sites that differ in disease pressure, which multiplies both the values and the errors."""
+    designs = {
+        "one at a twentieth": [1, 1, 1, 1, 0.05],
+        "from 1 to a tenth": np.geomspace(1, 0.1, 5),
+    }
+    for (design, sizes), (name, model) in product(designs.items(), SCALED.items()):
+        records, genotypes = trials(count, 60, 5, kept=0.8)
+        scaled = records[["y", "true", "se"]].mul(
+            np.take(sizes, records["env"].astype(int)), axis=0
+        )
+        records = records.assign(**scaled)
+        cells = fitted((records, genotypes), **model).predictions.query("env == '0'")
+        cells = cells.merge(records[["set", "id", "env", "true"]].rename(columns={"set": "group"}))
+        covered = each(cells, "group", within(cells["predicted"] - cells["true"], cells["se"]))
+        coverage("met", "`se` at the most varied site", f"Five scales, {design}, {name}", covered)
 
 
 def traits(count, lines, envs, markers=True, kept=1.0):
@@ -340,7 +360,7 @@ def validation(count=400):
 
 def main(parts=()):
     warnings.simplefilter("ignore", picnc_r.PicncWarning)
-    for part in (blues, transformed, met, joint, trend, likelihood_ratios, validation):
+    for part in (blues, transformed, met, scales, joint, trend, likelihood_ratios, validation):
         if not parts or part.__name__ in parts:
             part()
 

@@ -66,6 +66,16 @@ def test_that_site_is_named_and_is_fitted_alone_with_its_own_errors(tmp_path):
     np.testing.assert_allclose(*alone, atol=1e-3)
 
 
+def test_a_site_that_varies_far_more_has_wider_errors(tmp_path):
+    need_r("MASS")
+    records, _ = trial(4, size=60)
+    records.drop(index=range(0, 300, 15)).to_csv(tmp_path / "means.csv", index=False)
+    cells = met(tmp_path / "means.csv", out=tmp_path / "out").predictions.query("env == 'E0'")
+    cells = cells.merge(records[["id", "env", "true"]])
+    assert ((cells["predicted"] - 4 * cells["true"]).abs() < 1.96 * cells["se"]).mean() > 0.9
+    assert picnc_r.crosscheck(tmp_path / "out", quiet=True).passed
+
+
 def test_a_precise_site_keeps_its_weight():
     records, genotypes = trial(1)
     is_precise = records["env"] == "E0"

@@ -20,6 +20,7 @@ from picnc_r.methods.trials.estimation import steadied
 from picnc_r.methods.trials.seasons import by_environment
 
 _NEGLIGIBLE = 0.04  # of an error variance, and so 2% of a standard error
+_MISFIT_BY_CHANCE = 0.01
 _PRIOR_FREEDOM = 4  # what the other genotypes count for, in environments
 
 
@@ -56,6 +57,7 @@ def _errors(analysis: Analysis, grouped: Fit) -> np.ndarray:
     else:
         terms = [_Covariances(term.structure, *fit.with_records(term)) for term in model.terms]
         errors = _errors_by_records(analysis, grouped, terms)
+    errors = errors + _from_misfit(fit, errors)
     if not np.isfinite(grouped.whole.covariance).any():
         return errors
     added = Nearby.of(grouped).error(lambda moved: analysis.fitted_values(by_environment(moved)))
@@ -63,6 +65,25 @@ def _errors(analysis: Analysis, grouped: Fit) -> np.ndarray:
     if is_alone and not has_own_parameters(model) and added.mean() < _NEGLIGIBLE * errors.mean():
         return errors
     return errors + added
+
+
+def _from_misfit(fit: Fit, errors: np.ndarray) -> np.ndarray:
+    """What to add to the cells' `errors` in an environment whose residuals are clearly too large,
+    as where it varies more than the model allows. The excess may be genetic or error. A record's
+    cell takes whichever would make it miss by more, and an empty cell takes all of it."""
+    from scipy.special import chdtrc
+
+    model, cells = fit.model, (fit.model.individual, fit.model.env)
+    noise, counts = model.residual_variances(fit.theta), np.bincount(model.env)
+    expected = (noise - errors[cells]).clip(0)  # a residual's variance
+    squares, freedom = (
+        np.bincount(model.env, x / noise) for x in ((noise * fit.py) ** 2, expected)
+    )
+    ratios = np.divide(squares, freedom, out=np.ones(len(counts)), where=freedom >= 1)
+    excess = (ratios - 1) * (chdtrc(counts, counts * ratios) < _MISFIT_BY_CHANCE)
+    reach = errors + np.bincount(model.env, noise) / counts
+    reach[cells] = np.maximum(errors[cells], expected)
+    return excess * reach
 
 
 class _Covariances(NamedTuple):

@@ -21,6 +21,17 @@ added_errors <- function(fit, weights, terms, rows_of, env = NULL) {
   pmin(2 * rowSums(slopes %*% whole_of(fit)$spread * slopes), c(fit$most_added, mean(fit$model$squares))[1])
 }
 
+# Where an environment's squared residuals are too large (p < 0.01), the excess adds to its cells' errors.
+from_misfit <- function(fit, env, cells) {
+  here <- fit$records$env == env
+  who <- fit$records$who[here]
+  noise <- residual_variances(fit, fit$theta)[here]
+  expected <- pmax(noise - cells$errors[who], 0)
+  ratio <- sum((fit$records$y[here] - cells$value[who])^2 / noise) / sum(expected / noise)
+  if (sum(expected / noise) < 1 || stats::pchisq(sum(here) * ratio, sum(here)) <= 0.99) return(0)
+  (ratio - 1) * replace(cells$errors + mean(noise), who, pmax(cells$errors[who], expected))
+}
+
 # Unless environments have parameters of their own, those errors count only if they add 4% or more.
 cell_predictions <- function(fit, ids) {
   terms <- genetic_terms(fit)
@@ -30,7 +41,7 @@ cell_predictions <- function(fit, ids) {
     fixed <- fit$trial$design_in(env)
     found <- predicted(fit, fixed, shared, total(terms, function(term) diag(term$genetic$among) * term$g[env, env]))
     added <- added_errors(fit, fixed %*% fit$weights + shared %*% fit$p, terms, function(term) term$genetic$among, env)
-    frame(id = ids, env = fit$trial$envs[env], observed = fit$trial$observed[, env], predicted = found$value, se = found$errors, added = added)
+    frame(id = ids, env = fit$trial$envs[env], observed = fit$trial$observed[, env], predicted = found$value, se = found$errors + from_misfit(fit, env, found), added = added)
   })
   counts <- has_own || !is.null(fit$whole) || (length(fit$envs) > 1 && mean(rows$added) >= 0.04 * mean(rows$se))
   rows$se <- sqrt(pmax(rows$se + counts * rows$added, 0))
