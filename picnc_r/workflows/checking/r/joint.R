@@ -69,6 +69,7 @@ trait_part <- function(whole, trait) {
   fit[names(at)] <- at
   fit$spread <- whole$spread[places, places, drop = FALSE]
   fit$at_bound <- unname(vapply(keys, function(key) !is_varying(whole, trait_spreads(whole)[[key]] * between_traits(whole, whole$terms[[key]], whole$theta))[trait], TRUE))
+  fit$spread <- fit$spread * tcrossprod(!fit$at_bound)
   fit$terms <- Map(function(term, key) {
     c(term, list(joint = with_all_records(whole$terms[[key]], seq_along(whole$fits) == trait, term_groups(alone, term)[alone$envs])))
   }, fit$terms, keys)
