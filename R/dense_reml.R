@@ -19,9 +19,11 @@ picnc_reml <- function(y, x, terms, env = rep(1L, length(y)),
   if (is.null(start)) start <- gathered("start")
   found <- list(par = start)
   if (length(start)) {
+    held <- c(vapply(terms, function(term) isTRUE(term$held), TRUE), FALSE)[owner]
+    bound <- function(name) ifelse(held, start, gathered(name))
     found <- stats::nlminb(
       unname(start), function(theta) -at(theta)$loglik, function(theta) -at(theta)$score(),
-      scale = 1 / gathered("unit"), lower = gathered("lower"), upper = gathered("upper"),
+      scale = 1 / gathered("unit"), lower = bound("lower"), upper = bound("upper"),
       control = list(iter.max = 1000, eval.max = 2000)
     )
   }

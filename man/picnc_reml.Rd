@@ -23,7 +23,8 @@ as a number from 1; optionally \code{kernel}, the covariance among the levels; a
 \code{"diagonal"}, \code{"unstructured"}, \code{"symmetric"} (one variance and one covariance),
 \code{"correlated"} (a variance each and one correlation), or \code{"factors"} with their number in
 \code{factors}. A matrix \code{x} of covariates takes the place of the environments. An AR1 x AR1
-term has \code{places}, a list of the plots' rows and columns, in place of \code{levels}.}
+term has \code{places}, a list of the plots' rows and columns, in place of \code{levels}. With
+\code{held = TRUE}, a term's parameters stay at their \code{start}.}
 \item{env}{Each record's environment.}
 \item{residual}{Estimate one residual variance, or one for each environment, or take it as known.}
 \item{scale}{Each record's multiple of the residual variance or, if that is known, the variance.}

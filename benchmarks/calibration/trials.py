@@ -176,6 +176,10 @@ TRIALS = {
     ),
     "60 lines in 6, `--se`": ({"lines": 60, "envs": 6, "markers": False}, {"se": "se"}),
     "60 lines in 6, no markers, `fa2`": ({"lines": 60, "envs": 6, **PLAIN}, {"gxe": "fa2"}),
+    "20 lines in 6, with markers and gaps, `fa2`": (
+        {"lines": 20, "envs": 6, "kept": 0.8},
+        {"gxe": "fa2"},
+    ),
     "60 lines in 6, with markers, `fa2`": ({"lines": 60, "envs": 6}, {"gxe": "fa2"}),
     "60 lines in 6, with gaps and a strong interaction, `fa1`": (
         {"lines": 60, "envs": 6, "gxe": 1.5, "kept": 0.7},

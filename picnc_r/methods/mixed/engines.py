@@ -149,6 +149,7 @@ class RReml:
     package: Package
     runs_in: RunsIn = "r"
     refit_share: float = 1.0
+    held: Sequence[Term] = ()  # base R leaves these at a fit's `start`
 
     def fit(self, model: Model, *, reported: bool = False, start: np.ndarray | None = None) -> Fit:
         if _has_closed_form(model):
@@ -164,7 +165,9 @@ class RReml:
                     log.warn(f"lme4 failed ({error}), so picnc's own solver fits this model")
                 return FastReml().fit(model, reported=reported, start=start)
         else:
-            value = _by_base_r(model, FastReml().fit(model, reported=reported, start=start).theta)
+            if start is None or not self.held:
+                start = FastReml().fit(model, reported=reported, start=start).theta
+            value = _by_base_r(model, start, self.held)
         # Neither gives standard errors, so those are ours, at R's estimates.
         fit = fit_at(model, value["parameters"].clip(bounds.lowest, bounds.highest))
         said = {"loglik": float(value["loglik"][0]), "effects": value["effects"], "py": value["py"]}
@@ -263,7 +266,7 @@ _ACROSS = {
 }
 
 
-def _by_base_r(model: Model, start: np.ndarray) -> dict[str, Any]:
+def _by_base_r(model: Model, start: np.ndarray, held: Sequence[Term]) -> dict[str, Any]:
     terms: dict[str, dict[str, Any]] = {}
     for term in model.terms:
         structure, (present, levels) = (
@@ -274,6 +277,7 @@ def _by_base_r(model: Model, start: np.ndarray) -> dict[str, Any]:
         terms[f"{len(terms) + 1} {term.name}"] = described = {
             "across": _ACROSS[type(term.form)],
             "factors": term.factors,
+            "held": term in held,
             "levels": levels + 1,
             "x": inner @ term.form.basis if isinstance(term.form, Unstructured) else inner,
         }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.mixed.model import Point
@@ -14,20 +15,23 @@ _FEWEST_FREEDOM = 5  # for each nugget; the logarithm would outweigh fewer recor
 
 class OffZero:
     """A likelihood plus the logarithm of some sums of variances, which keeps those sums off zero
-    (Chung and others 2013). `sums` has a row of weights on the parameters for each."""
+    (Chung and others 2013). `sums` has a row of weights on the parameters for each, and each
+    logarithm counts so many `times`."""
 
-    def __init__(self, likelihood: Likelihood, sums: np.ndarray) -> None:
+    def __init__(self, likelihood: Likelihood, sums: np.ndarray, times: ArrayLike = 1) -> None:
         self._likelihood, self._sums, self.restored = likelihood, sums, likelihood.restored
+        self._times = np.broadcast_to(times, len(sums))
 
     def penalty(self, theta: np.ndarray) -> float:
-        return float(np.log((self._sums @ theta).clip(1e-300)).sum())
+        return float(self._times @ np.log((self._sums @ theta).clip(1e-300)))
 
     def evaluate(self, theta: np.ndarray) -> Point:
         point, totals = self._likelihood.evaluate(theta), self._sums @ theta
         if not (totals > 0).all():
             raise np.linalg.LinAlgError
         slopes = self._sums / totals[:, None]
-        score, curve = point.score + slopes.sum(axis=0), point.information + slopes.T @ slopes
+        score = point.score + self._times @ slopes
+        curve = point.information + (slopes.T * self._times) @ slopes
         return replace(
             point, loglik=point.loglik + self.penalty(theta), score=score, information=curve
         )

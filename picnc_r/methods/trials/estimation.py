@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from picnc_r.core.workers import RunsIn
-from picnc_r.methods.mixed.engines import FastReml, RemlEngine
+from picnc_r.methods.mixed.engines import RemlEngine, RReml
 from picnc_r.methods.mixed.fit import Fit, independent_errors
 from picnc_r.methods.mixed.forms import Factors, Independent, Same, Symmetric
 from picnc_r.methods.mixed.model import Model, Point, Term
@@ -60,11 +60,13 @@ class TrialEngine:
         likelihood, span = _Moderated(model), model.spans[-1]
         fit = reml(model, REPORTED if reported else REFIT, start, likelihood)
         fit = replace(fit, loglik=fit.loglik - likelihood.penalty(fit.theta))
-        if isinstance(self.engine, FastReml) or not model.terms:
+        if not isinstance(self.engine, RReml) or not model.terms:
             return fit
-        # The penalty bears only on the residual variances, so given those this is plain REML.
+        # Given the variances that the penalty bears on, this is plain REML.
+        held = [term for term in model.terms if term.within_env and fit.loadings]
         given = replace(model, residual="known", residual_scale=model.residual_variances(fit.theta))
-        other = self.engine.fit(given, reported=reported, start=fit.theta[: span.start])
+        engine = replace(self.engine, held=held)
+        other = engine.fit(given, reported=reported, start=fit.theta[: span.start])
         theta = np.r_[other.theta, fit.theta[span]]
         return replace(
             other, model=model, theta=theta, covariance=fit.covariance, at_boundary=fit.at_boundary
@@ -82,13 +84,18 @@ class TrialEngine:
 
 class _Moderated(OffZero):
     """REML's likelihood plus d/2 sum(log(u / mean(u))), which is Bartlett's measure of how far the
-    environments differ in u, the share of their variance that is residual. mean(u) is off zero."""
+    environments differ in u, the share of their variance that is residual. mean(u) is off zero.
+
+    Each of an environment's k loadings fits some of its noise, as a fixed effect would. So the
+    variance that is particular to it gains k/2 times its logarithm, as REML gives for those."""
 
     def __init__(self, model: Model) -> None:
         self._span, shares = model.spans[-1], np.zeros((1, len(model.parameters)))
         self._totals = Bounds.of(model).units[self._span]
         shares[0, self._span] = 1 / self._totals
-        super().__init__(likelihood_of(model), shares)
+        factors = max((term.factors for term in model.terms), default=0)
+        sums = np.vstack([shares, _particular(model)] if factors else [shares])
+        super().__init__(likelihood_of(model), sums, [1, *[factors / 2] * (len(sums) - 1)])
 
     def _relative(self, theta: np.ndarray) -> np.ndarray:
         shares = theta[self._span] / self._totals
@@ -104,6 +111,16 @@ class _Moderated(OffZero):
         centring = np.eye(len(own)) - 1 / len(own)
         point.information[span, span] += _PRIOR_FREEDOM / 2 * centring / np.outer(own, own)
         return point
+
+
+def _particular(model: Model) -> np.ndarray:
+    """For each environment, weights on the parameters that give the variance no other shares."""
+    sums = np.zeros((model.envs, len(model.parameters)))
+    sizes = [term.structure.spread * term.within_env for term in model.terms]
+    for size, span in zip([*sizes, 1], model.spans, strict=True):
+        if size:
+            sums[:, span] = size * (np.eye(model.envs) if span.stop - span.start > 1 else 1)
+    return sums
 
 
 def steadied(fit: Fit) -> Fit:

@@ -136,15 +136,22 @@ fit_trial <- function(trial, effects, rows = TRUE, how = list()) {
 }
 
 # A penalty on how far the environments differ in the share of their variance that is residual, and
-# on how near those shares are to zero.
+# on how near those shares are to zero. With k factors, what is particular to each counts k / 2 times too.
 moderated <- function(model, env) {
   own <- which(model$owner == length(model$terms))
   totals <- if (length(own) > 1) c(tapply(model$squares, env, mean)) else mean(model$squares)
-  model$penalty <- function(theta) with(list(u = theta[own] / totals), -4 * sum(log(u / mean(u))) - log(mean(u)))
+  k <- max(0, unlist(lapply(model$terms, function(term) if (term$form == "factors") term$factors)))
+  particular <- do.call(cbind, lapply(seq_along(model$terms), function(j) {
+    term <- model$terms[[j]]
+    count <- sum(model$owner == j)
+    size <- if (term$source == "") 1 else if (is_shared(term)) 0 else spread_of(term$genetic)
+    size * if (count == ncol(term$x)) diag(count) else matrix(1, ncol(term$x), count)
+  }))[seq_len(if (k) length(unique(env)) else 0), , drop = FALSE]
+  model$penalty <- function(theta) with(list(u = theta[own] / totals), -4 * sum(log(u / mean(u))) - log(mean(u))) - k / 2 * sum(log(particular %*% theta))
   model$bend <- function(theta) {
     bend <- matrix(0, length(theta), length(theta))
     bend[own, own] <- 4 * (diag(length(own)) - 1 / length(own)) / tcrossprod(theta[own]) + tcrossprod(1 / totals / sum(theta[own] / totals))
-    bend
+    bend + k / 2 * crossprod(particular / drop(particular %*% theta))
   }
   model
 }
