@@ -105,9 +105,27 @@ def test_a_balanced_trials_limits_are_those_of_its_mean_squares(main):
     )
 
 
+def test_factors_leave_a_small_trial_its_errors():
+    records, genotypes = trials(8, 20, 6, kept=0.8)
+    cells = met(records, genotypes, by="set", gxe="fa2").predictions.rename(
+        columns={"group": "set"}
+    )
+    cells = cells.merge(records[["set", "id", "env", "true"]])
+    assert 0.92 < ((cells["predicted"] - cells["true"]).abs() < 1.96 * cells["se"]).mean() < 0.99
+
+
+def test_base_r_agrees_on_factors_beside_moderated_variances():
+    need_r()
+    records, genotypes = trials(1, 30, 4)
+    kinship = picnc_r.kinship(genotypes, **options()).additive
+    fast, r = (met(records, kinship=kinship, gxe="fa1", engine=each) for each in ("fast", "r"))
+    assert r.r_fit is not None
+    pd.testing.assert_frame_equal(fast.predictions, r.predictions, atol=1e-3)
+
+
 def test_a_factor_that_line_takes_from_the_markers_is_within_the_limits():
-    records, genotypes = trials(14, 40, 4)  # the markers explain everything
-    result = met(records.query("set == 's13'")[["id", "env", "y"]], genotypes, gxe="fa1")
+    records, genotypes = trials(24, 40, 4)  # the markers explain everything
+    result = met(records.query("set == 's23'")[["id", "env", "y"]], genotypes, gxe="fa1")
     line = result.variances.set_index("component").loc["line"]
     assert line["variance"] > 1.5 * line["se"] and line["lower"] == 0
     need_r("MASS")
