@@ -180,6 +180,10 @@ TRIALS = {
         {"lines": 20, "envs": 6, "kept": 0.8},
         {"gxe": "fa2"},
     ),
+    "The same, with `--env-residuals`": (
+        {"lines": 20, "envs": 6, "kept": 0.8},
+        {"gxe": "fa2", "env_residuals": True},
+    ),
     "60 lines in 6, with markers, `fa2`": ({"lines": 60, "envs": 6}, {"gxe": "fa2"}),
     "60 lines in 6, with gaps and a strong interaction, `fa1`": (
         {"lines": 60, "envs": 6, "gxe": 1.5, "kept": 0.7},
