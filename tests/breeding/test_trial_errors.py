@@ -390,3 +390,22 @@ def test_the_errors_of_a_tiny_joint_fit_stay_on_the_traits_scale(tmp_path):
     for name in ("predictions", "index"):
         found, expected = (np.sort(each.tables[name]["se"]) for each in (again, result))
         np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_a_small_lattice_tests_its_genotypes_at_the_covariance_that_takes_them_as_noise():
+    plots = field(1, 20, 2, 5, blocks=1)
+    result = picnc_r.blues(plots, trait="y", design="rep", blocks="block", **options())
+    random = picnc_r.lmm("y ~ C(rep) + (1 | id) + (1 | block)", plots, quiet=True)
+    variance = random.variances.set_index("component")["variance"]
+    shared = np.equal.outer(*[plots["block"].to_numpy()] * 2) * variance["block"]
+    whitening = np.linalg.inv(
+        np.linalg.cholesky(shared + np.eye(40) * variance.drop("block").sum())
+    )
+    designs = (pd.get_dummies(plots[own].astype(str)) for own in (["rep"], ["rep", "id"]))
+    y = whitening @ plots["y"]
+    fitted = (
+        x @ np.linalg.lstsq(x, y)[0] for x in (whitening @ d.to_numpy(float) for d in designs)
+    )
+    without, left = (((y - each) ** 2).sum() for each in fitted)
+    test = result.anova.set_index("term").loc["id"]
+    assert (test["F"], test["den_df"]) == pytest.approx(((without - left) / left, 19), 1e-4)

@@ -7,10 +7,7 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.core.memory import without_caches
-from picnc_r.methods.mixed.equations import (
-    Equations,
-    is_constant,
-)
+from picnc_r.methods.mixed.equations import Equations, is_constant
 from picnc_r.methods.mixed.fit import Estimates, Fit
 from picnc_r.methods.mixed.inference import FTest, Inference, Nearby, f_test_of
 from picnc_r.methods.mixed.intervals import Intervals
@@ -19,6 +16,7 @@ from picnc_r.methods.trials.plots import FixedEffects, Plots
 
 GENOTYPE, FIELD = "genotype", "field"  # the sources of terms; any other is a block factor
 MOST_TESTED = 100  # levels of fixed factors; each costs a solution of the equations
+_AMPLE_FREEDOM = 40  # of the residual
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,8 +156,8 @@ class FieldFit:
         fixed, rows = self._of_genotypes, []
         for term in fixed.terms if self._known > 0 else ():
             columns, are_means = fixed.columns(term), term == self.plots.id_column
-            if are_means and self.spatial == "ar1-nugget" and self._genetic:
-                rows.append((term, *self._genotypes_in_a_trend()))
+            if are_means and self._fits_noise and self._genetic:
+                rows.append((term, *self._genotypes_as_noise()))
             elif len(columns) > are_means:
                 test = self._inference.term_test(columns, equal=are_means)
                 test = self._beside_aliases(term, test) if fixed.is_aliased else test
@@ -177,9 +175,15 @@ class FieldFit:
         df, squares = self._without(term, self._steady.theta)
         return f_test_of(squares - self._steady.solved.sum_of_squares, df, test.den_df)
 
-    def _genotypes_in_a_trend(self) -> FTest:
-        """AR1 takes some of a smooth field's noise for trend, which makes Wald's F too large. So
-        the covariance is as if the genotypes were noise, and the scale is estimated anew."""
+    @property
+    def _fits_noise(self) -> bool:
+        """A trend takes some of the noise, and so do a small trial's random blocks."""
+        has_blocks = self.spatial == "none" and bool(self.fixed.model.terms)
+        return self.spatial == "ar1-nugget" or (has_blocks and self.freedom < _AMPLE_FREEDOM)
+
+    def _genotypes_as_noise(self) -> FTest:
+        """Where the other terms fit noise, Wald's F is too large. So the covariance is as if the
+        genotypes were noise, and the scale is estimated anew."""
         theta = self.random.with_terms(self.fixed.model.terms).theta
         theta[-1] += self.genetic_variance
         left = Equations(self.fixed.model).projection(theta).sum_of_squares

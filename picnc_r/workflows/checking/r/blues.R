@@ -256,8 +256,9 @@ fixed_tables <- function(field, blues, stated) {
       test$F <- sum((reduced$py - fit$py) * (fit$model$y - mean(fit$model$y))) / test$df
     }
     of_genotypes <- Find(function(term) term$name == name, field$random$terms)
-    if (name == field$id_column && field$spatial == "ar1-nugget" && !is.null(of_genotypes)) {
-      # Beside a trend, the covariance is as if the genotypes were noise, and its scale is estimated anew.
+    has_few_blocks <- field$spatial == "none" && length(fit$terms) > 1 && field$df < 40
+    if (name == field$id_column && (field$spatial == "ar1-nugget" || has_few_blocks) && !is.null(of_genotypes)) {
+      # Beside a trend, or a small trial's blocks, the covariance is as if the genotypes were noise, and its scale is estimated anew.
       theta <- unlist(lapply(fit$terms, function(own) with(Find(function(term) term$name == own$name, field$random$terms), c(own, rho))))
       theta[length(theta)] <- theta[length(theta)] + of_genotypes$own
       squares <- function(x) sum(evaluated(replace(fit$model, "x", list(x)), theta)$py * (fit$model$y - mean(fit$model$y)))
