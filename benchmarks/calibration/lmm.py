@@ -155,6 +155,10 @@ def few_units():
     coverage("lmm", "Fixed effects", design, [holds_zero(fit.fixed_effects) for fit in fits])
     null_p("lmm", "F tests", design, [fit.anova()["p"] for fit in fits])
 
+    lattices = (trials.field(seed, 20, 2, 5, genetic=0, blocks=1) for seed in range(2 * SETS))
+    tests = (lmm("y ~ id + C(rep) + (1 | block)", plots).anova()["p"].iloc[0] for plots in lattices)
+    null_p("lmm", "F of the lines", "20 lines in a lattice of 2 replicates", list(tests))
+
 
 def fields():
     for lines, variance, rho in ((60, 1.5, 0.7), (30, 1.5, 0.7), (40, 1, 0.9), (50, 1, 0.4)):
