@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import picnc_r
 from tests.support import need_r, shared
 
 ENGINES = pytest.mark.parametrize("engine", ["fast", "r"])
@@ -128,3 +129,7 @@ def potato():
     p, centred = dosages.mean() / 4, dosages - dosages.mean()
     means = frame("potato_single_step/means.csv.gz").query("genotyped").dropna()
     return means, centred @ centred.T / (4 * p * (1 - p)).sum()
+
+
+def met(records, genotypes=None, **settings):
+    return picnc_r.met(records, genotypes, **{"trait": "y", **options(), **settings})

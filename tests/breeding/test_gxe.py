@@ -13,7 +13,7 @@ from picnc_r.methods.mixed.engines import FastReml
 from picnc_r.methods.trials.cross_validation import Plan
 from picnc_r.workflows.breeding import fitting
 from picnc_r.workflows.breeding.figures import shortened
-from tests.breeding.helpers import dosage_table, options, tabular_pedigree
+from tests.breeding.helpers import dosage_table, met, options, tabular_pedigree
 from tests.support import need_r
 
 ALIKE, TWO_GROUPS = np.ones((1, 6)), np.array([[1.0, 1, 1, 1, 1, 1], [1, 1, 1, -1, -1, -1]])
@@ -28,10 +28,6 @@ def trial(loadings=ALIKE, seed=0, size=60, kept=0.8):
     y = 10 + env + values[line, env] + rng.normal(0, 0.5, len(env))
     records = pd.DataFrame({"id": line, "env": env}).astype(str).radd(["L", "E"])
     return records.assign(y=y, se=0.5), dosage_table(dosages)
-
-
-def met(records, genotypes=None, **settings):
-    return picnc_r.met(records, genotypes, **{"trait": "y", **options(), **settings})
 
 
 def family(size=60):

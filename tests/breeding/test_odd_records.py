@@ -7,7 +7,7 @@ import pytest
 import picnc_r
 from benchmarks.calibration.genomic import families, table_of
 from picnc_r import PicncError
-from tests.breeding.helpers import options
+from tests.breeding.helpers import met, options
 from tests.support import need_r
 
 
@@ -22,10 +22,6 @@ def trial(scale, size=25):
     records = pd.DataFrame({"id": line, "env": env}).astype(str).radd(["L", "E"])
     y = (values + rng.normal(0, 0.7, values.shape)) * scales
     return records.assign(y=y.ravel(), se=0.7 * scales[env], true=values.ravel()), table_of(dosages)
-
-
-def met(records, genotypes=None, **settings):
-    return picnc_r.met(records, genotypes, trait="y", **options() | settings)
 
 
 @pytest.mark.parametrize("slip", [0, 100])

@@ -8,13 +8,9 @@ import picnc_r
 from benchmarks.calibration.trials import programme
 from picnc_r.methods.genomic.transforms import Transform
 from picnc_r.methods.trials.estimation import steadied
-from tests.breeding.helpers import ENGINES, data, frame, options, panel
+from tests.breeding.helpers import ENGINES, data, frame, met, options, panel
 
 SEASONS = {"location": "loc", "year": "year"}
-
-
-def met(records, **settings):
-    return picnc_r.met(records, **{"trait": "y", **options(), **settings})
 
 
 def test_a_simulated_trend_is_recovered_and_enters_the_ranking():

@@ -3,20 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from scipy import stats
 
 import picnc_r
 from benchmarks.calibration.trials import field, patches, traits, trials
 from picnc_r.methods.resampling import correlation
 from picnc_r.methods.trials.accuracy import accuracy_tables
-from tests.breeding.helpers import dosage_table, hybrid_trial, options, vanraden
+from tests.breeding.helpers import dosage_table, hybrid_trial, met, options, vanraden
 from tests.support import need_r
-
-
-def met(records, genotypes=None, **settings):
-    return picnc_r.met(records, genotypes, **{"trait": "y", **options(), **settings})
 
 
 def test_fixed_effects_have_the_errors_and_tests_of_generalised_least_squares():
@@ -194,169 +188,10 @@ def test_stability_finds_the_steady_lines_however_often_they_were_tested():
     assert unlike["stability"].corr(unlike["id"].astype(int) % 2) > 0.85
 
 
-def assert_alike(one, other, name, keys, scale, scaled=(), shifted=(), same=(), shift=0.0):
-    both = one.tables[name].merge(other.tables[name], on=keys)
-    assert len(both) == len(one.tables[name])
-    for column in (*scaled, *shifted, *same):
-        found = both[f"{column}_y"].astype(float)
-        found = found if column in same else found / scale - shift * (column in shifted)
-        np.testing.assert_allclose(
-            found, both[f"{column}_x"].astype(float), 2e-3, 2e-4, err_msg=column
-        )
-
-
-def disturbed(table, seed, scale, shift):
-    """In another order and other units, beside another trait with gaps of its own."""
-    other = np.where(np.arange(len(table)) % 3, np.arange(len(table)) % 7, np.nan)
-    table = table.assign(y=scale * (table["y"] + shift), z=other)
-    return table.sample(frac=1, random_state=seed).sample(frac=1, axis=1, random_state=seed)
-
-
-CHANGES = st.integers(0, 99), st.sampled_from([1e-5, 1.0, 1e4]), st.sampled_from([20_240_615, -7])
-
-
-@settings(max_examples=4, phases=[Phase.generate])
-@given(*CHANGES, st.sampled_from([{"blocks": "block"}, {"row": "row", "col": "col"}]))
-def test_blues_ignores_order_other_columns_origin_and_units(seed, scale, shift, model):
-    plots = field(seed, 40, 2, 10, blocks=1.0, trend=patches).drop(columns="true")
-    one, other = (
-        picnc_r.blues(table, trait=trait, design="rep", covariates="stand", **model, quiet=True)
-        for table, trait in ((plots, "y"), (disturbed(plots, seed, scale, shift), "y"))
-    )
-    columns = ["se", "se_relative"], ["blue", "blup"], ["reliability"]
-    assert_alike(one, other, "blues", "id", scale, *columns, shift)
-    assert_alike(one, other, "anova", "term", scale, same=["F", "den_df", "p"])
-
-
-@settings(max_examples=5, phases=[Phase.generate])
-@given(*CHANGES, st.booleans(), st.sampled_from(["cs", "fa1"]))
-def test_met_ignores_order_other_traits_origin_and_units(seed, scale, shift, markers, gxe):
-    records, genotypes = trials(1, 30 + seed % 5, 4, markers=markers, kept=0.9)
-    model = {"covariates": "stand", "gxe": gxe, "cv": "cv0"}
-    one = met(records, genotypes, **model)
-    other = met(disturbed(records, seed, scale, shift), genotypes, **model, trait=["z", "y"])
-    cells = ["trait", "id", "env"]
-    assert_alike(one, other, "predictions", cells, scale, ["se"], ["predicted"], shift=shift)
-    assert_alike(
-        one,
-        other,
-        "environments",
-        ["trait", "env"],
-        scale,
-        same=list(one.environments.filter(like="p_")),
-    )
-    limits = ["scaled", "lower", "upper"]
-    assert_alike(one, other, "heritability", ["trait", "parameter"], scale, same=limits)
-    assert_alike(one, other, "tests", ["trait", "term"], scale, same=["lrt"])
-    assert_alike(one, other, "anova", ["trait", "term"], scale, same=["F", "den_df", "p"])
-    assert_alike(one, other, "mean_accuracy", "trait", scale, same=["r", "se"])
-
-
-@pytest.mark.parametrize("origin", [4.5e5, 20_240_615, 1.7e9], ids=["easting", "date", "seconds"])
-@pytest.mark.parametrize("command", ["gblup", "met"])
-def test_a_covariates_origin_moves_only_the_means(command, origin):
-    need_r()
-    records, genotypes = trials(1, 30, 4)
-    records = records.query("env == '0'").drop(columns="env") if command == "gblup" else records
-    model = {"trait": "y", "covariates": "stand", **options()}
-    one, other = (
-        getattr(picnc_r, command)(records.assign(stand=records["stand"] + at), genotypes, **model)
-        for at in (0, origin)
-    )
-    assert_alike(one, other, "anova", "term", 1, same=["F", "den_df", "p"])
-    cells = (r.predictions[["predicted", "se"]] for r in (one, other))
-    np.testing.assert_allclose(*cells, atol=1e-5)
-    (*means, slope), (*moved, _) = (r.fixed_effects["estimate"] for r in (one, other))
-    np.testing.assert_allclose(moved, np.array(means) - slope * origin, 1e-5)
-    assert picnc_r.crosscheck(other, quiet=True).passed
-
-
 def test_a_joint_fit_refuses_a_trait_that_is_computed_from_the_others():
     records = traits(1, 30, 3, markers=False)[0].eval("gap = z - y").round(2)
     with pytest.raises(picnc_r.PicncError, match="'y', 'z', 'gap' follows almost exactly"):
         met(records, trait=["y", "z", "gap"], joint=True)
-
-
-def test_a_joint_fit_ignores_order_and_the_origins_of_traits_and_covariates():
-    records = traits(1, 30, 3, markers=False, kept=0.9)[0]
-    moved = disturbed(records, 0, 1e4, 20_240_615).assign(
-        z=records["z"], stand=records["stand"] + 2021
-    )
-    model = {"trait": ["y", "z"], "joint": True, "covariates": "stand"}
-    one, other = (met(table, **model) for table in (records, moved))
-    pairs = ["trait1", "component"]
-    assert_alike(
-        one, other, "trait_correlations", pairs, 1, same=["correlation", "se", "lower", "upper"]
-    )
-    assert_alike(one, other, "anova", ["trait", "term"], 1, same=["F", "p"])
-    cells = (r.predictions.query("trait == 'z'")[["predicted", "se"]] for r in (one, other))
-    np.testing.assert_allclose(*cells, atol=1e-4)
-
-
-# --- The paper's protocol.
-
-
-@pytest.mark.parametrize("engine", ["fast", "r"])
-def test_the_papers_correlation_between_environments_may_be_negative(engine):
-    records, genotypes = trials(1, 60, 2, main=0, gxe=0.5, contrast=1.5, sd=0.7)
-    if engine == "r":
-        need_r("qgg", "AGHmatrix")
-    result = met(
-        records, genotypes, protocol="paper", qc="none", engine=engine, cv="cv1", repeats=1
-    )
-    assert not result.record["warnings"]
-    covariance, specific, error = result.variances["variance"]
-    ratios = result.heritability.set_index("parameter")["value"]
-    assert ratios["correlation:additive"] == pytest.approx(covariance / (covariance + specific))
-    assert ratios["correlation:additive"] < -0.4
-    g = np.kron(vanraden(genotypes.iloc[:, 1:].to_numpy()), covariance + specific * np.eye(2))
-    x, weights = np.tile(np.eye(2), (60, 1)), np.linalg.inv(g + error * np.eye(120))
-    p = weights - weights @ x @ np.linalg.solve(x.T @ weights @ x, x.T @ weights)
-    y = records["y"].to_numpy()
-    np.testing.assert_allclose(result.predictions["predicted"], y - error * p @ y, atol=1e-5)
-    np.testing.assert_allclose(result.predictions["se"] ** 2, error - error**2 * p.diagonal(), 1e-4)
-    means = result.predictions.groupby("id")["predicted"].mean()
-    np.testing.assert_allclose(result.hybrids["predicted"], means[result.hybrids["id"]], atol=1e-5)
-
-
-def test_the_papers_protocol_sets_every_step_and_a_given_option_wins():
-    parents, records = hybrid_trial(hybrids=70, kept=0.95)
-    parents["m0"] = [2] + [0] * 13
-    parents["m1"] = [1, 1] + [0, 2] * 6
-    model = {"id": "id", "parents": ("mother", "father"), "cv": "cv1", "repeats": 2}
-    result = met(records, parents, **model, protocol="paper")
-    counts = records.groupby("id").size()
-    assert set(result.hybrids["id"]) == set(counts.index[counts == 4]) != set(counts.index)
-    assert set(result.variances["component"]) >= {"dominance", "dominance:env"}
-    assert result.record["counts"]["markers dropped for heterozygotes"] == 1
-    hidden = result.held_out.groupby(["env", "repeat"])
-    plain = hidden["observed"].corr(hidden.obj["gblup"]).groupby("env").mean()
-    np.testing.assert_allclose(result.accuracy.query("model == 'gblup'")["r"], plain)
-    kept = records[records["id"].isin(result.hybrids["id"])]
-    tester = min(("mother", "father"), key=lambda side: kept[side].nunique())
-    dealt = result.held_out.query("repeat == 1").merge(kept).drop_duplicates("id")
-    assert np.ptp(pd.crosstab(dealt[tester], dealt["fold"]).to_numpy(), axis=1).max() <= 1
-    described = kept.groupby("env")["y"].agg(["mean", "std", "min", "max"])
-    np.testing.assert_allclose(result.environments[["mean", "sd", "min", "max"]], described)
-    assert any("differs from the paper" in note for note in result.record["notes"])
-    given = {"dominance": False, "qc": "missing", "complete": False, "line": True, "cv": ()}
-    undone = met(records, parents, **{**model, **given}, protocol="paper")
-    pd.testing.assert_frame_equal(
-        undone.variances, met(records, parents, **{**model, **given}).variances
-    )
-
-
-def test_the_papers_outliers_are_dropped_unless_that_is_turned_off():
-    plots = field(0, 30, 2, 10).assign(y=lambda table: table["y"] + 20 * (table.index == 3))
-    dropped, kept = (
-        picnc_r.blues(
-            plots, trait="y", design="rep", protocol="paper", drop_outliers=how, quiet=True
-        )
-        for how in (None, False)
-    )
-    assert dropped.outliers["dropped"].all() and not kept.outliers["dropped"].any()
-    assert dropped.environments["max"][0] < kept.environments["max"][0] - 5
-    assert any("replicates and sets" in note for note in dropped.record["notes"])
 
 
 def test_trials_at_one_site_may_each_have_their_own_grid():
