@@ -88,7 +88,7 @@ def expected(model, tmp_path_factory):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_new_lines_are_predicted_as_by_a_dense_computation(kernel, monkeypatch):
     """With the variances taken as known, as in a large trial."""
-    monkeypatch.setattr("picnc_r.methods.genomic.predictor.is_uncertain", lambda fit: False)
+    monkeypatch.setattr("picnc_r.methods.genomic.genetic_values.is_uncertain", lambda fit: False)
     fit = picnc_r.gblup(RECORDS, GENOTYPES[:FITTED], trait="y", **KERNELS[kernel], **options())
     variances = fit.variances.set_index("component")["variance"]
     assert variances[kernel] > 0

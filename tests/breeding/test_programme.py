@@ -220,7 +220,7 @@ def in_environments(records):
 
 @pytest.mark.parametrize("command", ["gblup", "met"])
 def test_sparse_single_step_and_its_saved_model_equal_the_dense(command, monkeypatch):
-    monkeypatch.setattr("picnc_r.methods.genomic.predictor.is_uncertain", lambda fit: False)
+    monkeypatch.setattr("picnc_r.methods.genomic.genetic_values.is_uncertain", lambda fit: False)
     bred, records, typed = programme()
     records, found = records[:90] if command == "gblup" else in_environments(records[:90]), []
     for largest in (1500, 0):

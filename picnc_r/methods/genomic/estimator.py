@@ -15,6 +15,7 @@ from picnc_r.core.errors import PicncError
 from picnc_r.core.options import Engine
 from picnc_r.methods.genomic.alignment import AlignedCalls
 from picnc_r.methods.genomic.candidates import Candidates, predictions
+from picnc_r.methods.genomic.genetic_values import GeneticValues
 from picnc_r.methods.genomic.imputation import Method, imputed
 from picnc_r.methods.genomic.index import Goal
 from picnc_r.methods.genomic.kernel import Kernel
@@ -23,7 +24,6 @@ from picnc_r.methods.genomic.model import GenomicModel
 from picnc_r.methods.genomic.packed import PackedCalls
 from picnc_r.methods.genomic.panel import Panel
 from picnc_r.methods.genomic.population import Population
-from picnc_r.methods.genomic.predictor import GeneticValues
 from picnc_r.methods.genomic.quality import passing
 from picnc_r.methods.genomic.study import FEWEST_SPARE_RECORDS, Observations, set_up
 from picnc_r.methods.genomic.weights import threshold_kernel

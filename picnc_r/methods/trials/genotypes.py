@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from picnc_r.core.memory import require_memory
+from picnc_r.methods.genomic.genetic_values import GeneticValues
 from picnc_r.methods.genomic.index import ranked
-from picnc_r.methods.genomic.predictor import GeneticValues
 from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.mixed.design import Design
 from picnc_r.methods.mixed.fit import Fit

@@ -13,7 +13,7 @@ import pandas as pd
 
 from picnc_r.core.errors import PicncError, first_few
 from picnc_r.methods.genomic.components import PrincipalComponents
-from picnc_r.methods.genomic.predictor import GeneticValues
+from picnc_r.methods.genomic.genetic_values import GeneticValues
 from picnc_r.methods.genomic.study import Analysis
 from picnc_r.methods.genomic.validation import Split
 from picnc_r.methods.mixed.design import Design

@@ -9,10 +9,10 @@ import pandas as pd
 
 from picnc_r.core.options import Common
 from picnc_r.io.table import TableOptions
+from picnc_r.methods.genomic.genetic_values import GeneticValues
 from picnc_r.methods.genomic.index import ranks
 from picnc_r.methods.genomic.joint_model import with_other_traits
 from picnc_r.methods.genomic.large_effects import LargeEffects
-from picnc_r.methods.genomic.predictor import GeneticValues
 from picnc_r.methods.genomic.study import Analysis, Study
 from picnc_r.methods.genomic.transforms import on_own_scale
 from picnc_r.methods.genomic.validation import Fold, Split, accuracies, held_out

@@ -12,7 +12,7 @@ from picnc_r.core.errors import PicncError
 from picnc_r.core.options import AtLeast
 from picnc_r.io.phenotypes import joint_labels, read_traits
 from picnc_r.io.table import Table
-from picnc_r.methods.genomic.predictor import GeneticValues
+from picnc_r.methods.genomic.genetic_values import GeneticValues
 from picnc_r.methods.genomic.study import Analysis, Study
 from picnc_r.methods.mixed.fit import Fit
 from picnc_r.methods.trials.cross_validation import NEW_GENOTYPES

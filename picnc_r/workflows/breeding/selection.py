@@ -14,6 +14,7 @@ from picnc_r.core.options import AtLeast, Source
 from picnc_r.io.genetic_map import read_map
 from picnc_r.methods.genomic.contributions import require_reachable
 from picnc_r.methods.genomic.crosses import Crossing, CrossPlan
+from picnc_r.methods.genomic.genetic_values import GeneticValues
 from picnc_r.methods.genomic.index import Goal, index_table
 from picnc_r.methods.genomic.kernel import Kernel
 from picnc_r.methods.genomic.linkage_map import on_map
@@ -25,7 +26,6 @@ from picnc_r.methods.genomic.parents import (
     require_memory_for_crosses,
 )
 from picnc_r.methods.genomic.population import Population
-from picnc_r.methods.genomic.predictor import GeneticValues
 from picnc_r.methods.genomic.progeny import Progeny
 from picnc_r.methods.genomic.storage import save_model
 from picnc_r.methods.genomic.study import Study
